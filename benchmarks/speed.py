@@ -1,0 +1,169 @@
+"""Times flair_ranker and transformer-ranker on the same examples and models: python -m benchmarks.speed DATA"""
+
+import argparse
+import multiprocessing
+import os
+import re
+import resource
+import sys
+import time
+from concurrent.futures import ProcessPoolExecutor
+from dataclasses import dataclass
+from importlib.util import find_spec
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+CASES = {"ner": "wnut17", "pos": "ud-english-ewt", "texts": "banking77", "pairs": "sick"}
+PEER = "transformer-ranker"
+
+
+@dataclass(frozen=True)
+class Job:
+    data: Path
+    case: str
+    examples: int
+    model: str
+    aggregator: str
+
+
+@dataclass(frozen=True)
+class Measurement:
+    seconds: float
+    megabytes: float
+    score: float
+
+
+def examples(job: Job) -> Any:
+    """Rows that both tools read alike: the peer needs ClassLabels, drops U+FE0F, and cuts types at a hyphen."""
+    from datasets import ClassLabel, Dataset, Features, Sequence
+
+    from benchmarks.corpora import open_corpus
+
+    rows = open_corpus(job.data, CASES[job.case])["train"].shuffle(seed=0).to_list()
+    rows = [row for row in rows if "\ufe0f" not in "".join(row.get("tokens", ""))][: job.examples]
+    tagged = "tokens" in rows[0]
+    if tagged:
+        rows = [row | {"label": [re.sub(r"(?<=\w\w)-", "_", tag) for tag in row["label"]]} for row in rows]
+    names = ClassLabel(names=sorted({name for row in rows for name in (row["label"] if tagged else [row["label"]])}))
+    features = Features(Dataset.from_list(rows).features | {"label": Sequence(names) if tagged else names})
+    return Dataset.from_list([features.encode_example(row) for row in rows], features=features)
+
+
+def run_peer(job: Job) -> Measurement:
+    from transformer_ranker import TransformerRanker
+
+    dataset = examples(job)
+    text = "tokens" if "tokens" in dataset.features else "text"
+    pair = {"text_pair_column": "text_pair"} if "text_pair" in dataset.features else {}
+    start = time.perf_counter()
+    ranker = TransformerRanker(dataset, text_column=text, label_column="label", **pair)
+    result = ranker.run([job.model], estimator="hscore", layer_aggregator=job.aggregator)
+    seconds = time.perf_counter() - start
+    return Measurement(seconds, peak_megabytes(), result.top_three[job.model])
+
+
+def run_ours(job: Job, precision: str) -> Measurement:
+    from flair_ranker import ModelSelector
+
+    dataset = examples(job)
+    start = time.perf_counter()
+    selector = ModelSelector(dataset, max_examples=None)
+    ranking = selector.rank([job.model], estimator="hscore", layer_aggregator=job.aggregator, precision=precision)
+    return Measurement(time.perf_counter() - start, peak_megabytes(), ranking.best.score)
+
+
+def useful_gigaflops(job: Job) -> float:
+    """The work in the model's linear layers, without padding. Loading also fills the caches for both tools."""
+    import torch
+    from transformers.pytorch_utils import Conv1D
+
+    from flair_ranker.data.reading import open_source
+    from flair_ranker.extraction.checkpoints import look_up
+    from flair_ranker.extraction.embeddings import load_embeddings, separator
+    from flair_ranker.extraction.windows import text_windows
+
+    source = open_source(examples(job), None, text_column=None, text_pair_column=None, label_column=None)
+    embeddings = load_embeddings(look_up(job.model), words=False, fine_tune=False)
+    texts = source.texts("train", range(source.sizes["train"]))
+    windows, _ = text_windows(embeddings.tokenizer, texts, separator(embeddings))
+    layers = [(n, m) for n, m in embeddings.model.named_modules() if isinstance(m, torch.nn.Linear | Conv1D)]
+    weights = sum(layer.weight.numel() for name, layer in layers if "pooler" not in name)
+    return 2 * weights * sum(map(len, windows)) / 1e9
+
+
+def machine_rates() -> dict[str, float]:
+    """GFLOP/s of a 2048 x 768 x 3072 product on the best kernel, in float32 and in the default precision."""
+    import torch
+
+    from flair_ranker.extraction.hardware import Precision, choose_device, fastest_precision
+    from flair_ranker.extraction.kernels import Kernel, fastest_cpu_kernel
+
+    device, rates = choose_device(None), {}
+    for precision in dict.fromkeys([Precision.FLOAT32, fastest_precision(device)]):
+        x, weight = torch.randn(2048, 768, device=device).to(precision.dtype), torch.randn(3072, 768, device=device)
+        times = []
+        for kernel in {Kernel, fastest_cpu_kernel(precision.dtype) if device.type == "cpu" else Kernel}:
+            layer = kernel(weight, None, precision.dtype)
+            for _ in range(20):
+                start = time.perf_counter()
+                layer(x)[0, 0].item()
+                times.append(time.perf_counter() - start)
+        rates[precision.value] = 2 * 2048 * 768 * 3072 / min(times) / 1e9
+    return rates
+
+
+def peak_megabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+
+
+def silence() -> None:
+    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 (open for the life of the process)
+
+
+def in_new_process(function: Any, *arguments: Any) -> Any:
+    """Each measurement has its own peak memory, and inherits nothing that another one loaded."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=silence) as pool:
+        return pool.submit(function, *arguments).result()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds the corpora")
+    parser.add_argument("--models", nargs="+", default=["google-bert/bert-base-cased"])
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=["ner", "texts", "pairs"])
+    aggregators = ["layermean", "bestlayer"]
+    parser.add_argument("--aggregators", nargs="+", choices=aggregators, default=aggregators)
+    parser.add_argument("--examples", type=int, default=1000)
+    parser.add_argument("--precisions", nargs="+", default=[], help="more precisions than float32 and the default")
+    args = parser.parse_args()
+    if find_spec("transformer_ranker") is None:
+        parser.error('transformer-ranker is not installed. Run: pip install ".[bench]"')
+    if missing := [CASES[case] for case in args.cases if not (args.data / CASES[case]).is_dir()]:
+        parser.error(f"{args.data} lacks {', '.join(missing)}. docs/benchmarks.md lists the corpora.")
+
+    rates = in_new_process(machine_rates)
+    print(
+        "Matrix-product rate:", ", ".join(f"{rate:.0f} GFLOP/s in {name}" for name, rate in rates.items()), end="\n\n"
+    )
+    print("| Model | Case | Layers | Tool | Seconds | Speed-up | Peak MB | Share of rate | H-score |")
+    print("| --- | --- | --- | --- | ---: | ---: | ---: | ---: | ---: |", flush=True)
+    for model, case in product(args.models, args.cases):
+        jobs = [Job(args.data, case, args.examples, model, aggregator) for aggregator in args.aggregators]
+        work = in_new_process(useful_gigaflops, jobs[0])
+        for job in jobs:
+            peer = in_new_process(run_peer, job)
+            runs = [(PEER, "float32", peer)]
+            for precision in dict.fromkeys([*rates, *args.precisions]):
+                runs.append((f"flair_ranker, {precision}", precision, in_new_process(run_ours, job, precision)))
+            for tool, precision, run in runs:
+                share = f"{work / run.seconds / rates[precision]:.0%}" if precision in rates else "-"
+                print(
+                    f"| {model.split('/')[-1]} | {case} | {job.aggregator} | {tool} | {run.seconds:.1f} | "
+                    f"{peer.seconds / run.seconds:.2f} | {run.megabytes:,.0f} | {share} | {run.score:.4f} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

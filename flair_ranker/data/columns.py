@@ -1,0 +1,119 @@
+"""Finds the text and label columns of a table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from flair_ranker.errors import RankerValueError, did_you_mean, listing
+
+
+class Content(Enum):
+    STRING = auto()
+    STRINGS = auto()
+    CLASSES = auto()  # Declared as such, one or a list in each row.
+    NUMBERS = auto()
+    OTHER = auto()
+
+
+@dataclass(frozen=True)
+class Columns:
+    text: str
+    text_pair: str | None
+    label: str
+
+
+_LABEL_NAMES = frozenset(
+    {"label", "tag", "ner", "pos", "upos", "xpos", "class", "category", "target", "score", "rating"}
+    | {"intent", "topic", "sentiment", "emotion", "similarity", "relatedness", "entailment", "stars", "y"}
+)
+_TEXT_NAMES = frozenset({"text", "token", "word", "sentence", "document", "content", "tweet", "review", "utterance"})
+_ID_NAMES = frozenset({"id", "idx", "index", "uid", "uuid", "guid", "unnamed"})
+_PAIR_NAMES = (("premise", "hypothesis"), ("question", "sentence"), ("question", "answer"), ("query", "passage"))
+_PAIR_ENDINGS = (("1", "2"), ("a", "b"), ("", "pair"), ("", "2"))
+
+
+def find_columns(
+    contents: Mapping[str, Content], *, text: str | int | None, text_pair: str | int | None, label: str | int | None
+) -> Columns:
+    """Take the columns that were named, and detect the rest. Where two readings are as likely, refuse."""
+    names = list(contents)
+    text, text_pair = _named("text_column", text, names), _named("text_pair_column", text_pair, names)
+    label = _named("label_column", label, names)
+    given = [name for name in (text, text_pair, label) if name is not None]
+    if len(set(given)) < len(given):
+        raise RankerValueError(f"The text, pair and label columns must differ; got {listing(given)}.")
+
+    free = [name for name in names if name not in given and contents[name] is not Content.OTHER and not _is_id(name)]
+    if label is None:
+        label = _find_label(free, contents)
+    if text is None:
+        texts = [name for name in free if name != label and contents[name] in (Content.STRING, Content.STRINGS)]
+        text, second = _find_texts(texts, contents, pairs=text_pair is None)
+        text_pair = text_pair or second
+    for option, name in (("text_column", text), ("text_pair_column", text_pair)):
+        if name is not None and contents[name] not in (Content.STRING, Content.STRINGS):
+            raise RankerValueError(f"{option} {name!r} must hold strings or lists of words. Columns: {listing(names)}.")
+    if contents[label] is Content.OTHER:
+        raise RankerValueError(f"label_column {label!r} must hold strings, numbers or a list of tags in each row.")
+    return Columns(text, text_pair, label)
+
+
+def _named(option: str, column: str | int | None, names: Sequence[str]) -> str | None:
+    if column is None or (isinstance(column, str) and column in names):
+        return column
+    if isinstance(column, int) and not isinstance(column, bool) and -len(names) <= column < len(names):
+        return names[column]
+    raise RankerValueError(
+        f"{option} {column!r} is not a column. The columns are {listing(names, most=30)}.{did_you_mean(column, names)}"
+    )
+
+
+def _parts(name: str) -> list[str]:
+    return re.findall(r"[a-z]+|\d+", re.sub(r"(?<=[a-z])(?=[A-Z])", "_", name).lower())
+
+
+def _mentions(name: str, words: frozenset[str]) -> bool:
+    return any(part in words or part.removesuffix("s") in words for part in _parts(name))
+
+
+def _is_id(name: str) -> bool:
+    return _mentions(name, _ID_NAMES) and not _mentions(name, _LABEL_NAMES)
+
+
+def _find_label(free: list[str], contents: Mapping[str, Content]) -> str:
+    return _only(
+        "label_column",
+        contents,
+        [name for name in free if _parts(name) in (["label"], ["labels"])],
+        [name for name in free if contents[name] is Content.CLASSES or _mentions(name, _LABEL_NAMES)],
+        [name for name in free if not _mentions(name, _TEXT_NAMES) and contents[name] is Content.NUMBERS],
+        [name for name in free if not _mentions(name, _TEXT_NAMES)],
+    )
+
+
+def _find_texts(free: list[str], contents: Mapping[str, Content], *, pairs: bool) -> tuple[str, str | None]:
+    free = [name for name in free if not _mentions(name, _LABEL_NAMES)] or free
+    by_name = {"".join(_parts(name)): name for name in free}
+    candidates = [*_PAIR_NAMES]
+    candidates += [(key, key.removesuffix(a) + b) for key in by_name for a, b in _PAIR_ENDINGS if key.endswith(a)]
+    for first, second in candidates if pairs else ():
+        if first in by_name and second in by_name and first != second:
+            return by_name[first], by_name[second]
+    likely = [name for name in free if _mentions(name, _TEXT_NAMES)]
+    tokenized = [name for name in likely if contents[name] is Content.STRINGS]
+    exact = [name for name in likely if _parts(name) == ["text"]]
+    return _only("text_column", contents, tokenized, exact, likely, free), None
+
+
+def _only(option: str, contents: Mapping[str, Content], *tiers: list[str]) -> str:
+    """The single candidate in the first tier that has any."""
+    candidates = next((tier for tier in tiers if tier), [])
+    if len(candidates) == 1:
+        return candidates[0]
+    problem = f"It could be any of {listing(candidates)}" if candidates else "None fits"
+    also = ", and text_pair_column for pairs" if option == "text_column" and candidates else ""
+    raise RankerValueError(
+        f"Cannot tell the {option.replace('_', ' ')} among {listing(contents, most=30)}. {problem}. "
+        f"Pass {option}{also}."
+    )

@@ -1,0 +1,138 @@
+"""Reads a `datasets` Dataset or DatasetDict."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import datasets
+from flair.data import Sentence
+
+from flair_ranker.data.columns import Content, find_columns
+from flair_ranker.data.source import RawLabel, Shape, Skip, Text, is_blank, label_value
+from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.log import log
+
+_SPLIT_NAMES = {"train": ("train",), "dev": ("dev", "validation", "valid", "val"), "test": ("test",)}
+
+
+class DatasetSource:
+    def __init__(
+        self,
+        dataset: datasets.Dataset | datasets.DatasetDict,
+        label_type: str | None,
+        *,
+        text_column: str | int | None,
+        text_pair_column: str | int | None,
+        label_column: str | int | None,
+    ) -> None:
+        self.notes: list[str] = []
+        self._splits = self._find_splits(dataset)
+        self.sizes = {name: len(split) for name, split in self._splits.items()}
+        features = self._splits["train"].features
+        if label_column is None and label_type in features:
+            label_column = label_type
+        contents = {name: _content(feature) for name, feature in features.items()}
+        columns = find_columns(contents, text=text_column, text_pair=text_pair_column, label=label_column)
+        self._text_columns = [columns.text] if columns.text_pair is None else [columns.text, columns.text_pair]
+        self._label_column = columns.label
+        log.info(f"Text from {listing(self._text_columns)}, labels from {columns.label!r}")
+
+        self.label_type = label_type or columns.label
+        self.declares_classes = contents[columns.label] is Content.CLASSES
+        if not _is_list(features[columns.label]):
+            self.shape = Shape.TEXT if columns.text_pair is None else Shape.PAIR
+        elif contents[columns.text] is Content.STRINGS and columns.text_pair is None:
+            self.shape = Shape.WORDS
+        else:
+            raise RankerValueError(
+                f"The column {columns.label!r} holds a list of labels for each text. Multi-label classification is "
+                "not supported. For tagging, text_column must hold a list of words, one for each tag."
+            )
+
+    def _find_splits(self, dataset: datasets.Dataset | datasets.DatasetDict) -> dict[str, datasets.Dataset]:
+        given = dict(dataset) if isinstance(dataset, datasets.DatasetDict) else {"train": dataset}
+        chosen = {role: name for role, names in _SPLIT_NAMES.items() for name in reversed(names) if name in given}
+        if "train" not in chosen:
+            raise RankerValueError(
+                f"The DatasetDict has no 'train' split, only {listing(given)}. Pass the one to rank: dataset[name]."
+            )
+        if len(given[chosen["train"]]) == 0:
+            raise RankerValueError("The train split has no rows. Pass a dataset with labelled examples.")
+        if unused := [name for name in given if name not in chosen.values()]:
+            self.notes.append(f"The splits {listing(unused)} are not used. Only train, validation and test are.")
+        return {role: given[name].with_format(None) for role, name in chosen.items() if len(given[name])}
+
+    def labels(self, split: str) -> Sequence[RawLabel | Skip]:
+        table = self._splits[split]
+        if missing := [name for name in self._text_columns if name not in table.features]:
+            raise RankerValueError(f"The {split} split lacks the column {missing[0]!r}. Add it, or remove the split.")
+        if self._label_column not in table.features:
+            return [Skip.MISSING_LABEL] * len(table)
+        # A split that was built apart from train may hold the class numbers without their names.
+        names = _class_names(table.features[self._label_column])
+        names = names or _class_names(self._splits["train"].features[self._label_column])
+        columns = [self._label_column, *self._text_columns]
+        labels: list[RawLabel | Skip] = []
+        for batch in table.select_columns(columns).iter(batch_size=10_000):
+            for label, *texts in zip(*(batch[name] for name in columns), strict=True):
+                labels.append(self._read(label, texts, names, f"Row {len(labels)} of {split}"))
+        return labels
+
+    def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
+        table = self._splits[split].select_columns(self._text_columns)[list(rows)]
+        cells = zip(*(table[name] for name in self._text_columns), strict=True)
+        return [Text(*map(_words, texts)) for texts in cells]
+
+    def _read(self, label: Any, texts: list[Any], names: list[str] | None, where: str) -> RawLabel | Skip:
+        if any(all(map(is_blank, text if isinstance(text, list) else [text])) for text in texts):
+            return Skip.EMPTY_TEXT
+        if self.shape is not Shape.WORDS:
+            return _value(label, names, where)
+        if texts[0] == ["-DOCSTART-"]:
+            return Skip.DOCUMENT_MARKER
+        if not label:
+            return Skip.MISSING_LABEL
+        if len(label) != len(texts[0]):
+            raise RankerValueError(
+                f"{where} has {len(texts[0])} words and {len(label)} tags in {self._label_column!r}. "
+                "Tagging needs one tag for each word."
+            )
+        tags = tuple(_value(tag, names, where) for tag in label)
+        return Skip.MISSING_LABEL if any(isinstance(tag, Skip) for tag in tags) else tags
+
+
+def _is_list(feature: Any) -> bool:
+    return isinstance(feature, list) or hasattr(feature, "feature")
+
+
+def _item(feature: Any) -> Any:
+    return feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
+
+
+def _class_names(feature: Any) -> list[str] | None:
+    return _item(feature).names if isinstance(_item(feature), datasets.ClassLabel) else None
+
+
+def _content(feature: Any) -> Content:
+    item = _item(feature)
+    if isinstance(item, datasets.ClassLabel):
+        return Content.CLASSES
+    dtype = item.dtype if isinstance(item, datasets.Value) else ""
+    if "string" in dtype:
+        return Content.STRINGS if _is_list(feature) else Content.STRING
+    return Content.NUMBERS if dtype.startswith(("int", "uint", "float", "double", "decimal", "bool")) else Content.OTHER
+
+
+def _value(label: Any, names: list[str] | None, where: str) -> str | Skip:
+    if names is None or not isinstance(label, int):
+        return label_value(label)
+    if label >= len(names):
+        raise RankerValueError(f"{where} has class number {label}, but its ClassLabel names only {len(names)} classes.")
+    return Skip.MISSING_LABEL if label < 0 else names[label]
+
+
+def _words(text: str | list[str | None]) -> tuple[str, ...]:
+    if isinstance(text, str):
+        # Flair's tokenizer, because the trained model will be given Sentence(text).
+        return tuple(token.text for token in Sentence(text))
+    # Flair drops an empty word, which would move every later tag.
+    return tuple(word or " " for word in text)

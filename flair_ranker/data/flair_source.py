@@ -1,0 +1,155 @@
+"""Reads a Flair corpus without changing it."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+from flair.data import Corpus, DataPair, MultiCorpus, Relation, Sentence, Span, Token
+from torch.utils.data import ConcatDataset
+
+from flair_ranker.data import tags
+from flair_ranker.data.source import RawLabel, Shape, Skip, Text, is_blank, label_value
+from flair_ranker.errors import RankerValueError, did_you_mean, listing
+
+
+class _Row(NamedTuple):
+    """The labels of one type on one data point."""
+
+    length: int
+    values: tuple[str, ...]  # On the whole text or pair.
+    spans: tuple[tags.Span, ...]
+    words: tuple[tags.Span, ...]  # On single tokens.
+
+
+class FlairSource:
+    """A lazy corpus builds a new sentence on each access, so each split is scanned once and only labels are kept."""
+
+    declares_classes = False
+
+    def __init__(self, corpus: Corpus, label_type: str | None) -> None:
+        self._splits = {name: split for name in ("train", "dev", "test") if (split := _split(corpus, name))}
+        if "train" not in self._splits:
+            raise RankerValueError(
+                "The corpus has no train split, and only train is ranked. To rank another split, pass "
+                "Corpus(train=corpus.dev, test=corpus.test, sample_missing_splits=False)."
+            )
+        self.sizes = {name: len(split) for name, split in self._splits.items()}
+        self.notes: list[str] = []
+        self._is_pair = isinstance(self._splits["train"][0], DataPair)
+
+        found: Counter[str] = Counter()
+        rows: list[_Row | Skip] = []
+        for row, point in self._points("train"):
+            found.update({name: len(labels) for name, labels in point.annotation_layers.items() if labels})
+            # Without a label type the corpus may hold only one, so the first one seen is it.
+            rows.append(_read(point, label_type or next(iter(found), ""), f"row {row} of train"))
+        self.label_type = _choose_label_type(found, label_type)
+
+        read = [row for row in rows if isinstance(row, _Row)]
+        self._has_spans = any(row.spans for row in read)
+        on_words = self._has_spans or any(row.words for row in read)
+        if on_words and any(row.values for row in read):
+            raise RankerValueError(
+                f"The label type {self.label_type!r} is on whole sentences and on words. Give each its own label type."
+            )
+        self.shape = Shape.WORDS if on_words else Shape.PAIR if self._is_pair else Shape.TEXT
+        # Flair leaves out "O". So a sentence without labels is all "O", unless the others have a label on every word.
+        self._tags_every_word = not self._has_spans and all(len(row.words) in (0, row.length) for row in read)
+        self._labels = {"train": self._resolve("train", rows)}
+
+    def labels(self, split: str) -> Sequence[RawLabel | Skip]:
+        if split not in self._labels:
+            rows = [_read(point, self.label_type, f"row {row} of {split}") for row, point in self._points(split)]
+            self._labels[split] = self._resolve(split, rows)
+        return self._labels[split]
+
+    def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
+        points = (self._splits[split][row] for row in rows)
+        return [Text(*(tuple(token.text for token in part) for part in _sentences(point))) for point in points]
+
+    def _points(self, split: str) -> Iterator[tuple[int, Any]]:
+        for row in range(self.sizes[split]):
+            point = self._splits[split][row]
+            if isinstance(point, DataPair) != self._is_pair or not all(
+                isinstance(part, Sentence) for part in _sentences(point)
+            ):
+                raise RankerValueError(
+                    f"A corpus must hold only Sentences or only pairs of Sentences; row {row} of {split} is a "
+                    f"{type(point).__name__}."
+                )
+            yield row, point
+
+    def _resolve(self, split: str, rows: list[_Row | Skip]) -> list[RawLabel | Skip]:
+        labels: list[RawLabel | Skip] = []
+        overlapping = 0
+        for number, row in enumerate(rows):
+            if isinstance(row, Skip):
+                labels.append(row)
+            elif self.shape is not Shape.WORDS:
+                if len(row.values) > 1:
+                    raise RankerValueError(
+                        f"Row {number} of {split} has several {self.label_type!r} labels: {listing(row.values)}. "
+                        "Multi-label classification is not supported; keep one label for each text."
+                    )
+                labels.append(row.values[0] if row.values else Skip.MISSING_LABEL)
+            elif self._tags_every_word and not row.words:
+                labels.append(Skip.MISSING_LABEL)
+            else:
+                kept = tags.without_overlaps(row.spans + row.words)
+                overlapping += len(row.spans) + len(row.words) - len(kept)
+                labels.append((tags.encode if self._has_spans else tags.word_classes)(kept, row.length))
+        if overlapping:
+            self.notes.append(
+                f"{overlapping:,} {self.label_type!r} labels in {split} overlap a longer or earlier one and are left "
+                "out, because a tagger gives each word one tag."
+            )
+        return labels
+
+
+def _split(corpus: Corpus, name: str) -> Any:
+    if not isinstance(corpus, MultiCorpus):
+        return getattr(corpus, name)
+    # Indexing a MultiCorpus writes a label onto its sentences. Indexing its parts does not.
+    parts = [split for part in corpus.corpora if (split := _split(part, name))]
+    return ConcatDataset(parts) if parts else None
+
+
+def _sentences(point: Any) -> tuple[Any, ...]:
+    return (point.first, point.second) if isinstance(point, DataPair) else (point,)
+
+
+def _read(point: Any, label_type: str, where: str) -> _Row | Skip:
+    if any(all(is_blank(token.text) for token in part) for part in _sentences(point)):
+        return Skip.EMPTY_TEXT
+    if isinstance(point, Sentence) and len(point) == 1 and point[0].text == "-DOCSTART-":
+        return Skip.DOCUMENT_MARKER
+    values, spans, words = [], [], []
+    for label in point.annotation_layers.get(label_type, ()):
+        value, on = label_value(label.value), label.data_point
+        if isinstance(on, Relation):
+            raise RankerValueError(
+                f"The label type {label_type!r} is on relations ({where}), which cannot be ranked. "
+                "Pass a label_type that is on spans, words or texts."
+            )
+        if isinstance(value, Skip):
+            continue
+        if isinstance(on, Token):
+            words.append(tags.Span(on.idx - 1, on.idx, value))
+        elif not isinstance(on, Span):
+            values.append(value)
+        elif value != tags.OUTSIDE:
+            spans.append(tags.Span(on.tokens[0].idx - 1, on.tokens[-1].idx, value))
+    return _Row(len(point), tuple(dict.fromkeys(values)), tuple(dict.fromkeys(spans)), tuple(dict.fromkeys(words)))
+
+
+def _choose_label_type(found: Counter[str], requested: str | None) -> str:
+    if not found:
+        raise RankerValueError("The train split has no labels. Add them with add_label, or check the column format.")
+    present = ", ".join(f"{name!r} ({count:,} labels)" for name, count in found.most_common())
+    if requested is None and len(found) > 1:
+        raise RankerValueError(f"The corpus has several label types: {present}. Choose one with label_type.")
+    if requested is not None and requested not in found:
+        raise RankerValueError(
+            f"The train split has no label_type {requested!r}. It has {present}.{did_you_mean(requested, found)}"
+        )
+    return requested or next(iter(found))

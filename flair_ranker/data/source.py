@@ -1,0 +1,65 @@
+"""The plain form in which the rest of the package sees any input."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, StrEnum
+from typing import Protocol
+
+
+class Shape(Enum):
+    """What carries a label."""
+
+    WORDS = "each word"
+    TEXT = "a whole text"
+    PAIR = "a pair of texts"
+
+
+class Skip(StrEnum):
+    """Why a row is left out."""
+
+    EMPTY_TEXT = "empty text"
+    MISSING_LABEL = "missing label"
+    DOCUMENT_MARKER = "document marker"
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    """The words of a text, and those of the second text in a pair."""
+
+    words: tuple[str, ...]
+    second: tuple[str, ...] | None = None
+
+
+# One value for a text or a pair, or one tag for each word. Spans are written as BIO tags.
+RawLabel = str | tuple[str, ...]
+
+
+class Source(Protocol):
+    """Labels are read for whole splits, and texts on request, because tokenizing is the costly part."""
+
+    label_type: str
+    shape: Shape
+    sizes: dict[str, int]  # Rows in each of "train", "dev" and "test" that exists.
+    declares_classes: bool  # The labels are classes even where they look like numbers.
+    notes: list[str]  # What reading had to change.
+
+    def labels(self, split: str) -> Sequence[RawLabel | Skip]: ...
+
+    def texts(self, split: str, rows: Sequence[int]) -> list[Text]: ...
+
+
+_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\ufe0f\ufeff"))
+
+
+def is_blank(text: str | None) -> bool:
+    """Whether Flair would find no word in the text."""
+    return text is None or not text.translate(_INVISIBLE).strip()
+
+
+def label_value(value: object) -> str | Skip:
+    """A label as the string that Flair stores. Whole floats lose their `.0`: a gap makes integer columns float."""
+    if value is None or value != value:
+        return Skip.MISSING_LABEL
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value) if str(value).strip() else Skip.MISSING_LABEL

@@ -1,0 +1,43 @@
+"""The errors that are the user's to fix."""
+
+import difflib
+from collections.abc import Iterable
+from numbers import Integral
+
+
+class RankerError(Exception):
+    """Something that the caller can fix. The message names the cause and the fix."""
+
+
+class RankerValueError(RankerError, ValueError):
+    """An option or the data has a value that cannot be used."""
+
+
+class ModelError(RankerError):
+    """One model cannot be loaded or run."""
+
+
+def not_one_of(parameter: str, received: object, allowed: Iterable[str]) -> RankerValueError:
+    """The error for a value outside a fixed set, with a guess at what was meant."""
+    allowed = list(allowed)
+    message = f"{parameter} must be one of {', '.join(map(repr, allowed))}; got {received!r}."
+    return RankerValueError(message + did_you_mean(received, allowed))
+
+
+def did_you_mean(received: object, allowed: Iterable[str]) -> str:
+    close = difflib.get_close_matches(str(received).lower(), list(allowed), n=1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def whole_number(parameter: str, received: object, *, minimum: int) -> int:
+    """Return `received` as an int, or refuse it."""
+    if isinstance(received, bool) or not isinstance(received, Integral) or int(received) < minimum:
+        raise RankerValueError(f"{parameter} must be a whole number of at least {minimum}; got {received!r}.")
+    return int(received)
+
+
+def listing(items: Iterable[object], *, most: int = 10) -> str:
+    """Quote the first few items, and count the rest."""
+    items = list(items)
+    shown = ", ".join(map(repr, items[:most]))
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

@@ -1,0 +1,97 @@
+"""Looks a model up before any long work, and puts loading errors into plain words."""
+
+import os
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import requests
+from huggingface_hub import errors as hub
+from safetensors import SafetensorError
+from transformers import MODEL_MAPPING, AutoConfig
+
+from flair_ranker.errors import ModelError, RankerError
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    name: str
+    revision: str | None  # The hub commit. Naming it spares a request for each file, and fixes the weights.
+    config: Any
+
+    @property
+    def location(self) -> str:
+        return os.path.expanduser(self.name)
+
+    @property
+    def width(self) -> int:
+        return getattr(self.config, "hidden_size", 768)
+
+    @property
+    def depth(self) -> int:
+        return getattr(self.config, "num_hidden_layers", 12)
+
+
+def look_up(name: str, revision: str | None = None) -> Checkpoint:
+    """Fetch a model's configuration, and refuse what is not a text model."""
+    folder = Path(name).expanduser()
+    if os.path.isfile(folder):
+        raise ModelError("This is a file. Give the folder that holds config.json, the weights and the tokenizer.")
+    if os.path.isdir(folder) and not (folder / "config.json").is_file():
+        raise ModelError("The folder has no config.json. Give one that save_pretrained wrote.")
+    if not os.path.isdir(folder) and (folder.is_absolute() or name.startswith(".")):
+        raise ModelError("There is no such folder. Check the path.")
+    try:
+        config = AutoConfig.from_pretrained(os.path.expanduser(name), revision=revision, trust_remote_code=False)
+    except Exception as error:
+        raise ModelError(explain(error)) from error
+    model_class = MODEL_MAPPING.get(type(config), None)
+    if getattr(model_class, "main_input_name", "input_ids") != "input_ids" or hasattr(config, "vision_config"):
+        raise ModelError(f"This is a {config.model_type} model, made for images or sound. Give a text model.")
+    return Checkpoint(name, config._commit_hash, config)
+
+
+def explain(error: BaseException) -> str:
+    """The true cause of a failure, which transformers often wraps in a misleading one."""
+    if isinstance(error, RankerError):
+        return str(error)
+    chain = list(_causes(error))
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(link, kinds) for link in chain)
+
+    message = " ".join(str(error).split())
+    statuses = {getattr(getattr(link, "response", None), "status_code", None) for link in chain} - {None}
+    if caused_by(hub.GatedRepoError):
+        return "The model is gated. Accept its terms on its hub page, and log in with `hf auth login`."
+    if caused_by(hub.RevisionNotFoundError):
+        return "The hub no longer has this revision of the model. Give the model's name to use the current one."
+    if caused_by(hub.RepositoryNotFoundError, hub.HFValidationError):
+        return "No hub model or local folder has this name. Check the spelling; for a private model, `hf auth login`."
+    if refusals := statuses & {401, 403}:
+        return f"The hub refused this name (HTTP {min(refusals)}). Check the spelling, and that you may use the model."
+    if caused_by(hub.LocalEntryNotFoundError, hub.OfflineModeIsEnabled, requests.ConnectionError, requests.Timeout):
+        return (
+            "The model is not in the local cache, and the hub cannot be reached. Check the network and HF_HUB_OFFLINE."
+        )
+    if "trust_remote_code" in message:
+        return "The model needs code from its own repository, which is never run. Give one that transformers supports."
+    if caused_by(SafetensorError) or any(sign in message for sign in ("PytorchStreamReader", "Weights only load")):
+        return f"The weights file is corrupt ({message[:120]}). Download or save the model again."
+    if is_out_of_memory(error):
+        return "Out of memory. Use a smaller model, a lower precision or a device with more memory."
+    return f"{type(error).__name__}: {message[:500]}"
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

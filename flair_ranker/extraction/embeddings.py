@@ -1,0 +1,89 @@
+"""Builds Flair's transformer embeddings, with the architecture fixes that ranking and training share.
+
+Every fix is a setting of the tokenizer or the configuration, so a saved model keeps it in plain Flair.
+"""
+
+from typing import Any
+
+import torch
+from flair.data import Sentence
+from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
+from transformers.tokenization_utils_base import LARGE_INTEGER
+
+from flair_ranker.errors import ModelError
+from flair_ranker.extraction.checkpoints import Checkpoint, explain
+
+_DEFAULT_LENGTH = 512
+# For tagging, longer sentences are read in overlapping windows. Flair allocates a whole window for every sentence.
+_LONGEST_WINDOW = 512
+
+
+class _WordEmbeddings(TransformerWordEmbeddings):
+    """Uses Flair's costly windows only for a batch that needs them. Not registered, so it reloads as its parent."""
+
+    def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
+        allowed, stride = self.allow_long_sentences, self.stride  # type: ignore[has-type]
+        if allowed and not self.context_length:
+            words = [[token.text for token in sentence] for sentence in sentences]
+            ids = self.tokenizer(words, is_split_into_words=True, verbose=False)["input_ids"]
+            if max(map(len, ids)) <= self.tokenizer.model_max_length:
+                self.allow_long_sentences, self.stride = False, 0
+        try:
+            super()._add_embeddings_internal(sentences)
+        finally:
+            self.allow_long_sentences, self.stride = allowed, stride
+
+
+def load_embeddings(checkpoint: Checkpoint, *, words: bool, fine_tune: bool) -> Any:
+    """Fresh float32 embeddings on `flair.device`: the top layer to fine-tune, or all layers to rank."""
+    options = {
+        "layers": "-1" if fine_tune else "all",
+        "layer_mean": False,
+        "fine_tune": fine_tune,
+        "use_context_separator": False,  # Otherwise Flair grows the vocabulary for a token that is never used.
+        "transformers_tokenizer_kwargs": {"padding_side": "right", "truncation_side": "right"},  # As Flair assumes.
+        "transformers_model_kwargs": {"dtype": torch.float32},
+        "revision": checkpoint.revision,
+        "trust_remote_code": False,
+    }
+    try:
+        if words:
+            embeddings = _WordEmbeddings(checkpoint.location, subtoken_pooling="mean", **options)
+        else:
+            embeddings = TransformerDocumentEmbeddings(checkpoint.location, cls_pooling="mean", **options)
+    except Exception as error:
+        raise ModelError(explain(error)) from error
+    _supply_special_tokens(embeddings)
+    _limit_length(embeddings, words=words)
+    return embeddings
+
+
+def separator(embeddings: Any) -> str:
+    """The word that Flair's pair models put between two texts."""
+    return str(embeddings.tokenizer.sep_token or "[SEP]")
+
+
+def _supply_special_tokens(embeddings: Any) -> None:
+    tokenizer, model = embeddings.tokenizer, embeddings.model
+    if tokenizer.sep_token is None and tokenizer.eos_token is not None:
+        tokenizer.sep_token = tokenizer.eos_token
+    # Flair measures a text by counting what is not padding, so padding cannot double as the separator or the end.
+    if tokenizer.pad_token is None or tokenizer.pad_token in (tokenizer.sep_token, tokenizer.eos_token):
+        tokenizer.add_special_tokens({"pad_token": "<|padding|>"})
+        if tokenizer.pad_token_id >= model.get_input_embeddings().num_embeddings:
+            model.resize_token_embeddings(tokenizer.pad_token_id + 1, mean_resizing=False)
+
+
+def _limit_length(embeddings: Any, *, words: bool) -> None:
+    tokenizer, model = embeddings.tokenizer, embeddings.model
+    limits = [tokenizer.model_max_length] if tokenizer.model_max_length < LARGE_INTEGER else []
+    if (positions := getattr(model.config, "max_position_embeddings", None) or 0) > 0:
+        # RoBERTa and its relatives number positions from just past the padding index.
+        table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+        padding = getattr(table, "padding_idx", None)
+        limits.append(positions if padding is None else positions - padding - 1)
+    limit = min(limits, default=_DEFAULT_LENGTH)
+    tokenizer.model_max_length = min(limit, _LONGEST_WINDOW) if words else limit
+    embeddings.truncate = True
+    embeddings.allow_long_sentences = words and tokenizer.is_fast  # Flair's windows need a fast tokenizer.
+    embeddings.stride = tokenizer.model_max_length // 2 if embeddings.allow_long_sentences else 0

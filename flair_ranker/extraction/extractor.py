@@ -1,0 +1,119 @@
+"""Runs a frozen model over texts, and pools every layer from one forward pass."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import numpy as np
+import torch
+
+from flair_ranker.data.source import Text
+from flair_ranker.errors import ModelError
+from flair_ranker.extraction.batching import plan_batches
+from flair_ranker.extraction.checkpoints import is_out_of_memory
+from flair_ranker.extraction.embeddings import separator
+from flair_ranker.extraction.hardware import Precision
+from flair_ranker.extraction.kernels import install_kernels
+from flair_ranker.extraction.windows import Window, text_windows, word_windows
+
+
+class LayerAggregator(StrEnum):
+    MEAN = "layermean"
+    LAST = "lastlayer"
+    BEST = "bestlayer"
+
+
+@dataclass(frozen=True)
+class Batch:
+    rows: torch.Tensor  # [n]: which words or texts of the sample these are.
+    features: dict[int | None, torch.Tensor]  # Float32 [n, width] by layer (-1 is the top), or None for their mean.
+    share: float  # Of the whole work.
+
+
+class Extractor:
+    """Drives the tokenizer and the model inside Flair embeddings that were built with `layers="all"`.
+
+    It gives the vectors of Flair's `forward`, without its copies of all layers and without storing anything on a
+    sentence.
+    """
+
+    def __init__(self, embeddings: Any, texts: Sequence[Text]) -> None:
+        model, tokenizer = embeddings.model, embeddings.tokenizer
+        self.parameters = sum(parameter.numel() for parameter in model.parameters())
+        self.max_length: int = tokenizer.model_max_length
+        self._device: torch.device = next(model.parameters()).device
+        self._model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self._pad_id = tokenizer.pad_token_id
+        self._accepts = inspect.signature(self._model.forward).parameters
+        self._precision = Precision.FLOAT32
+        if embeddings.token_embedding:
+            self._windows, self.texts_cut = word_windows(tokenizer, texts), 0
+        else:
+            self._windows, self.texts_cut = text_windows(tokenizer, texts, separator(embeddings))
+        self.ran_out_of_memory = False
+
+    def tune(self, precision: Precision) -> None:
+        """Move to the fastest kernels for `precision`. This spoils the embeddings for any other use."""
+        install_kernels(self._model, precision.dtype, self._device)
+        self._precision = precision
+
+    def batches(self, aggregator: LayerAggregator, mini_batch_size: int | None = None) -> Iterator[Batch]:
+        """Every row once, in no particular order. A batch that does not fit in memory is halved."""
+        lengths = [len(window) for window in self._windows]
+        pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
+        total = sum(lengths)
+        while pending:
+            indices = pending.pop()
+            windows = [self._windows[index] for index in indices]
+            try:
+                features = self._embed(windows, aggregator)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or len(indices) == 1:
+                    raise
+                self.ran_out_of_memory = True
+                pending += [indices[len(indices) // 2 :], indices[: len(indices) // 2]]
+                continue
+            rows = torch.from_numpy(np.concatenate([window.rows for window in windows]))
+            yield Batch(rows, features, sum(map(len, windows)) / total)
+
+    @torch.inference_mode()
+    def _embed(self, windows: list[Window], aggregator: LayerAggregator) -> dict[int | None, torch.Tensor]:
+        layers = self._hidden_states(windows)[1:]  # The embedding layer is in no aggregate.
+        states: dict[int | None, torch.Tensor]
+        if aggregator is LayerAggregator.MEAN:
+            total = layers[0].to(torch.float32, copy=True)
+            for layer in layers[1:]:
+                total += layer
+            states = {None: total.div_(len(layers))}
+        else:
+            depth = len(layers) if aggregator is LayerAggregator.BEST else 1
+            states = {-number: layers[-number] for number in range(1, depth + 1)}
+
+        length = layers[0].shape[1]
+        starts = np.concatenate([window.starts + row * length for row, window in enumerate(windows)])
+        sizes = np.concatenate([window.stops - window.starts for window in windows])
+        offsets = sizes.cumsum() - sizes
+        positions = np.arange(sizes.sum()) + np.repeat(starts - offsets, sizes)
+        bags, bag_starts = (torch.from_numpy(array).to(self._device) for array in (positions, offsets))
+        features = {
+            layer: torch.nn.functional.embedding_bag(bags, state.float().flatten(0, 1), bag_starts, mode="mean")
+            for layer, state in states.items()
+        }
+        if not all(pooled.sum().isfinite() for pooled in features.values()):
+            raise ModelError(f"The model gives NaN or infinite hidden states in {self._precision}.")
+        return features
+
+    def _hidden_states(self, windows: list[Window]) -> Sequence[torch.Tensor]:
+        """[windows, length, width] for the embedding layer and each layer above it."""
+        lengths = np.array([len(window) for window in windows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self._pad_id, dtype=np.int64)
+        ids[mask] = np.concatenate([window.ids for window in windows])
+        optional = {"attention_mask": torch.from_numpy(mask).long().to(self._device), "use_cache": False}
+        optional = {name: value for name, value in optional.items() if name in self._accepts}
+        half = self._precision is not Precision.FLOAT32
+        with torch.autocast(self._device.type, dtype=self._precision.dtype if half else None, enabled=half):
+            output = self._model(torch.from_numpy(ids).to(self._device), output_hidden_states=True, **optional)
+        return output.hidden_states

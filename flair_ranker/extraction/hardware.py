@@ -1,0 +1,54 @@
+"""Which device and precision to use."""
+
+from enum import StrEnum
+
+import flair
+import torch
+
+from flair_ranker.errors import RankerValueError, not_one_of
+
+
+class Precision(StrEnum):
+    FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.value)
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    try:
+        chosen = torch.device(flair.device if device is None else device)
+        torch.zeros(1, device=chosen).item()
+    except Exception as error:  # torch raises a different kind for each backend.
+        cause = str(error).strip().splitlines()[0][:200].rstrip(".")
+        raise RankerValueError(f"device {device!r} cannot be used: {cause}. Try device='cpu'.") from error
+    return chosen
+
+
+def choose_precision(precision: str, device: torch.device) -> Precision:
+    if precision == "auto":
+        return fastest_precision(device)
+    if precision not in list(Precision):
+        raise not_one_of("precision", precision, ["auto", *map(str, Precision)])
+    return Precision(precision)
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        # bfloat16 cannot overflow where float32 would not. Tensor cores have it from Ampere, and float16 from Volta.
+        return Precision.BFLOAT16 if major >= 8 else Precision.FLOAT16 if major == 7 else Precision.FLOAT32
+    return Precision.BFLOAT16 if device.type == "cpu" and cpu_has_bfloat16() else Precision.FLOAT32
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the CPU multiplies bfloat16 natively. oneDNN also "supports" it by emulation, slower than float32."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        capabilities = torch.cpu.get_capabilities()
+        return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())

@@ -1,0 +1,91 @@
+"""Swaps a frozen model's linear layers for the fastest matrix kernel that this machine has.
+
+Only the matrix products take the lower precision. Embeddings, norms and the residual stream stay in float32, which
+models with a few huge activations need.
+"""
+
+import time
+from functools import cache
+
+import torch
+from transformers.pytorch_utils import Conv1D
+
+from flair_ranker.log import log
+
+_TYPICAL_ROWS = 1024
+
+
+class Kernel(torch.nn.Module):
+    """A linear layer in `dtype` on torch's default kernel."""
+
+    def __init__(self, weight: torch.Tensor, bias: torch.Tensor | None, dtype: torch.dtype) -> None:
+        super().__init__()
+        # Some models read the weight's dtype. One that computes with it fails, and is then run without these kernels.
+        self.weight = torch.empty(weight.shape, dtype=dtype, device="meta")
+        self._dtype = dtype
+        self._weight, self._bias = self._prepare(weight.to(dtype), None if bias is None else bias.to(dtype))
+
+    def _prepare(self, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return weight, bias
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.linear(x.to(self._dtype), self._weight, self._bias)
+
+
+class PackedKernel(Kernel):
+    """oneDNN, with the weights laid out for it once. These are private torch operators."""
+
+    def _prepare(self, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS), bias
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        return torch.ops.mkldnn._linear_pointwise(x.to(self._dtype), self._weight, self._bias, "none", [], "")
+
+
+class WidenedKernel(Kernel):
+    """Half-precision values multiplied in float32: the same rounding, on a CPU that would emulate it slowly."""
+
+    def _prepare(self, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
+        return weight.float(), None if bias is None else bias.float()
+
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        with torch.autocast(x.device.type, enabled=False):
+            return torch.nn.functional.linear(x.to(self._dtype).float(), self._weight, self._bias).to(self._dtype)
+
+
+def install_kernels(model: torch.nn.Module, dtype: torch.dtype, device: torch.device) -> None:
+    """Replace the linear layers in place. The model can no longer be trained or saved."""
+    kernel = fastest_cpu_kernel(dtype) if device.type == "cpu" else Kernel
+    if kernel is Kernel and dtype is torch.float32:
+        return
+    # By name, so that each old layer is freed as soon as it is replaced.
+    for name in [name for name, module in model.named_modules() if type(module) in (torch.nn.Linear, Conv1D)]:
+        layer = model.get_submodule(name)
+        weight, bias = layer.get_parameter("weight").detach(), dict(layer.named_parameters()).get("bias")
+        weight = weight.T if isinstance(layer, Conv1D) else weight
+        model.set_submodule(name, kernel(weight, None if bias is None else bias.detach(), dtype))
+
+
+@cache
+def fastest_cpu_kernel(dtype: torch.dtype) -> type[Kernel]:
+    """Time the kernels, once in a process. Which one wins depends on the CPU's maker as much as on its features."""
+    generator = torch.Generator().manual_seed(0)
+    x, weight, bias = (torch.randn(shape, generator=generator) for shape in [(512, 768), (768, 768), (768,)])
+    expected = x @ weight.T + bias
+    layers: dict[type[Kernel], Kernel] = {}
+    for kernel in (Kernel, PackedKernel) if dtype is torch.float32 else (Kernel, PackedKernel, WidenedKernel):
+        try:
+            layer = kernel(weight, bias, dtype)
+            if (layer(x) - expected).norm() < 0.02 * expected.norm():
+                layers[kernel] = layer
+        except Exception as error:  # A private operator may be missing, changed, or refuse this CPU.
+            log.debug(f"{kernel.__name__} is not available for {dtype}: {error}")
+
+    seconds = dict.fromkeys(layers, float("inf"))
+    for _ in range(4):
+        for kernel, layer in layers.items():
+            start = time.perf_counter()
+            layer(x)
+            seconds[kernel] = min(seconds[kernel], time.perf_counter() - start)
+    # The default needs no copy of the weights, so another kernel has to win clearly.
+    return min(seconds, key=lambda kernel: seconds[kernel] * (1.0 if kernel is Kernel else 1.15), default=Kernel)

@@ -1,0 +1,133 @@
+"""The results of a ranking, as plain frozen data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import TYPE_CHECKING, overload
+
+if TYPE_CHECKING:
+    import pandas
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataReport:
+    """What was read, used and skipped.
+
+    Attributes:
+        task: The task, such as "span_tagging".
+        label_type: The label type that was ranked for, and that a trained model predicts.
+        examples: Rows in each split, skipped ones included.
+        used: Train examples in the sample that every model was scored on.
+        labels: The count of each class in train. A span counts once. Empty for regression.
+        skipped: Train rows left out, by reason.
+        duplicates: Examples in the sample whose text repeats an earlier one.
+        seed: The seed of the sample.
+        warnings: What deserves a look in the data.
+    """
+
+    task: str
+    label_type: str
+    examples: dict[str, int]
+    used: int
+    labels: dict[str, int]
+    skipped: dict[str, int]
+    duplicates: int
+    seed: int
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One model's result.
+
+    Attributes:
+        model: The name as it was given.
+        score: Higher is better. Comparable only within one ranking.
+        layer_scores: The score of each layer that was scored alone; -1 is the top layer.
+        best_layer: The layer that gave the score with "bestlayer", otherwise None.
+        parameters: The number of weights.
+        seconds: Time to load, embed and score.
+        precision: The precision that gave the score.
+        revision: The hub commit of the weights, or None for a local folder.
+        truncated: The share of the sample's texts that were cut at the model's length limit.
+        notes: Anything unusual that happened.
+    """
+
+    model: str
+    score: float
+    layer_scores: dict[int, float]
+    best_layer: int | None
+    parameters: int
+    seconds: float
+    precision: str
+    revision: str | None
+    truncated: float
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """A model that could not be scored, and why."""
+
+    model: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class Ranking(Sequence[Entry]):
+    """A sequence of entries, best first, with the settings and data behind them."""
+
+    entries: tuple[Entry, ...]
+    failures: tuple[Failure, ...]
+    estimator: str
+    layer_aggregator: str
+    precision: str
+    device: str
+    data: DataReport
+    versions: dict[str, str]
+
+    @property
+    def best(self) -> Entry:
+        """The entry with the highest score."""
+        return self.entries[0]
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Entry, ...]: ...
+    def __getitem__(self, index: int | slice) -> Entry | tuple[Entry, ...]:
+        return self.entries[index]
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+    # The reporting modules import this one, so they are imported on use.
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Write the ranking as versioned JSON."""
+        from flair_ranker.reporting import storage
+
+        storage.save(self, path)
+
+    @staticmethod
+    def load(path: str | PathLike[str]) -> "Ranking":
+        """Read a ranking that this or an earlier release saved."""
+        from flair_ranker.reporting import storage
+
+        return storage.load(path)
+
+    def to_pandas(self) -> "pandas.DataFrame":
+        """One row for each entry, best first."""
+        from flair_ranker.reporting import tables
+
+        return tables.as_frame(self)
+
+    def __repr__(self) -> str:
+        from flair_ranker.reporting import tables
+
+        return tables.as_text(self)
+
+    def _repr_html_(self) -> str:
+        from flair_ranker.reporting import tables
+
+        return tables.as_html(self)

@@ -1,0 +1,1 @@
+"""Turns a ranking into a table or a file."""

@@ -1,0 +1,77 @@
+"""The JSON form of a ranking. Any change to it needs a new version, a migration and a fixture."""
+
+import json
+import os
+import uuid
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from flair_ranker.errors import RankerError, RankerValueError
+from flair_ranker.ranking import DataReport, Entry, Failure, Ranking
+
+FORMAT = "flair-ranker/ranking"
+VERSION = 1
+
+
+def to_document(ranking: Ranking) -> dict[str, Any]:
+    """Only dicts, lists, strings and numbers, so that it can also go into a model that plain Flair loads."""
+    return json.loads(json.dumps({"format": FORMAT, "version": VERSION, **asdict(ranking)}, allow_nan=False))
+
+
+def save(ranking: Ranking, path: str | os.PathLike[str]) -> None:
+    target = Path(path).expanduser()
+    # Written beside the target and then moved, so that a failed write leaves the earlier file whole.
+    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_text(json.dumps(to_document(ranking), indent=2) + "\n", encoding="utf-8")
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise RankerError(
+            f"Cannot save the ranking to {str(path)!r}: {error.strerror}. Choose another file."
+        ) from error
+
+
+def load(path: str | os.PathLike[str]) -> Ranking:
+    name = repr(str(path))
+    try:
+        document = json.loads(Path(path).expanduser().read_bytes())
+    except OSError as error:
+        raise RankerError(f"Cannot read a ranking from {name}: {error.strerror}. Check the path.") from error
+    except ValueError as error:
+        raise RankerValueError(f"{name} is not valid JSON ({error}). Give a file from Ranking.save.") from error
+    if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
+        raise RankerValueError(f"{name} is not a saved ranking. Give a file from Ranking.save.")
+    if (version := document.pop("version", None)) != VERSION:
+        raise RankerValueError(
+            f"{name} has format version {version!r}, and this release reads version {VERSION}. Upgrade flair-ranker."
+        )
+    try:
+        return _from_document(document)
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise RankerValueError(f"The ranking in {name} is damaged ({error!r}). Rank again and save it.") from error
+
+
+def _from_document(document: dict[str, Any]) -> Ranking:
+    if not document["entries"]:
+        raise ValueError("no entries")
+    data = document["data"]
+    parts: dict[str, Any] = {
+        "entries": tuple(map(_entry, document["entries"])),
+        "failures": tuple(Failure(**failure) for failure in document["failures"]),
+        "data": DataReport(**data | {"warnings": tuple(data["warnings"])}),
+    }
+    return Ranking(**document | parts)
+
+
+def _entry(entry: dict[str, Any]) -> Entry:
+    parts: dict[str, Any] = {
+        "score": float(entry["score"]),
+        "layer_scores": {int(layer): float(score) for layer, score in entry["layer_scores"].items()},
+        "notes": tuple(entry["notes"]),
+    }
+    return Entry(**entry | parts)

@@ -1,0 +1,1 @@
+"""Scores each candidate in turn and collects the ranking."""

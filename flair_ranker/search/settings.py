@@ -1,0 +1,80 @@
+"""The arguments of `rank`, checked before any model loads."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import torch
+
+from flair_ranker.errors import RankerValueError, not_one_of, whole_number
+from flair_ranker.estimators import KNN, Estimator, HScore, LogME
+from flair_ranker.extraction.extractor import LayerAggregator
+from flair_ranker.extraction.hardware import Precision, choose_device, choose_precision
+from flair_ranker.ranking import Entry
+
+ModelName = str | os.PathLike[str]
+
+_ESTIMATORS: dict[str, type[Estimator]] = {"auto": LogME, "hscore": HScore, "logme": LogME, "knn": KNN}
+
+
+@dataclass(frozen=True)
+class Settings:
+    estimator: Estimator
+    aggregator: LayerAggregator
+    precision: Precision
+    device: torch.device
+    mini_batch_size: int | None
+
+    @property
+    def estimator_name(self) -> str:
+        name = getattr(self.estimator, "name", None)
+        return name if isinstance(name, str) else type(self.estimator).__name__
+
+
+def read_settings(
+    estimator: str | Estimator,
+    layer_aggregator: str,
+    precision: str,
+    device: str | torch.device | None,
+    mini_batch_size: int | None,
+) -> Settings:
+    if layer_aggregator not in list(LayerAggregator):
+        raise not_one_of("layer_aggregator", layer_aggregator, map(str, LayerAggregator))
+    chosen_device = choose_device(device)
+    return Settings(
+        _read_estimator(estimator),
+        LayerAggregator(layer_aggregator),
+        choose_precision(precision, chosen_device),
+        chosen_device,
+        None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, minimum=1),
+    )
+
+
+def _read_estimator(estimator: str | Estimator) -> Estimator:
+    if isinstance(estimator, str):
+        if estimator not in _ESTIMATORS:
+            raise not_one_of("estimator", estimator, _ESTIMATORS)
+        return _ESTIMATORS[estimator]()
+    if isinstance(estimator, type):
+        raise RankerValueError(f"estimator must be an instance, not a class. Pass {estimator.__name__}().")
+    if not callable(getattr(estimator, "score", None)):
+        raise RankerValueError(
+            f"estimator must be a name or an object with a score(features, targets) method; got {estimator!r}."
+        )
+    return estimator
+
+
+def read_models(models: ModelName | Iterable[ModelName | Entry]) -> list[str]:
+    """The names in the order given, each once."""
+    given = [models] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
+    if not given:
+        raise RankerValueError("models is empty. Give at least one, such as ['google-bert/bert-base-cased'].")
+    return list(dict.fromkeys(map(model_name, given)))
+
+
+def model_name(model: object) -> str:
+    name = model.model if isinstance(model, Entry) else os.fspath(model) if isinstance(model, os.PathLike) else model
+    if not isinstance(name, str) or not name.strip():
+        received = repr(name) if name is None or isinstance(name, str) else f"a {type(name).__name__}"
+        raise RankerValueError(f"A model must be a hub name or the path of a folder; got {received}.")
+    return name

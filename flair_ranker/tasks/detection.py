@@ -1,0 +1,60 @@
+"""Tells the task from the labels."""
+
+import math
+from collections.abc import Sequence
+
+from flair_ranker.data.source import RawLabel, Shape, Skip, Source
+from flair_ranker.errors import RankerValueError, not_one_of
+from flair_ranker.tasks.base import Task
+from flair_ranker.tasks.tagging import SpanTagging, TokenTagging, holds_spans
+from flair_ranker.tasks.texts import PairClassification, PairRegression, TextClassification, TextRegression, as_number
+
+_TASKS = {
+    task.name: task
+    for task in (
+        SpanTagging(),
+        TokenTagging(),
+        TextClassification(),
+        TextRegression(),
+        PairClassification(),
+        PairRegression(),
+    )
+}
+_SHORT_NAMES = ("classification", "regression")  # For a text or a pair, whichever the corpus holds.
+
+
+def task_name(task: object) -> str:
+    name = str(task).lower().replace("-", "_").replace(" ", "_")
+    if name not in _TASKS and name not in _SHORT_NAMES:
+        raise not_one_of("task", task, [*_TASKS, *_SHORT_NAMES])
+    return name
+
+
+def choose_task(source: Source, labels: Sequence[RawLabel | Skip], requested: str | None) -> tuple[Task, str]:
+    """The task, and the reason for it in a few words."""
+    name, reason = (requested, "as requested") if requested else _detect(source, labels)
+    fitting = {name: task for name, task in _TASKS.items() if task.shape is source.shape}
+    for task in fitting.values():
+        if task.name.endswith(name):
+            return task, reason
+    raise RankerValueError(
+        f"task={requested!r} does not fit {source.label_type!r}, which labels {source.shape.value}. "
+        f"Use {' or '.join(map(repr, fitting))}, or choose other labels or columns."
+    )
+
+
+def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str]:
+    if source.shape is Shape.WORDS:
+        if holds_spans(labels):
+            return "span_tagging", "the labels mark spans"
+        return "token_tagging", "the labels are on single words"
+    if source.declares_classes:
+        return "classification", "the column is a ClassLabel"
+    values = [as_number(label) for label in labels if not isinstance(label, Skip)]
+    numbers = [value for value in values if value is not None]
+    # A stray "n/a" among scores must be reported as such, rather than turn every score into a class.
+    if len(numbers) >= 0.9 * len(values) and any(math.isfinite(value) and value % 1 for value in numbers):
+        return "regression", "the labels are fractional numbers"
+    if len(numbers) == len(values):
+        return "classification", "whole numbers are taken as classes; pass task='regression' for ratings"
+    return "classification", "the labels are names"

@@ -1,0 +1,94 @@
+"""Tasks with a label on each word."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from flair.data import Sentence
+from flair.models import SequenceTagger
+
+from flair_ranker.data import tags
+from flair_ranker.data.source import RawLabel, Shape, Skip
+from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.tasks.base import Example, Task, label_dictionary
+
+
+def holds_spans(labels: Sequence[RawLabel | Skip]) -> bool:
+    return tags.marks_spans(tag for row in labels if not isinstance(row, Skip) for tag in row)
+
+
+class _Tagging(Task):
+    shape = Shape.WORDS
+
+    def head(self, model: Any) -> torch.nn.Linear:
+        return model.linear
+
+    @staticmethod
+    def _tagger(embeddings: Any, label_type: str, classes: Sequence[str], *, spans: bool) -> SequenceTagger:
+        dictionary = label_dictionary(classes)
+        dictionary.span_labels = spans
+        return SequenceTagger(
+            embeddings,
+            dictionary,
+            label_type,
+            tag_format="BIO",  # Half the tags of BIOES, so each has more examples.
+            use_crf=False,
+            use_rnn=False,
+            reproject_embeddings=False,
+            dropout=0.1,
+            locked_dropout=0.0,
+        )
+
+
+class SpanTagging(_Tagging):
+    name = "span_tagging"
+    metric = "span F1"
+
+    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+        return [row if isinstance(row, Skip) else tags.decode(row) for row in labels]
+
+    def classes(self, target: Sequence[tags.Span]) -> Sequence[str]:
+        return [span.label for span in target]
+
+    def row_targets(self, example: Example) -> Sequence[str]:
+        return tags.word_classes(example.target, len(example.text.words))
+
+    def data_point(self, example: Example, label_type: str) -> Sentence:
+        sentence = Sentence(list(example.text.words))
+        for start, stop, label in example.target:
+            sentence[start:stop].add_label(label_type, label)
+        return sentence
+
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
+        return self._tagger(embeddings, label_type, classes, spans=True)
+
+
+class TokenTagging(_Tagging):
+    name = "token_tagging"
+    metric = "token F1"
+
+    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+        if not holds_spans(labels):
+            return list(labels)
+        return [row if isinstance(row, Skip) else tags.word_classes(tags.decode(row), len(row)) for row in labels]
+
+    def classes(self, target: Sequence[str]) -> Sequence[str]:
+        return target
+
+    def row_targets(self, example: Example) -> Sequence[str]:
+        return example.target
+
+    def data_point(self, example: Example, label_type: str) -> Sentence:
+        sentence = Sentence(list(example.text.words))
+        for token, tag in zip(sentence, example.target, strict=True):
+            if tag != tags.OUTSIDE:  # Flair never predicts "O", and would count each as a miss.
+                token.add_label(label_type, tag)
+        return sentence
+
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
+        if prefixed := [name for name in classes if name.startswith(("B-", "I-", "S-"))]:
+            raise RankerValueError(
+                f"Flair's tagger would read the tags {listing(prefixed)} as the parts of spans. "
+                "Rename them, or pass task='span_tagging' if that is what they are."
+            )
+        return self._tagger(embeddings, label_type, classes, spans=False)

@@ -1,0 +1,81 @@
+"""The default options for Flair's `fine_tune`."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from typing import Any
+
+import flair
+import torch
+from flair.trainers import ModelTrainer
+
+from flair_ranker.errors import RankerValueError, did_you_mean, whole_number
+from flair_ranker.extraction.hardware import Precision, fastest_precision
+from flair_ranker.tasks.problem import Problem
+from flair_ranker.training.corpus import SimilarLengthSampler
+from flair_ranker.training.model import Prepared
+
+_BATCH_SIZE = 16
+_FEWEST_STEPS = 400
+_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
+_HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of Prepared.head_scale.
+_TOKENS_AT_ONCE = 4096
+
+
+def check_options(options: Mapping[str, Any]) -> None:
+    """Flair hands unknown options to the optimizer, and so would fail only after the ranking and the model load."""
+    takers = (ModelTrainer.fine_tune, ModelTrainer.train_custom, options.get("optimizer", torch.optim.AdamW))
+    known = {name for taker in takers for name in inspect.signature(taker).parameters}
+    known -= {"self", "base_path", "kwargs", "params", "lr"}
+    for name, value in options.items():
+        if name not in known:
+            hint = " Use learning_rate." if name == "lr" else did_you_mean(name, known)
+            raise RankerValueError(f"{name!r} is not an option of Flair's fine_tune or of its optimizer.{hint}")
+        if name in ("mini_batch_size", "eval_batch_size", "max_epochs"):
+            whole_number(name, value, minimum=1)
+        if name == "learning_rate" and not (isinstance(value, int | float) and 0 <= value < math.inf):
+            raise RankerValueError(f"learning_rate must be a number such as 5e-5; got {value!r}.")
+
+
+def recipe(prepared: Prepared, problem: Problem, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The user's options, with a default for each one that they left out."""
+    splits = ["train", *(name for name in ("dev", "test") if options.get(f"train_with_{name}"))]
+    texts = [example.text for name in splits for example in problem.splits.get(name, ())]
+    words = [(*text.words, *(text.second or ())) for text in texts]
+    lengths = _subword_counts(prepared.embeddings.tokenizer, words)
+    longest = max(lengths)
+    if prepared.embeddings.document_embedding:
+        longest = min(longest, prepared.embeddings.tokenizer.model_max_length)
+
+    # A small corpus needs more epochs, and a very small one smaller batches, to reach enough steps.
+    batch_size = options.get("mini_batch_size") or min(max(len(texts) * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
+    epochs = math.ceil(_FEWEST_STEPS / math.ceil(len(texts) / batch_size))
+    width, depth = prepared.checkpoint.width, prepared.checkpoint.depth
+    at_once = max(_TOKENS_AT_ONCE // longest, 1)
+    defaults: dict[str, Any] = {
+        # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
+        "learning_rate": min(5e-5 * (768 / width) * math.sqrt(12 / depth), 3e-4),
+        "mini_batch_size": batch_size,
+        "mini_batch_chunk_size": at_once if at_once < batch_size else None,
+        "eval_batch_size": min(2 * at_once, _BATCH_SIZE),
+        "max_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
+        "main_evaluation_metric": problem.task.flair_metric,
+        # float16 is left to the user: some models overflow in it, and Flair then trains on without learning.
+        "use_amp": fastest_precision(flair.device) is Precision.BFLOAT16,
+    }
+    if "optimizer" not in options:
+        defaults["decoder_learning_rate"] = _HEAD_STEP * prepared.head_scale
+        if flair.device.type in ("cpu", "cuda") and not options.keys() & {"foreach", "differentiable"}:
+            defaults["fused"] = True
+    if options.get("shuffle", True) and options.get("shuffle_first_epoch", True):
+        defaults["sampler"] = SimilarLengthSampler(lengths, batch_size)
+    # Flair appends its scheduler to the list that it is given.
+    return {**defaults, **options, "plugins": list(options.get("plugins") or ())}
+
+
+def _subword_counts(tokenizer: Any, texts: list[tuple[str, ...]]) -> list[int]:
+    counts: list[int] = []
+    for start in range(0, len(texts), 1024):
+        batch = [list(words) for words in texts[start : start + 1024]]
+        counts += map(len, tokenizer(batch, is_split_into_words=True, verbose=False)["input_ids"])
+    return counts
