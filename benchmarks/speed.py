@@ -60,7 +60,7 @@ def run_peer(job: Job) -> Measurement:
     ranker = TransformerRanker(dataset, text_column=text, label_column="label", **pair)
     result = ranker.run([job.model], estimator="hscore", layer_aggregator=job.aggregator)
     seconds = time.perf_counter() - start
-    return Measurement(seconds, peak_megabytes(), result.top_three[job.model])
+    return Measurement(seconds, peak_megabytes(), result.scores[job.model])
 
 
 def run_ours(job: Job, precision: str) -> Measurement:
@@ -103,7 +103,8 @@ def machine_rates() -> dict[str, float]:
     for precision in dict.fromkeys([Precision.FLOAT32, fastest_precision(device)]):
         x, weight = torch.randn(2048, 768, device=device).to(precision.dtype), torch.randn(3072, 768, device=device)
         times = []
-        for kernel in {Kernel, fastest_cpu_kernel(precision.dtype) if device.type == "cpu" else Kernel}:
+        kernels: set[type[Kernel]] = {Kernel, fastest_cpu_kernel(precision.dtype)} if device.type == "cpu" else {Kernel}
+        for kernel in kernels:
             layer = kernel(weight, None, precision.dtype)
             for _ in range(20):
                 start = time.perf_counter()

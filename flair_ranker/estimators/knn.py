@@ -15,10 +15,9 @@ class KNN:
     goes to the class with the nearest neighbour. Time grows with the square of the rows.
     """
 
-    name = "knn"
-
     def __init__(self, k: int = 3) -> None:
         self.k = whole_number("k", k, minimum=1)
+        self.name = "knn" if self.k == 3 else f"knn (k={self.k})"
 
     def score(self, features: Array, targets: Array, *, groups: Array | None = None) -> float:
         """Say how well `features` [rows, width] suit `targets`. Higher is better.

@@ -1,6 +1,7 @@
 """Looks a model up before any long work, and puts loading errors into plain words."""
 
 import os
+import traceback
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -62,7 +63,7 @@ def explain(error: BaseException) -> str:
         return any(isinstance(link, kinds) for link in chain)
 
     message = " ".join(str(error).split())
-    statuses = {getattr(getattr(link, "response", None), "status_code", None) for link in chain} - {None}
+    statuses = {getattr(getattr(link, "response", None), "status_code", 0) for link in chain}
     if caused_by(hub.GatedRepoError):
         return "The model is gated. Accept its terms on its hub page, and log in with `hf auth login`."
     if caused_by(hub.RevisionNotFoundError):
@@ -81,7 +82,11 @@ def explain(error: BaseException) -> str:
         return f"The weights file is corrupt ({message[:120]}). Download or save the model again."
     if is_out_of_memory(error):
         return "Out of memory. Use a smaller model, a lower precision or a device with more memory."
-    return f"{type(error).__name__}: {message[:500]}"
+    cause = f"{type(error).__name__}: {message[:500]}"
+    frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
+    if any(frame.f_code.co_qualname == "AutoTokenizer.from_pretrained" for frame in frames):
+        return f"The tokenizer cannot be loaded ({cause}). Check that its files were saved with the model."
+    return cause
 
 
 def is_out_of_memory(error: BaseException) -> bool:

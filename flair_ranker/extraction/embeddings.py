@@ -3,6 +3,9 @@
 Every fix is a setting of the tokenizer or the configuration, so a saved model keeps it in plain Flair.
 """
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,8 +13,9 @@ from flair.data import Sentence
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
-from flair_ranker.errors import ModelError
+from flair_ranker.errors import ModelError, listing
 from flair_ranker.extraction.checkpoints import Checkpoint, explain
+from flair_ranker.log import log
 
 _DEFAULT_LENGTH = 512
 # For tagging, longer sentences are read in overlapping windows. Flair allocates a whole window for every sentence.
@@ -47,12 +51,14 @@ def load_embeddings(checkpoint: Checkpoint, *, words: bool, fine_tune: bool) -> 
         "trust_remote_code": False,
     }
     try:
-        if words:
-            embeddings = _WordEmbeddings(checkpoint.location, subtoken_pooling="mean", **options)
-        else:
-            embeddings = TransformerDocumentEmbeddings(checkpoint.location, cls_pooling="mean", **options)
+        with _loading_warnings() as warnings:
+            if words:
+                embeddings = _WordEmbeddings(checkpoint.location, subtoken_pooling="mean", **options)
+            else:
+                embeddings = TransformerDocumentEmbeddings(checkpoint.location, cls_pooling="mean", **options)
     except Exception as error:
         raise ModelError(explain(error)) from error
+    _check_weights(checkpoint.name, embeddings.model, warnings)
     _supply_special_tokens(embeddings)
     _limit_length(embeddings, words=words)
     return embeddings
@@ -61,6 +67,37 @@ def load_embeddings(checkpoint: Checkpoint, *, words: bool, fine_tune: bool) -> 
 def separator(embeddings: Any) -> str:
     """The word that Flair's pair models put between two texts."""
     return str(embeddings.tokenizer.sep_token or "[SEP]")
+
+
+@contextmanager
+def _loading_warnings() -> Iterator[list[str]]:
+    """Collect what transformers says while it loads weights. Flair silences it, and has no other way to tell."""
+    logger, messages = logging.getLogger("transformers.modeling_utils"), []
+
+    def collect(record: logging.LogRecord) -> bool:
+        messages.append(record.getMessage())
+        return False
+
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(collect)
+    try:
+        yield messages
+    finally:
+        logger.removeFilter(collect)
+        logger.setLevel(level)
+
+
+def _check_weights(name: str, model: torch.nn.Module, warnings: list[str]) -> None:
+    """Weights that the file lacks are drawn at random, and the score would silently be that of an untrained model."""
+    missing = " ".join(message for message in warnings if "newly initialized" in message)
+    used = [key for key, _ in model.named_parameters() if "pooler" not in key]
+    absent = [key for key in used if f"'{key}'" in missing or f".{key}'" in missing]
+    message = f"The file lacks {len(absent)} of the {len(used)} weights of a {type(model).__name__}"
+    if 2 * len(absent) > len(used):
+        raise ModelError(f"{message}, which would be random. Check that config.json and the weights belong together.")
+    if absent:
+        log.warning(f"{name!r}: {message}, which are random: {listing(absent, most=3)}.")
 
 
 def _supply_special_tokens(embeddings: Any) -> None:

@@ -22,7 +22,7 @@ class Progress:
             miniters=0,
             mininterval=0.5,
             leave=False,
-            disable=not log.isEnabledFor(logging.INFO),
+            disable=not checkpoints or not log.isEnabledFor(logging.INFO),
         )
 
     def start(self, index: int, name: str) -> None:

@@ -27,8 +27,11 @@ class Settings:
 
     @property
     def estimator_name(self) -> str:
+        kind = type(self.estimator)
         name = getattr(self.estimator, "name", None)
-        return name if isinstance(name, str) else type(self.estimator).__name__
+        # A subclass of a built-in estimator is not that estimator.
+        borrowed = name in ("hscore", "logme", "knn") and kind not in _ESTIMATORS.values()
+        return name if isinstance(name, str) and not borrowed else kind.__name__
 
 
 def read_settings(

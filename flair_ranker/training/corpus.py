@@ -48,6 +48,9 @@ class SimilarLengthSampler(FlairSampler):
     def __init__(self, lengths: Sequence[int], mini_batch_size: int) -> None:
         self._lengths, self._batch_size = lengths, mini_batch_size
 
+    def __len__(self) -> int:
+        return len(self._lengths)
+
     def __iter__(self) -> Iterator[int]:
         order, size = torch.randperm(len(self._lengths)).tolist(), self._batch_size
         # Flair cuts the order into batches itself, so the one short batch has to come last.

@@ -1,0 +1,49 @@
+"""Rank three small models on the bundled corpus, fine-tune the winner, and show its predictions."""
+
+import argparse
+import sys
+
+from flair_ranker import RankerError
+
+MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2", "distilbert/distilroberta-base"]
+NEW_TICKETS = [
+    "You took the money from my card twice.",
+    "The courier never rang and my box is gone.",
+    "I can't sign in since I changed my phone number.",
+    "Does this kettle come in red?",
+]
+
+
+def run(base_path: str, models: list[str]) -> None:
+    # Imported here, so that --help answers at once.
+    from flair.data import Sentence
+    from flair.nn import Classifier
+
+    from flair_ranker import ModelSelector
+    from flair_ranker.demo import support_tickets
+
+    selector = ModelSelector(support_tickets())
+    ranking = selector.rank(models)
+    result = selector.fine_tune(base_path, ranking)
+
+    print(f"\n{ranking}\n\nFine-tuned {result.base_model}: test {result.metric} {result.test_score:.3f}")
+    print(f"Saved as {result.path}\n")
+    sentences = [Sentence(text) for text in NEW_TICKETS]
+    Classifier.load(result.path).predict(sentences)
+    for sentence in sentences:
+        print(f"{sentence.tag:>10} ({sentence.score:.2f})  {sentence.text}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(prog="python -m flair_ranker.demo", description=__doc__)
+    parser.add_argument("--base-path", default="models/demo", help="where to save the model (default: %(default)s)")
+    parser.add_argument("--models", nargs="+", default=MODELS, help="other hub names or folders to rank")
+    args = parser.parse_args()
+    try:
+        run(args.base_path, args.models)
+    except RankerError as error:
+        sys.exit(str(error))
+
+
+if __name__ == "__main__":
+    main()

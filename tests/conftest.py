@@ -1,0 +1,62 @@
+import logging
+from functools import cache
+from pathlib import Path
+
+import flair
+import pytest
+from hypothesis import settings
+
+from tests import tiny
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def tiny_model(tmp_path_factory):
+    """Gives the folder of a tiny random model of a family."""
+
+    @cache
+    def folder(family="bert", seed=0):
+        return tiny.save_model(family, tmp_path_factory.mktemp(family), seed)
+
+    return folder
+
+
+@pytest.fixture(scope="session")
+def bert(tiny_model):
+    return tiny_model("bert")
+
+
+@pytest.fixture(scope="session")
+def public_data():
+    folder = Path(__file__).parents[2] / "shared" / "data"
+    if not folder.is_dir():
+        pytest.skip("the public corpora are not in ../shared/data (see docs/benchmarks.md)")
+    return folder
+
+
+@pytest.fixture
+def flair_log(caplog):
+    """Flair's logger does not propagate to the root, where caplog listens."""
+    flair.logger.addHandler(caplog.handler)
+    with caplog.at_level(logging.INFO, logger="flair"):
+        yield caplog
+    flair.logger.removeHandler(caplog.handler)
+
+
+class Recorder:
+    """An estimator that keeps what it is given."""
+
+    def __init__(self):
+        self.features, self.targets = [], None
+
+    def score(self, features, targets):
+        self.features.append(features)
+        self.targets = targets
+        return float(features.std())
+
+
+@pytest.fixture
+def recorder():
+    return Recorder()

@@ -1,0 +1,103 @@
+import pytest
+from datasets import ClassLabel, Dataset, DatasetDict, Sequence
+
+from flair_ranker import ModelSelector, RankerError
+from flair_ranker.data.source import Text
+
+TEXTS = ["one text", "two texts", "three texts", "four texts"]
+OTHERS = ["un", "deux", "trois", "quatre"]
+NAMES = ["a", "b", "a", "b"]
+
+
+def read(columns, **options):
+    return ModelSelector(Dataset.from_dict(columns) if type(columns) is dict else columns, **options)._problem
+
+
+@pytest.mark.parametrize(
+    ("columns", "second"),
+    [
+        ({"id": OTHERS, "text": TEXTS, "label": NAMES}, None),
+        ({"Category": NAMES, "reviewText": TEXTS, "author": OTHERS}, None),
+        ({"text": TEXTS, "label": NAMES, "label_text": OTHERS}, None),
+        ({"message": TEXTS, "intent": NAMES}, None),
+        ({"sentence": TEXTS, "verdict": NAMES, "idx": [0, 1, 2, 3]}, None),
+        ({"sentence2": OTHERS, "sentence1": TEXTS, "label": NAMES}, ("un",)),
+        ({"pair_ID": OTHERS, "sentence_A": TEXTS, "sentence_B": OTHERS, "label": NAMES}, ("un",)),
+        ({"premise": TEXTS, "hypothesis": OTHERS, "label": NAMES}, ("un",)),
+        ({"text": TEXTS, "text_pair": OTHERS, "label": NAMES}, ("un",)),
+    ],
+)
+def test_columns_are_detected(columns, second):
+    example = read(columns).sample[0]
+    assert (example.text, example.target) == (Text(("one", "text"), second), "a")
+
+
+def test_columns_can_be_given_by_name_or_position():
+    problem = read({"p": OTHERS, "q": TEXTS, "r": NAMES}, text_column="q", text_pair_column=0, label_column=-1)
+    assert (problem.sample[0].text, problem.label_type) == (Text(("one", "text"), ("un",)), "r")
+
+
+def test_label_type_picks_a_column_or_names_the_predictions():
+    columns = {"tokens": [["a", "b"]] * 2, "pos_tags": [["X", "Y"]] * 2, "ner_tags": [["O", "B-P"]] * 2}
+    assert read(columns, label_type="pos_tags").report.labels == {"X": 2, "Y": 2}
+    problem = read(columns, label_type="ner", label_column="ner_tags")
+    assert (problem.label_type, problem.report.labels) == ("ner", {"P": 2})
+
+
+def test_class_label_tags_read_like_string_tags():
+    names = ["O", "B-creative-work", "I-creative-work"]
+    words, numbers = [["a", "b", "c"], ["d", "e"]], [[1, 2, 0], [0, 1]]
+    coded = Dataset.from_dict({"tokens": words, "tags": numbers}).cast_column("tags", Sequence(ClassLabel(names=names)))
+    plain = read({"tokens": words, "tags": [[names[number] for number in row] for row in numbers]})
+    assert read(coded).sample == read(coded.with_format("torch")).sample == plain.sample
+    assert plain.report.labels == {"creative-work": 2}
+
+
+def test_minus_one_is_unlabelled_only_in_a_class_label_column():
+    table = Dataset.from_dict({"text": TEXTS + OTHERS, "label": [-1, 1, -1, 1, 0, 0, 1, 1]})
+    assert read(table).report.labels == {"-1": 2, "1": 4, "0": 2}
+    with pytest.warns(UserWarning, match="missing label"):
+        report = read(table.cast_column("label", ClassLabel(names=["no", "yes"]))).report
+    assert report.labels == {"yes": 4, "no": 2}
+
+
+def test_gaps_are_skipped_and_emoji_are_kept():
+    texts = ["a \u2764\ufe0f", "b", None, " \t", "\u200b", "c", "d"]
+    with pytest.warns(UserWarning, match="Skipped"):
+        problem = read({"text": texts, "score": [0.5, 1.5, 1.0, 1.0, 1.0, float("nan"), None]})
+    assert problem.report.skipped == {"empty text": 3, "missing label": 2}
+    assert problem.sample[0].text.words == ("a", "\u2764")
+    assert problem.targets.tolist() == [0.5, 1.5]
+
+
+def test_only_train_is_sampled():
+    train = Dataset.from_dict({"text": TEXTS, "label": NAMES})
+    other = Dataset.from_dict({"text": OTHERS, "label": ["z"] * 4})
+    with pytest.warns(UserWarning, match="'extra' are not used"):
+        problem = read(DatasetDict(train=train, validation=other, test=other, extra=other))
+    assert problem.sample == read(train).sample
+    assert problem.report.examples == {"train": 4, "dev": 4, "test": 4}
+
+
+def test_an_empty_word_keeps_later_tags_in_place():
+    problem = read({"tokens": [["a", "", "rome"]] * 2, "tags": [["O", "O", "B-LOC"]] * 2})
+    assert problem.task.data_point(problem.sample[0], "ner").get_spans("ner")[0].text == "rome"
+
+
+@pytest.mark.parametrize(
+    ("columns", "options", "message"),
+    [
+        ({"text": TEXTS, "label": NAMES}, {"text_column": "txt"}, "columns are 'text', 'label'. Did you mean 'text'"),
+        ({"text": TEXTS, "label": NAMES}, {"text_column": "label", "label_column": 1}, "must differ"),
+        ({"text": TEXTS, "topic": NAMES, "sentiment": NAMES}, {}, "'topic', 'sentiment'. Pass label_column"),
+        ({"title": TEXTS, "body": OTHERS, "label": NAMES}, {}, "'title', 'body'. Pass text_column"),
+        ({"n": [1, 2, 3, 4], "label": NAMES}, {"text_column": "n"}, "must hold strings"),
+        ({"tokens": [["a"], ["b"]], "tags": [["O"], ["O", "X"]]}, {}, "Row 1 of train has 1 words and 2 tags"),
+        ({"text": TEXTS, "labels": [[0, 1]] * 4}, {}, "Multi-label"),
+        ({"text": [], "label": []}, {}, "no rows"),
+        (DatasetDict(test=Dataset.from_dict({"text": TEXTS, "label": NAMES})), {}, "no 'train' split, only 'test'"),
+    ],
+)
+def test_unusable_tables_are_refused(columns, options, message):
+    with pytest.raises(RankerError, match=message):
+        read(columns, **options)

@@ -1,0 +1,76 @@
+import numpy as np
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flair_ranker import ModelSelector
+from flair_ranker.extraction import hardware, kernels
+from flair_ranker.extraction.batching import plan_batches
+from tests import tiny
+
+CPU = torch.device("cpu")
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+@pytest.mark.parametrize(
+    ("kernel", "precision"),
+    [
+        (kernels.PackedKernel, "float32"),
+        (kernels.PackedKernel, "bfloat16"),
+        (kernels.Kernel, "bfloat16"),
+        (kernels.WidenedKernel, "bfloat16"),
+    ],
+)
+def test_each_kernel_gives_the_plain_vectors(kernel, precision, family, tiny_model, recorder, monkeypatch):
+    try:
+        kernel(torch.ones(2, 2), None, getattr(torch, precision))
+    except (RuntimeError, AttributeError):
+        pytest.skip(f"oneDNN has no {precision} on this CPU")
+    selector = ModelSelector(tiny.corpus("span_tagging", train=6))
+    for chosen, used in ((kernels.Kernel, "float32"), (kernel, precision)):
+        monkeypatch.setattr(kernels, "fastest_cpu_kernel", lambda dtype, chosen=chosen: chosen)
+        assert selector.rank(tiny_model(family), estimator=recorder, precision=used).best.notes == ()
+    plain, tuned = recorder.features
+    assert np.linalg.norm(tuned - plain) / np.linalg.norm(plain) < (1e-5 if precision == "float32" else 2e-2)
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda self, x: 1 / 0, lambda self, x: torch.zeros(512, 768)], ids=["raises", "wrong"]
+)
+def test_a_private_operator_that_misbehaves_is_not_chosen(fault, monkeypatch):
+    monkeypatch.setattr(kernels.PackedKernel, "forward", fault)
+    assert kernels.fastest_cpu_kernel.__wrapped__(torch.float32) is kernels.Kernel
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize(
+    ("features", "precision"),
+    [({"avx512_bf16": True}, "bfloat16"), ({"amx_bf16": True}, "bfloat16"), ({"avx512_f": True}, "float32")],
+)
+def test_auto_takes_bfloat16_only_where_the_cpu_has_it(features, precision, monkeypatch):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: features, raising=False)
+    assert hardware.choose_precision("auto", CPU) == precision
+
+
+@pytest.mark.parametrize(("generation", "precision"), [(9, "bfloat16"), (7, "float16"), (6, "float32")])
+def test_auto_takes_the_half_precision_that_the_gpu_has(generation, precision, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (generation, 0))
+    assert hardware.choose_precision("auto", torch.device("cuda")) == precision
+
+
+@given(st.lists(st.integers(1, 3000), min_size=1, max_size=200))
+def test_batches_hold_each_input_once_within_the_budget(lengths):
+    batches = plan_batches(lengths, CPU, None)
+    assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
+    assert all(len(batch) == 1 or len(batch) * max(lengths[i] for i in batch) <= 2048 for batch in batches)
+
+
+def test_batches_of_sentence_like_lengths_have_little_padding():
+    lengths = np.random.default_rng(0).lognormal(3, 0.6, 1000).astype(int).tolist()
+    padded = sum(len(batch) * max(lengths[i] for i in batch) for batch in plan_batches(lengths, CPU, None))
+    assert padded < 1.07 * sum(lengths)
+
+
+def test_mini_batch_size_sets_the_batches():
+    assert plan_batches([1, 5, 3, 4, 2], CPU, 2) == [[1, 3], [2, 4], [0]]

@@ -1,0 +1,70 @@
+"""Small real models from the hub, on the bundled corpus and on small parts of the public ones."""
+
+import pytest
+
+from benchmarks import end_to_end, speed
+from benchmarks.corpora import open_corpus
+from flair_ranker import ModelSelector
+from flair_ranker.demo import support_tickets
+
+pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:Classes with a single example")]
+
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+
+
+@pytest.mark.parametrize("estimator", ["logme", "knn"])
+def test_a_pretrained_model_beats_a_random_one(estimator, bert):
+    ranking = ModelSelector(support_tickets()).rank([bert, MINILM], estimator=estimator)
+    assert [entry.model for entry in ranking] == [MINILM, bert]
+    assert (len(ranking[0].revision), ranking[1].revision) == (40, None)
+
+
+# The floors are far above what guessing reaches on each.
+@pytest.mark.parametrize(
+    ("name", "task", "floor"),
+    [
+        ("wnut17", "span_tagging", 0.05),
+        ("ud-english-ewt", "token_tagging", 0.7),
+        ("banking77", "text_classification", 0.4),
+        ("sick", "pair_classification", 0.65),
+        ("stsb", "pair_regression", 0.6),
+    ],
+)
+def test_from_ranking_to_a_reloaded_model(name, task, floor, public_data, tmp_path):
+    corpus = open_corpus(public_data, name, train=400, held_out=200)
+    result = end_to_end.run(corpus, [MINILM, BERT_TINY], tmp_path, max_epochs=3)
+    assert result["task"] == task
+    assert result["reloaded_test_score"] == pytest.approx(result["test_score"], abs=1e-4)
+    assert result["test_score"] > floor
+
+
+@pytest.mark.parametrize("aggregator", ["layermean", "bestlayer"])
+def test_hscore_of_a_tagging_corpus_equals_transformer_rankers(aggregator, public_data):
+    pytest.importorskip("transformer_ranker", reason="transformer-ranker is in the bench extra")
+    job = speed.Job(public_data, "ner", 100, MINILM, aggregator)
+    assert speed.run_ours(job, "float32").score == pytest.approx(speed.run_peer(job).score, rel=1e-4)
+
+
+@pytest.mark.parametrize("model", [MINILM, "answerdotai/ModernBERT-base"])
+def test_bfloat16_moves_the_hscore_by_under_half_a_percent(model, public_data):
+    selector = ModelSelector(open_corpus(public_data, "wnut17", train=80))
+    exact, half = (selector.rank(model, estimator="hscore", precision=p).best for p in ("float32", "bfloat16"))
+    assert half.precision == "bfloat16"
+    assert half.score == pytest.approx(exact.score, rel=0.005)
+
+
+@pytest.mark.parametrize(
+    ("name", "sizes", "classes", "labels"),
+    [
+        ("wnut17", [3394, 1009, 1287], 6, 1975),
+        ("ud-english-ewt", [2001, 2077], 17, 25147),
+        ("banking77", [10003, 3080], 77, 10003),
+        ("sick", [4500, 500, 4927], 3, 4500),
+        ("stsb", [5749, 1500, 1379], 0, 0),
+    ],
+)
+def test_the_public_corpora_are_read_with_their_true_counts(name, sizes, classes, labels, public_data):
+    report = ModelSelector(open_corpus(public_data, name))._problem.report
+    assert (list(report.examples.values()), len(report.labels), sum(report.labels.values())) == (sizes, classes, labels)
+    assert (report.used, report.skipped) == (2000, {})

@@ -1,0 +1,56 @@
+import math
+
+import pytest
+from flair.data import Sentence
+from hypothesis import given
+from hypothesis import strategies as st
+
+from flair_ranker import ModelSelector
+from flair_ranker.extraction import hardware
+from flair_ranker.training.corpus import SimilarLengthSampler
+from flair_ranker.training.model import prepare
+from flair_ranker.training.recipe import recipe
+from tests import tiny
+
+
+def defaults(corpus, model, **options):
+    problem = ModelSelector(corpus)._problem
+    return recipe(prepare(model, None, problem), problem, options)
+
+
+@pytest.mark.parametrize("size", [60, 200, 1000, 3000])
+def test_a_small_corpus_gets_enough_steps_and_a_large_one_three_epochs(size, bert):
+    options = defaults(tiny.corpus("text_classification", train=size), bert)
+    steps = math.ceil(size / options["mini_batch_size"]) * options["max_epochs"]
+    assert 400 <= steps < 600
+    assert options["max_epochs"] >= 3
+
+
+def test_long_texts_are_trained_in_chunks(bert):
+    corpus = tiny.corpus("span_tagging")
+    assert defaults(corpus, bert)["mini_batch_chunk_size"] is None
+    corpus.train.append(Sentence("the " * 2000))
+    assert defaults(corpus, bert)["mini_batch_chunk_size"] == 2
+
+
+@pytest.mark.parametrize("native", [True, False])
+def test_mixed_precision_is_on_where_the_hardware_has_bfloat16(native, bert, monkeypatch):
+    monkeypatch.setattr(hardware, "cpu_has_bfloat16", lambda: native)
+    monkeypatch.setattr("flair.device", hardware.torch.device("cpu"))
+    assert defaults(tiny.corpus("span_tagging"), bert)["use_amp"] is native
+
+
+def test_turning_shuffle_off_is_respected(bert):
+    assert "sampler" not in defaults(tiny.corpus("span_tagging"), bert, shuffle=False)
+
+
+@given(st.lists(st.integers(1, 99), min_size=1, max_size=300), st.integers(1, 20))
+def test_the_sampler_visits_every_example_once(lengths, batch_size):
+    assert sorted(SimilarLengthSampler(lengths, batch_size)) == list(range(len(lengths)))
+
+
+def test_the_sampler_groups_similar_lengths_anew_in_each_epoch():
+    sampler = SimilarLengthSampler(range(1000), 16)
+    order = list(sampler)
+    assert sum(16 * max(order[start : start + 16]) for start in range(0, 992, 16)) < 1.25 * sum(order)
+    assert order != list(sampler)
