@@ -4,20 +4,23 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flair_ranker.errors import RankerError
-from flair_ranker.ranking import Ranking
+from flair_ranker.ranking import Entry, Ranking
 from flair_ranker.version import __version__
 
 if TYPE_CHECKING:
     from flair_ranker import estimators as estimators
     from flair_ranker.selector import ModelSelector
+    from flair_ranker.training.handoff import FineTuneResult
 
-__all__ = ["ModelSelector", "RankerError", "Ranking", "__version__"]
+__all__ = ["Entry", "FineTuneResult", "ModelSelector", "RankerError", "Ranking", "__version__"]
 
 
 def __getattr__(name: str) -> Any:
     # Importing Flair and torch takes seconds, which opening a saved ranking should not pay.
     if name == "ModelSelector":
         return import_module("flair_ranker.selector").ModelSelector
+    if name == "FineTuneResult":
+        return import_module("flair_ranker.training.handoff").FineTuneResult
     if name == "estimators":
         return import_module("flair_ranker.estimators")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,7 +1,7 @@
 """The results of a ranking, as plain frozen data."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from os import PathLike
 from typing import TYPE_CHECKING, overload
 
@@ -20,17 +20,17 @@ class DataReport:
         used: Train examples in the sample that every model was scored on.
         labels: The count of each class in train. A span counts once. Empty for regression.
         skipped: Train rows left out, by reason.
-        duplicates: Examples in the sample whose text repeats an earlier one.
+        duplicates: Sampled examples whose text repeats an earlier one, apart from case and punctuation.
         seed: The seed of the sample.
         warnings: What deserves a look in the data.
     """
 
     task: str
     label_type: str
-    examples: dict[str, int]
+    examples: dict[str, int] = field(hash=False)
     used: int
-    labels: dict[str, int]
-    skipped: dict[str, int]
+    labels: dict[str, int] = field(hash=False)
+    skipped: dict[str, int] = field(hash=False)
     duplicates: int
     seed: int
     warnings: tuple[str, ...]
@@ -55,7 +55,7 @@ class Entry:
 
     model: str
     score: float
-    layer_scores: dict[int, float]
+    layer_scores: dict[int, float] = field(hash=False)
     best_layer: int | None
     parameters: int
     seconds: float
@@ -84,7 +84,7 @@ class Ranking(Sequence[Entry]):
     precision: str
     device: str
     data: DataReport
-    versions: dict[str, str]
+    versions: dict[str, str] = field(hash=False)
 
     @property
     def best(self) -> Entry:

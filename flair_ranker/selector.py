@@ -59,7 +59,7 @@ class ModelSelector:
         task = None if task is None else task_name(task)
         seed = whole_number("seed", seed, minimum=0)
         check_limits(dataset_downsample, max_examples)
-        with isolated(seed):
+        with isolated(seed, torch.device("cpu")):
             source = open_source(
                 corpus,
                 label_type,
@@ -101,15 +101,14 @@ class ModelSelector:
 
     def trainer(self, choice: Choice) -> ModelTrainer:
         """Flair's trainer around `build_model(choice)` and a copy of the corpus. It records the ranking."""
-        pick = self._pick(choice)
-        return handoff.build_trainer(pick, self._problem, handoff.build_model(pick, self._problem))
+        return handoff.build_trainer(self._pick(choice), self._problem)
 
     def fine_tune(self, base_path: str | os.PathLike[str], choice: Choice, **options: Any) -> handoff.FineTuneResult:
         """Fine-tune on the whole train split, on `flair.device`, and save the model for plain Flair.
 
         Args:
             base_path: The folder for the model and its logs.
-            choice: A ranking (its best model), one of its entries, a model's name, or a list of models to rank first.
+            choice: A ranking or some of its entries (the best is taken), a model's name, or names to rank first.
             **options: Options of Flair's `ModelTrainer.fine_tune`. Each replaces the recipe's default.
         """
         check_options(options)
@@ -123,5 +122,9 @@ class ModelSelector:
             ranking = next((ranking for ranking in self._rankings if choice in ranking), None)
             return handoff.Pick(choice.model, choice.revision, ranking)
         if isinstance(choice, Iterable) and not isinstance(choice, str):
-            return self._pick(self.rank(choice))
+            models = list(choice)
+            entries = [model for model in models if isinstance(model, Entry)]
+            if entries and len(entries) == len(models):  # Part of a ranking, such as ranking[:3].
+                return self._pick(max(entries, key=lambda entry: entry.score))
+            return self._pick(self.rank(models))
         return handoff.Pick(model_name(choice))

@@ -168,3 +168,12 @@ def test_progress_shows_the_time_left_and_goes_quiet_with_flairs_logger(bert, ca
 def test_importing_the_package_does_not_import_torch():
     code = "import sys; from flair_ranker import Ranking, RankerError; print('torch' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
+
+
+def test_near_copies_do_not_move_logme_on_a_small_sample(tiny_model):
+    rng = random.Random(0)
+    texts, labels = [" ".join(rng.choices(tiny.WORDS, k=5)) for _ in range(14)], ["a", "b"] * 7
+    copies = Dataset.from_dict({"text": [*texts, texts[0].upper(), texts[1] + " !"], "label": [*labels, "a", "b"]})
+    plain, ranking = (ModelSelector(data).rank(tiny_model("roberta")) for data in (copies.take(14), copies))
+    assert ranking.best.score == plain.best.score
+    assert (ranking.data.used, ranking.data.duplicates) == (14, 2)

@@ -85,7 +85,15 @@ def slow_tokenizer(folder):
     return tokenizer, hf.BertConfig(vocab_size=len(tokenizer), max_position_embeddings=MAX_LENGTH, **LAYERS)
 
 
-FAMILIES = {build.__name__: build for build in (bert, roberta, gpt2, bart, modernbert, left_padded, slow_tokenizer)}
+def electra(folder):
+    """A linear layer widens its embeddings, so that in mixed precision every hidden state is half precision."""
+    tokenizer = word_pieces(folder, hf.ElectraTokenizerFast, model_max_length=MAX_LENGTH)
+    return tokenizer, hf.ElectraConfig(vocab_size=len(tokenizer), embedding_size=8, **LAYERS)
+
+
+FAMILIES = {
+    build.__name__: build for build in (bert, electra, roberta, gpt2, bart, modernbert, left_padded, slow_tokenizer)
+}
 
 
 def save_model(family, folder, seed=0):

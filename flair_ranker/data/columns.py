@@ -34,7 +34,12 @@ _PAIR_ENDINGS = (("1", "2"), ("a", "b"), ("", "pair"), ("", "2"))
 
 
 def find_columns(
-    contents: Mapping[str, Content], *, text: str | int | None, text_pair: str | int | None, label: str | int | None
+    contents: Mapping[str, Content],
+    label_type: str | None,
+    *,
+    text: str | int | None,
+    text_pair: str | int | None,
+    label: str | int | None,
 ) -> Columns:
     """Take the columns that were named, and detect the rest. Where two readings are as likely, refuse."""
     names = list(contents)
@@ -46,7 +51,7 @@ def find_columns(
 
     free = [name for name in names if name not in given and contents[name] is not Content.OTHER and not _is_id(name)]
     if label is None:
-        label = _find_label(free, contents)
+        label = _find_label(free, contents, label_type)
     if text is None:
         texts = [name for name in free if name != label and contents[name] in (Content.STRING, Content.STRINGS)]
         text, second = _find_texts(texts, contents, pairs=text_pair is None)
@@ -81,14 +86,19 @@ def _is_id(name: str) -> bool:
     return _mentions(name, _ID_NAMES) and not _mentions(name, _LABEL_NAMES)
 
 
-def _find_label(free: list[str], contents: Mapping[str, Content]) -> str:
+def _find_label(free: list[str], contents: Mapping[str, Content], label_type: str | None) -> str:
+    others = [name for name in free if not _mentions(name, _TEXT_NAMES)]
+    if label_type is None:
+        preferred = [name for name in free if _parts(name) in (["label"], ["labels"])]
+    else:  # "ner" means ner_tags. A label type that fits no column must not settle for one among several.
+        preferred = [name for name in others if name.lower().startswith(label_type.lower())]
     return _only(
         "label_column",
         contents,
-        [name for name in free if _parts(name) in (["label"], ["labels"])],
+        preferred,
         [name for name in free if contents[name] is Content.CLASSES or _mentions(name, _LABEL_NAMES)],
-        [name for name in free if not _mentions(name, _TEXT_NAMES) and contents[name] is Content.NUMBERS],
-        [name for name in free if not _mentions(name, _TEXT_NAMES)],
+        [name for name in others if contents[name] is Content.NUMBERS],
+        others,
     )
 
 

@@ -31,7 +31,7 @@ class DatasetSource:
         if label_column is None and label_type in features:
             label_column = label_type
         contents = {name: _content(feature) for name, feature in features.items()}
-        columns = find_columns(contents, text=text_column, text_pair=text_pair_column, label=label_column)
+        columns = find_columns(contents, label_type, text=text_column, text_pair=text_pair_column, label=label_column)
         self._text_columns = [columns.text] if columns.text_pair is None else [columns.text, columns.text_pair]
         self._label_column = columns.label
         log.info(f"Text from {listing(self._text_columns)}, labels from {columns.label!r}")

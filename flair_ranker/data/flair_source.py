@@ -64,8 +64,7 @@ class FlairSource:
         return self._labels[split]
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
-        points = (self._splits[split][row] for row in rows)
-        return [Text(*(tuple(token.text for token in part) for part in _sentences(point))) for point in points]
+        return [text_of(self._splits[split][row]) for row in rows]
 
     def _points(self, split: str) -> Iterator[tuple[int, Any]]:
         for row in range(self.sizes[split]):
@@ -92,12 +91,17 @@ class FlairSource:
                         "Multi-label classification is not supported; keep one label for each text."
                     )
                 labels.append(row.values[0] if row.values else Skip.MISSING_LABEL)
-            elif self._tags_every_word and not row.words:
+            elif self._tags_every_word and not row.words and not row.spans:
                 labels.append(Skip.MISSING_LABEL)
             else:
-                kept = tags.without_overlaps(row.spans + row.words)
-                overlapping += len(row.spans) + len(row.words) - len(kept)
-                labels.append((tags.encode if self._has_spans else tags.word_classes)(kept, row.length))
+                # Flair guesses the level for each file, so one split may hold spans and another their B- and I- tags.
+                as_spans = self._has_spans or bool(row.spans)
+                marked = row.words
+                if as_spans:
+                    marked = row.spans + tags.decode(tags.word_classes(row.words, row.length))
+                kept = tags.without_overlaps(marked)
+                overlapping += len(marked) - len(kept)
+                labels.append((tags.encode if as_spans else tags.word_classes)(kept, row.length))
         if overlapping:
             self.notes.append(
                 f"{overlapping:,} {self.label_type!r} labels in {split} overlap a longer or earlier one and are left "
@@ -112,6 +116,10 @@ def _split(corpus: Corpus, name: str) -> Any:
     # Indexing a MultiCorpus writes a label onto its sentences. Indexing its parts does not.
     parts = [split for part in corpus.corpora if (split := _split(part, name))]
     return ConcatDataset(parts) if parts else None
+
+
+def text_of(point: Any) -> Text:
+    return Text(*(tuple(token.text for token in part) for part in _sentences(point)))
 
 
 def _sentences(point: Any) -> tuple[Any, ...]:

@@ -1,6 +1,6 @@
 """Swaps a frozen model's linear layers for the fastest matrix kernel that this machine has.
 
-Only the matrix products take the lower precision. Embeddings, norms and the residual stream stay in float32, which
+Only the linear layers take the lower precision. A residual stream that starts at the embeddings stays in float32, which
 models with a few huge activations need.
 """
 

@@ -9,6 +9,7 @@ import torch
 import transformers
 
 from flair_ranker.errors import RankerError
+from flair_ranker.estimators import LogME
 from flair_ranker.extraction.checkpoints import explain, look_up
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
@@ -35,6 +36,8 @@ def rank_all(names: Sequence[str], problem: Problem, settings: Settings) -> Rank
             except Exception as error:
                 reasons[name] = explain(error)
                 log.warning(printable(f"{name} failed: {reasons[name]}"))
+    if isinstance(settings.estimator, LogME) and checkpoints:
+        problem = _fair_for_logme(problem, max(checkpoint.width for checkpoint in checkpoints))
 
     with closing(Progress(checkpoints)) as progress:
         for index, checkpoint in enumerate(checkpoints):
@@ -64,3 +67,16 @@ def rank_all(names: Sequence[str], problem: Problem, settings: Settings) -> Rank
         data=problem.report,
         versions={"flair_ranker": __version__, **libraries},
     )
+
+
+def _fair_for_logme(problem: Problem, widest: int) -> Problem:
+    """Leave out repeated examples, for all models, if any model is wide enough to fit nearly every row.
+
+    Such a model takes each copy as proof that the labels have no noise, and a few copies can reverse the ranking.
+    """
+    distinct = problem.without_repeats()
+    repeats = len(problem.sample) - len(distinct.sample)
+    if not repeats or len(distinct.targets) > 2 * widest:
+        return problem
+    log.info(f"Leaving out {repeats:,} repeated examples, which would distort LogME on so small a sample")
+    return distinct

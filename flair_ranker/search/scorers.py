@@ -62,7 +62,7 @@ class _Collecting:
         self._estimator, self._problem = estimator, problem
         self._is_knn = type(estimator).score is KNN.score if isinstance(estimator, KNN) else False
         if self._is_knn:
-            estimator._read_groups(problem.groups, len(problem.targets))
+            estimator._read_groups(problem.groups(), len(problem.targets))
         self._features = torch.empty(0)
 
     def add(self, features: torch.Tensor, rows: torch.Tensor) -> None:
@@ -74,6 +74,6 @@ class _Collecting:
     def score(self) -> float:
         if self._is_knn:
             features = self._features.to(self._device)
-            return self._estimator.score(features, self._problem.targets, groups=self._problem.groups)
+            return self._estimator.score(features, self._problem.targets, groups=self._problem.groups())
         # The targets are copied because every model must see the same ones, whatever the estimator does to them.
         return self._estimator.score(self._features.numpy(), self._problem.targets.copy())

@@ -44,6 +44,10 @@ class Task(ABC):
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
         """The Flair model that learns this task."""
 
+    def doubts(self, classes: Sequence[str]) -> list[str]:
+        """Warnings about class names that may not mean what the user thinks."""
+        return []
+
     def head(self, model: Any) -> torch.nn.Linear:
         """The model's output layer."""
         return model.decoder

@@ -1,7 +1,10 @@
 """A corpus read as one task: its usable rows, its seeded sample, and the report on both."""
 
+import copy
+import unicodedata
 import warnings
 from collections import Counter
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -43,7 +46,7 @@ class Problem:
             used=len(self.sample),
             labels=dict(counts.most_common()),
             skipped=dict(skipped),
-            duplicates=len(self.sample) - len({example.text for example in self.sample}),
+            duplicates=len(self.sample) - len(set(map(self._likeness, self.sample))),
             seed=seed,
             warnings=(*source.notes, *self._warnings(counts, skipped)),
         )
@@ -56,13 +59,23 @@ class Problem:
         for message in self.report.warnings:
             warnings.warn(message, stacklevel=3)
 
-    @cached_property
+    def without_repeats(self) -> "Problem":
+        """The same problem, with one copy of each sampled example."""
+        distinct: dict[tuple[Text, Any], Example] = {}
+        for example in self.sample:
+            distinct.setdefault((self._likeness(example), example.target), example)
+        problem = copy.copy(self)
+        problem.sample = list(distinct.values())
+        problem.targets = problem._number_targets()
+        problem.report = replace(self.report, used=len(distinct))
+        return problem
+
     def groups(self) -> np.ndarray:
         """A number for each feature row, shared by the same row in every copy of a text."""
         starts: dict[Text, int] = {}
         groups: list[int] = []
         for example in self.sample:
-            start = starts.setdefault(example.text, len(groups))
+            start = starts.setdefault(self._likeness(example), len(groups))
             groups.extend(range(start, start + len(self.task.row_targets(example))))
         return np.array(groups)
 
@@ -79,7 +92,9 @@ class Problem:
                 notes.append(f"Skipped in {name}: {_reasons(skipped)}.")
             if unseen := {c for target in targets.values() for c in self.task.classes(target)} - {*self.report.labels}:
                 notes.append(f"The classes {listing(sorted(unseen))} occur in {name} but not in train.")
-            if targets:
+            if self.task.regression and len(targets) == 1:
+                notes.append(f"The {name} split is not used: a correlation needs at least 2 examples.")
+            elif targets:
                 splits[name] = self._examples(name, targets)
         for message in (*self._source.notes[known_notes:], *notes):
             log.warning(message)
@@ -90,6 +105,16 @@ class Problem:
         """The class names of all splits: Flair's tagger crashes on a dev tag that its dictionary lacks."""
         targets = (example.target for split in self.splits.values() for example in split)
         return sorted({name for target in targets for name in self.task.classes(target)})
+
+    def _likeness(self, example: Example) -> Text:
+        """Equal for the copies of a text, which may differ in case and, unless words are labelled, in punctuation."""
+
+        def plain(words: tuple[str, ...]) -> tuple[str, ...]:
+            if self.task.shape is not Shape.WORDS:
+                words = tuple(w for w in words if any(unicodedata.category(char)[0] != "P" for char in w)) or words
+            return tuple(word.casefold() for word in words)
+
+        return Text(plain(example.text.words), example.text.second and plain(example.text.second))
 
     def _examples(self, split: str, targets: dict[int, Any]) -> list[Example]:
         return list(map(Example, self._source.texts(split, list(targets)), targets.values()))
@@ -126,9 +151,7 @@ class Problem:
                 f"Classes with a single example: {listing(singles)}. They are scored, but can sway the scores; "
                 "consider merging or removing them."
             )
-        if "O" in counts and self.task.shape is not Shape.WORDS:
-            messages.append("Flair reads the class 'O' as no label and never predicts it. Rename it before training.")
-        return messages
+        return messages + self.task.doubts(list(counts))
 
 
 def _usable(targets: list[Any]) -> tuple[dict[int, Any], Counter[str]]:

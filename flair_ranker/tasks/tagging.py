@@ -12,9 +12,21 @@ from flair_ranker.data.source import RawLabel, Shape, Skip
 from flair_ranker.errors import RankerValueError, listing
 from flair_ranker.tasks.base import Example, Task, label_dictionary
 
+NAME_THE_TAGS = "Give their names, as in dataset.cast_column(column, Sequence(ClassLabel(names=['O', 'B-PER', ...])))."
+
+
+def _tag_set(labels: Sequence[RawLabel | Skip]) -> set[str]:
+    return {tag for row in labels if not isinstance(row, Skip) for tag in row}
+
 
 def holds_spans(labels: Sequence[RawLabel | Skip]) -> bool:
-    return tags.marks_spans(tag for row in labels if not isinstance(row, Skip) for tag in row)
+    return tags.marks_spans(_tag_set(labels))
+
+
+def are_numbers(labels: Sequence[RawLabel | Skip]) -> bool:
+    """Whether the tags are class numbers without their names, and so without an "O"."""
+    found = _tag_set(labels)
+    return bool(found) and all(tag.removeprefix("-").isdecimal() for tag in found)
 
 
 class _Tagging(Task):
@@ -45,6 +57,8 @@ class SpanTagging(_Tagging):
     metric = "span F1"
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+        if are_numbers(labels):
+            raise RankerValueError(f"The tags in {split} are numbers, which mark no spans. {NAME_THE_TAGS}")
         return [row if isinstance(row, Skip) else tags.decode(row) for row in labels]
 
     def classes(self, target: Sequence[tags.Span]) -> Sequence[str]:
@@ -71,6 +85,11 @@ class TokenTagging(_Tagging):
         if not holds_spans(labels):
             return list(labels)
         return [row if isinstance(row, Skip) else tags.word_classes(tags.decode(row), len(row)) for row in labels]
+
+    def doubts(self, classes: Sequence[str]) -> list[str]:
+        if are_numbers([tuple(classes)]):
+            return [f"The tags are numbers, so each is a class and no spans are read. {NAME_THE_TAGS}"]
+        return []
 
     def classes(self, target: Sequence[str]) -> Sequence[str]:
         return target

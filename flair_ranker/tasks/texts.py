@@ -39,6 +39,11 @@ class _Classification(_WholeText):
             return [Skip.MISSING_LABEL if row == "nan" else row for row in labels]
         return list(labels)
 
+    def doubts(self, classes: Sequence[str]) -> list[str]:
+        if "O" in classes:
+            return ["Flair reads the class 'O' as no label and never predicts it. Rename it before training."]
+        return []
+
     def classes(self, target: str) -> Sequence[str]:
         return [target]
 

@@ -5,11 +5,13 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import flair
 import torch
+from flair.data import Corpus
 from flair.trainers import ModelTrainer
 
 from flair_ranker.errors import RankerError, RankerValueError
@@ -18,8 +20,10 @@ from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.ranking import Ranking
 from flair_ranker.tasks.problem import Problem
+from flair_ranker.training.batches import chunks
 from flair_ranker.training.corpus import ExampleDataset, build_corpus
-from flair_ranker.training.model import prepare
+from flair_ranker.training.model import Prepared, prepare
+from flair_ranker.training.numerics import NumericsPlugin
 from flair_ranker.training.plugin import RankingPlugin
 from flair_ranker.training.recipe import recipe
 
@@ -37,7 +41,7 @@ class Pick:
 
 @dataclass(frozen=True, kw_only=True)
 class FineTuneResult:
-    """A finished training run.
+    """The outcome of a training run.
 
     Attributes:
         model: The trained Flair model.
@@ -46,6 +50,7 @@ class FineTuneResult:
         metric: What the two scores measure.
         dev_score: None if there is no dev split, or it was trained on.
         test_score: None if there is no test split, or it was trained on.
+        interrupted: Whether Ctrl-C ended training early. Flair then saves and evaluates the model as it is.
         ranking: The ranking behind the choice, or None for a model given by name.
     """
 
@@ -55,18 +60,32 @@ class FineTuneResult:
     metric: str
     dev_score: float | None
     test_score: float | None
+    interrupted: bool
     ranking: Ranking | None = field(repr=False)
 
 
 def build_model(pick: Pick, problem: Problem) -> Any:
+    return _prepare(pick, problem).model
+
+
+def build_trainer(pick: Pick, problem: Problem) -> ModelTrainer:
+    return _trainer(pick, _prepare(pick, problem), build_corpus(problem))[0]
+
+
+def _prepare(pick: Pick, problem: Problem) -> Prepared:
+    ranked_for = None if pick.ranking is None else (pick.ranking.data.task, pick.ranking.data.label_type)
+    if ranked_for not in (None, (problem.task.name, problem.label_type)):
+        log.warning(f"The ranking was made for another task, {ranked_for}, and may not hold for this one.")
     with isolated(problem.seed):
-        return prepare(pick.name, pick.revision, problem).model
+        return prepare(pick.name, pick.revision, problem)
 
 
-def build_trainer(pick: Pick, problem: Problem, model: Any, *, dev_limit: int | None = None) -> ModelTrainer:
-    trainer = ModelTrainer(model, build_corpus(problem, dev_limit=dev_limit))
+def _trainer(pick: Pick, prepared: Prepared, corpus: Corpus) -> tuple[ModelTrainer, NumericsPlugin]:
+    trainer, numerics = ModelTrainer(prepared.model, corpus), NumericsPlugin(prepared)
+    trainer.get_batch_steps = partial(chunks, prepared.embeddings)
     RankingPlugin(pick.name, pick.ranking).attach_to(trainer)
-    return trainer
+    numerics.attach_to(trainer)
+    return trainer, numerics
 
 
 def writable_folder(base_path: str | os.PathLike[str]) -> Path:
@@ -86,7 +105,7 @@ def writable_folder(base_path: str | os.PathLike[str]) -> Path:
 
 def fine_tune(folder: Path, pick: Pick, problem: Problem, options: Mapping[str, Any]) -> FineTuneResult:
     with isolated(problem.seed), _bfloat16_autocast():
-        prepared = prepare(pick.name, pick.revision, problem)
+        prepared = _prepare(pick, problem)
         model, arguments = prepared.model, recipe(prepared, problem, options)
         keeps_last_epoch = arguments.get("use_final_model_for_eval", True) or arguments.get("train_with_dev")
         has_dev = "dev" in problem.splits and not arguments.get("train_with_dev")
@@ -97,7 +116,7 @@ def fine_tune(folder: Path, pick: Pick, problem: Problem, options: Mapping[str, 
         abridged = has_dev and keeps_last_epoch and not arguments["plugins"] and len(problem.splits["dev"]) > dev_limit
         if abridged:
             log.info(f"Each epoch is monitored on {dev_limit:,} dev examples. The final dev score uses all of them.")
-        trainer = build_trainer(pick, problem, model, dev_limit=dev_limit if abridged else None)
+        trainer, numerics = _trainer(pick, prepared, build_corpus(problem, dev_limit=dev_limit if abridged else None))
         returned = trainer.fine_tune(folder, **arguments)
         model.zero_grad()
         model.eval()
@@ -114,6 +133,7 @@ def fine_tune(folder: Path, pick: Pick, problem: Problem, options: Mapping[str, 
         metric=problem.task.metric if metric == problem.task.flair_metric else " ".join(metric),
         dev_score=dev_score,
         test_score=float(returned["test_score"]) if has_test else None,
+        interrupted=numerics.interrupted,
         ranking=pick.ranking,
     )
 

@@ -26,6 +26,8 @@ class Prepared:
     model: Any
     embeddings: Any
     checkpoint: Checkpoint
+    head: torch.nn.Linear
+    target_spread: float  # The standard deviation of regression targets, and 1 for classes.
     head_scale: float  # The change in each of the head's weights that moves an output by up to one unit.
 
 
@@ -53,7 +55,8 @@ def prepare(name: str, revision: str | None, problem: Problem) -> Prepared:
     head = task.head(model)
     torch.nn.init.normal_(head.weight, std=float(_INITIAL_SPREAD * spread) / float(features.norm(dim=1).mean()))
     torch.nn.init.constant_(head.bias, float(centre))
-    return Prepared(model, embeddings, checkpoint, float(spread) / float(features.abs().sum(dim=1).mean()))
+    head_scale = float(spread) / float(features.abs().sum(dim=1).mean())
+    return Prepared(model, embeddings, checkpoint, head, float(spread), head_scale)
 
 
 def _top_layer_features(embeddings: Any, problem: Problem) -> torch.Tensor:

@@ -8,7 +8,7 @@ from flair.trainers.plugins import TrainerPlugin
 from flair_ranker.ranking import Ranking
 from flair_ranker.reporting.storage import to_document
 from flair_ranker.reporting.tables import printable
-from flair_ranker.training.corpus import SimilarLengthSampler
+from flair_ranker.training.batches import SimilarLengthSampler
 
 CARD_KEY = "flair_ranker"
 CARD_VERSION = 1

@@ -12,14 +12,14 @@ from flair.trainers import ModelTrainer
 from flair_ranker.errors import RankerValueError, did_you_mean, whole_number
 from flair_ranker.extraction.hardware import Precision, fastest_precision
 from flair_ranker.tasks.problem import Problem
-from flair_ranker.training.corpus import SimilarLengthSampler
+from flair_ranker.training.batches import TOKENS_AT_ONCE, SimilarLengthSampler, subword_counts
 from flair_ranker.training.model import Prepared
 
 _BATCH_SIZE = 16
 _FEWEST_STEPS = 400
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of Prepared.head_scale.
-_TOKENS_AT_ONCE = 4096
+_HINTS = {"lr": " Use learning_rate.", "device": " Set flair.device instead.", "seed": " Pass it to ModelSelector."}
 
 
 def check_options(options: Mapping[str, Any]) -> None:
@@ -29,10 +29,14 @@ def check_options(options: Mapping[str, Any]) -> None:
     known -= {"self", "base_path", "kwargs", "params", "lr"}
     for name, value in options.items():
         if name not in known:
-            hint = " Use learning_rate." if name == "lr" else did_you_mean(name, known)
+            hint = _HINTS.get(name) or did_you_mean(name, known)
             raise RankerValueError(f"{name!r} is not an option of Flair's fine_tune or of its optimizer.{hint}")
-        if name in ("mini_batch_size", "eval_batch_size", "max_epochs"):
+        if name in ("mini_batch_size", "eval_batch_size", "max_epochs") or (
+            name == "mini_batch_chunk_size" and value is not None
+        ):
             whole_number(name, value, minimum=1)
+        if name == "main_evaluation_metric" and not (isinstance(value, tuple | list) and len(value) == 2):
+            raise RankerValueError(f"{name} must be a pair such as ('macro avg', 'f1-score'); got {value!r}.")
         if name == "learning_rate" and not (isinstance(value, int | float) and 0 <= value < math.inf):
             raise RankerValueError(f"learning_rate must be a number such as 5e-5; got {value!r}.")
 
@@ -41,23 +45,19 @@ def recipe(prepared: Prepared, problem: Problem, options: Mapping[str, Any]) -> 
     """The user's options, with a default for each one that they left out."""
     splits = ["train", *(name for name in ("dev", "test") if options.get(f"train_with_{name}"))]
     texts = [example.text for name in splits for example in problem.splits.get(name, ())]
-    words = [(*text.words, *(text.second or ())) for text in texts]
-    lengths = _subword_counts(prepared.embeddings.tokenizer, words)
-    longest = max(lengths)
-    if prepared.embeddings.document_embedding:
-        longest = min(longest, prepared.embeddings.tokenizer.model_max_length)
+    lengths = subword_counts(prepared.embeddings, texts)
+    held_out = [example.text for name in ("dev", "test") for example in problem.splits.get(name, ())]
+    longest = max(lengths + subword_counts(prepared.embeddings, held_out))
 
     # A small corpus needs more epochs, and a very small one smaller batches, to reach enough steps.
     batch_size = options.get("mini_batch_size") or min(max(len(texts) * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
     epochs = math.ceil(_FEWEST_STEPS / math.ceil(len(texts) / batch_size))
     width, depth = prepared.checkpoint.width, prepared.checkpoint.depth
-    at_once = max(_TOKENS_AT_ONCE // longest, 1)
     defaults: dict[str, Any] = {
         # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
         "learning_rate": min(5e-5 * (768 / width) * math.sqrt(12 / depth), 3e-4),
         "mini_batch_size": batch_size,
-        "mini_batch_chunk_size": at_once if at_once < batch_size else None,
-        "eval_batch_size": min(2 * at_once, _BATCH_SIZE),
+        "eval_batch_size": min(max(2 * TOKENS_AT_ONCE // longest, 1), _BATCH_SIZE),
         "max_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
         "main_evaluation_metric": problem.task.flair_metric,
         # float16 is left to the user: some models overflow in it, and Flair then trains on without learning.
@@ -71,11 +71,3 @@ def recipe(prepared: Prepared, problem: Problem, options: Mapping[str, Any]) -> 
         defaults["sampler"] = SimilarLengthSampler(lengths, batch_size)
     # Flair appends its scheduler to the list that it is given.
     return {**defaults, **options, "plugins": list(options.get("plugins") or ())}
-
-
-def _subword_counts(tokenizer: Any, texts: list[tuple[str, ...]]) -> list[int]:
-    counts: list[int] = []
-    for start in range(0, len(texts), 1024):
-        batch = [list(words) for words in texts[start : start + 1024]]
-        counts += map(len, tokenizer(batch, is_split_into_words=True, verbose=False)["input_ids"])
-    return counts

@@ -40,6 +40,7 @@ def test_columns_can_be_given_by_name_or_position():
 def test_label_type_picks_a_column_or_names_the_predictions():
     columns = {"tokens": [["a", "b"]] * 2, "pos_tags": [["X", "Y"]] * 2, "ner_tags": [["O", "B-P"]] * 2}
     assert read(columns, label_type="pos_tags").report.labels == {"X": 2, "Y": 2}
+    assert read(columns, label_type="pos").report.labels == {"X": 2, "Y": 2}
     problem = read(columns, label_type="ner", label_column="ner_tags")
     assert (problem.label_type, problem.report.labels) == ("ner", {"P": 2})
 
@@ -90,6 +91,8 @@ def test_an_empty_word_keeps_later_tags_in_place():
         ({"text": TEXTS, "label": NAMES}, {"text_column": "txt"}, "columns are 'text', 'label'. Did you mean 'text'"),
         ({"text": TEXTS, "label": NAMES}, {"text_column": "label", "label_column": 1}, "must differ"),
         ({"text": TEXTS, "topic": NAMES, "sentiment": NAMES}, {}, "'topic', 'sentiment'. Pass label_column"),
+        ({"text": TEXTS, "label": NAMES, "sentiment": NAMES}, {"label_type": "sentimnt"}, "Pass label_column"),
+        ({"tokens": [["a", "b"]] * 2, "tags": [[0, 1]] * 2}, {"task": "span_tagging"}, "cast_column"),
         ({"title": TEXTS, "body": OTHERS, "label": NAMES}, {}, "'title', 'body'. Pass text_column"),
         ({"n": [1, 2, 3, 4], "label": NAMES}, {"text_column": "n"}, "must hold strings"),
         ({"tokens": [["a"], ["b"]], "tags": [["O"], ["O", "X"]]}, {}, "Row 1 of train has 1 words and 2 tags"),
@@ -101,3 +104,8 @@ def test_an_empty_word_keeps_later_tags_in_place():
 def test_unusable_tables_are_refused(columns, options, message):
     with pytest.raises(RankerError, match=message):
         read(columns, **options)
+
+
+def test_tag_numbers_without_names_are_warned_of():
+    with pytest.warns(UserWarning, match="tags are numbers"):
+        assert read({"tokens": [["a", "b"]] * 2, "tags": [[0, 1]] * 2}).report.task == "token_tagging"

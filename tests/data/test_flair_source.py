@@ -109,3 +109,20 @@ def relations():
 def test_unusable_corpora_are_refused(corpus, options, message):
     with pytest.raises(RankerError, match=message):
         read(corpus(), **options)
+
+
+@pytest.mark.parametrize("tagged", ["train", "dev"])
+def test_one_split_may_hold_spans_and_another_their_tags(tagged):
+    splits = {name: [Sentence("anna bob carl went") for _ in range(2)] for name in ("train", "dev")}
+    for name, sentences in splits.items():
+        for sentence in sentences:
+            marks = (
+                [(0, "B-PER"), (1, "I-PER"), (2, "B-PER")]
+                if name == tagged
+                else [(slice(2), "PER"), (slice(2, 3), "PER")]
+            )
+            for where, label in marks:
+                sentence[where].add_label("ner", label)
+    problem = read(Corpus(**splits, sample_missing_splits=False))
+    assert problem.splits["train"] == problem.splits["dev"]
+    assert problem.sample[0].target == ((0, 2, "PER"), (2, 3, "PER"))

@@ -22,7 +22,7 @@ MODEL_CLASSES = {
     "pair_classification": models.TextPairClassifier,
     "pair_regression": models.TextPairRegressor,
 }
-QUICK = {"max_epochs": 25, "learning_rate": 5e-3, "mini_batch_size": 8}
+QUICK = {"max_epochs": 8, "learning_rate": 5e-3}
 
 
 def predictions(model, points):
@@ -39,7 +39,7 @@ def assert_same(first, second):
 
 @pytest.fixture(scope="module")
 def trained(bert, tmp_path_factory):
-    selectors = {task: ModelSelector(tiny.corpus(task)) for task in tiny.TASKS}
+    selectors = {task: ModelSelector(tiny.corpus(task, train=240)) for task in tiny.TASKS}
     return {task: s.fine_tune(tmp_path_factory.mktemp(task), [bert], **QUICK) for task, s in selectors.items()}
 
 
@@ -180,7 +180,14 @@ def test_flairs_options_replace_the_defaults(bert, tmp_path):
 
 @pytest.mark.parametrize(
     ("options", "message"),
-    [({"epochs": 3}, "Did you mean"), ({"lr": 1}, "Use learning_rate"), ({"max_epochs": 0}, "at least 1")],
+    [
+        ({"epochs": 3}, "Did you mean"),
+        ({"device": "cpu"}, "flair.device"),
+        ({"mini_batch_chunk_size": 0}, "at least 1"),
+        ({"main_evaluation_metric": "accuracy"}, "must be a pair"),
+        ({"lr": 1}, "Use learning_rate"),
+        ({"max_epochs": 0}, "at least 1"),
+    ],
 )
 def test_bad_options_are_refused_before_ranking(options, message, tmp_path, monkeypatch):
     selector = ModelSelector(tiny.corpus("span_tagging"))
@@ -198,3 +205,20 @@ def test_a_base_path_that_is_a_file_is_refused(tmp_path):
 def test_a_model_that_cannot_load_is_named(tmp_path):
     with pytest.raises(RankerError, match=r"Cannot build a model on .*absent.*no such folder"):
         ModelSelector(tiny.corpus("span_tagging")).build_model(tmp_path / "absent")
+
+
+def test_part_of_a_ranking_is_not_ranked_again(tiny_model, monkeypatch):
+    selector = ModelSelector(tiny.corpus("text_classification"))
+    ranking = selector.rank([tiny_model(family) for family in ("bert", "gpt2", "roberta")], estimator="hscore")
+    monkeypatch.setattr(selector, "rank", lambda models: pytest.fail("ranked again"))
+    assert selector.build_model(ranking[:0:-1]).embeddings.base_model_name == ranking[1].model
+
+
+def test_a_ranking_for_another_task_is_warned_of(bert, flair_log):
+    ModelSelector(tiny.corpus("span_tagging")).build_model(ModelSelector(tiny.corpus("text_regression")).rank(bert))
+    assert "made for another task" in flair_log.text
+
+
+def test_a_single_held_out_example_gives_no_correlation(bert, tmp_path):
+    result = ModelSelector(tiny.corpus("text_regression", train=8, held_out=1)).fine_tune(tmp_path, bert, max_epochs=1)
+    assert (result.dev_score, result.test_score) == (None, None)

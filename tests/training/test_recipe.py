@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector
 from flair_ranker.extraction import hardware
-from flair_ranker.training.corpus import SimilarLengthSampler
+from flair_ranker.training.batches import SimilarLengthSampler, chunks
 from flair_ranker.training.model import prepare
 from flair_ranker.training.recipe import recipe
 from tests import tiny
@@ -26,11 +26,12 @@ def test_a_small_corpus_gets_enough_steps_and_a_large_one_three_epochs(size, ber
     assert options["max_epochs"] >= 3
 
 
-def test_long_texts_are_trained_in_chunks(bert):
-    corpus = tiny.corpus("span_tagging")
-    assert defaults(corpus, bert)["mini_batch_chunk_size"] is None
-    corpus.train.append(Sentence("the " * 2000))
-    assert defaults(corpus, bert)["mini_batch_chunk_size"] == 2
+def test_only_a_batch_with_a_long_text_is_trained_in_chunks(bert):
+    corpus = tiny.corpus("span_tagging", train=5)
+    embeddings = ModelSelector(corpus).build_model(bert).embeddings
+    assert chunks(embeddings, corpus.train, None) == [corpus.train]
+    assert list(map(len, chunks(embeddings, [*corpus.train, Sentence("the " * 2000)], None))) == [2, 2, 2]
+    assert list(map(len, chunks(embeddings, corpus.train, 4))) == [4, 1]
 
 
 @pytest.mark.parametrize("native", [True, False])

@@ -1,0 +1,56 @@
+"""Training batches that need little padding and fit in memory."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from flair.samplers import FlairSampler
+
+from flair_ranker.data.flair_source import text_of
+from flair_ranker.data.source import Text
+
+TOKENS_AT_ONCE = 4096
+_BATCHES_SORTED_TOGETHER = 8
+
+
+def subword_counts(embeddings: Any, texts: Sequence[Text]) -> list[int]:
+    """How many subwords the model reads for each text."""
+    counts: list[int] = []
+    for start in range(0, len(texts), 1024):
+        words = [[*text.words, *(text.second or ())] for text in texts[start : start + 1024]]
+        encoded = embeddings.tokenizer(words, is_split_into_words=True, verbose=False)
+        counts += map(len, encoded["input_ids"])
+    limit = embeddings.tokenizer.model_max_length
+    return counts if embeddings.allow_long_sentences else [min(count, limit) for count in counts]
+
+
+def chunks(embeddings: Any, batch: list[Any], mini_batch_chunk_size: int | None) -> list[list[Any]]:
+    """Stands in for Flair's `get_batch_steps`, whose one chunk size would slow all batches for a single long text."""
+    size = mini_batch_chunk_size
+    if size is None:
+        size = max(TOKENS_AT_ONCE // max(subword_counts(embeddings, list(map(text_of, batch)))), 1)
+    return [batch[start : start + size] for start in range(0, len(batch), size)]
+
+
+class SimilarLengthSampler(FlairSampler):
+    """A new random order for each epoch, in which the texts of a batch have similar lengths and need little padding."""
+
+    def __init__(self, lengths: Sequence[int], mini_batch_size: int) -> None:
+        self._lengths, self._batch_size = lengths, mini_batch_size
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __iter__(self) -> Iterator[int]:
+        order, size = torch.randperm(len(self._lengths)).tolist(), self._batch_size
+        # Flair cuts the order into batches itself, so the one short batch has to come last.
+        whole = len(order) - len(order) % size
+        batches = []
+        for start in range(0, whole, size * _BATCHES_SORTED_TOGETHER):
+            pool = sorted(
+                order[start : min(start + size * _BATCHES_SORTED_TOGETHER, whole)], key=self._lengths.__getitem__
+            )
+            batches += [pool[first : first + size] for first in range(0, len(pool), size)]
+        for batch in torch.randperm(len(batches)).tolist():
+            yield from batches[batch]
+        yield from order[whole:]

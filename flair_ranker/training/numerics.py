@@ -1,0 +1,61 @@
+"""Keeps a training run numerically sound, whatever the precision and the units of the targets."""
+
+import math
+import sys
+from typing import Any
+
+import flair
+import torch
+from flair.trainers.plugins import MetricRecord, TrainerPlugin
+
+from flair_ranker.errors import RankerError
+from flair_ranker.training.model import Prepared
+
+
+class NumericsPlugin(TrainerPlugin):
+    def __init__(self, prepared: Prepared) -> None:
+        super().__init__()
+        self._prepared = prepared
+        self.interrupted = False
+
+    @TrainerPlugin.hook
+    def after_setup(self, **parameters: Any) -> None:
+        self.trainer.context_stack.enter_context(self._prepared.embeddings.model.register_forward_hook(_leave_autocast))
+        if parameters["decoder_learning_rate"]:
+            # Decay is multiplied by the learning rate, and the head's rate is in the units of the targets.
+            self.trainer.optimizer.param_groups[0]["weight_decay"] = 0.0
+
+    @TrainerPlugin.hook
+    def before_training_optimizer_step(self, **batch: Any) -> None:
+        """Give the optimizer the gradients of standardised targets. Its epsilon and the clipping have no units."""
+        if (spread := self._prepared.target_spread) == 1:
+            return
+        head = set(self._prepared.head.parameters())
+        for parameter in self.model.parameters():
+            if parameter.grad is not None:
+                parameter.grad /= spread if parameter in head else spread**2
+
+    @TrainerPlugin.hook
+    def metric_recorded(self, record: MetricRecord) -> None:
+        if tuple(record.name) == ("train", "batch_loss") and not math.isfinite(record.value):
+            raise RankerError(
+                f"Training diverged: the loss is {record.value} at step {record.global_step}. "
+                "Try a lower learning_rate, or use_amp=False."
+            )
+
+    @TrainerPlugin.hook
+    def training_interrupt(self) -> None:
+        # Flair swallows Ctrl-C, and sends the same event when a plugin stops the run on purpose.
+        self.interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+
+
+def _leave_autocast(encoder: torch.nn.Module, inputs: Any, output: Any) -> Any:
+    """Run pooling and the head in float32, until Flair's autocast block for this batch ends.
+
+    Flair's pooling fails on half-precision states, and bfloat16 cannot tell a prediction of 2018 from one of 2022.
+    """
+    if torch.is_autocast_enabled(flair.device.type):
+        torch.set_autocast_enabled(flair.device.type, False)
+        last = list(output)[-1]  # Flair reads the hidden states as the output's last field.
+        output[last] = tuple(state.float() for state in output[last])
+    return output
