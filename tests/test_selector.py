@@ -137,7 +137,10 @@ def test_vectors_from_an_earlier_embedding_are_neither_used_nor_removed(bert):
 
 def test_each_model_is_loaded_once_and_freed(tiny_model, monkeypatch):
     def alive():
-        return sum(issubclass(type(thing), transformers.BertModel) for thing in gc.get_objects())
+        return sum(
+            issubclass(type(thing), torch.nn.Embedding | transformers.models.bert.modeling_bert.BertLayer)
+            for thing in gc.get_objects()
+        )
 
     models, seen, load = [tiny_model("bert"), tiny_model("bert", 1)], [], transformers.AutoModel.from_pretrained
     monkeypatch.setattr(

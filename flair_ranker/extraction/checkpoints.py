@@ -9,6 +9,7 @@ from typing import Any
 
 import requests
 from huggingface_hub import errors as hub
+from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import MODEL_MAPPING, AutoConfig
 
@@ -18,12 +19,20 @@ from flair_ranker.errors import ModelError, RankerError
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
-    revision: str | None  # The hub commit. Naming it spares a request for each file, and fixes the weights.
+    revision: str | None  # The hub commit, so that training gets the weights that were ranked.
     config: Any
 
     @property
     def location(self) -> str:
         return os.path.expanduser(self.name)
+
+    @property
+    def is_downloaded(self) -> bool:
+        """If so, loading need not ask the hub about each of the optional files that a model may have."""
+        return self.revision is not None and all(
+            isinstance(try_to_load_from_cache(self.name, file, revision=self.revision), str)
+            for file in ("tokenizer_config.json", "tokenizer.json", "model.safetensors")
+        )
 
     @property
     def width(self) -> int:

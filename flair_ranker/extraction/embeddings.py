@@ -48,6 +48,7 @@ def load_embeddings(checkpoint: Checkpoint, *, words: bool, fine_tune: bool) -> 
         "transformers_tokenizer_kwargs": {"padding_side": "right", "truncation_side": "right"},  # As Flair assumes.
         "transformers_model_kwargs": {"dtype": torch.float32},
         "revision": checkpoint.revision,
+        "local_files_only": checkpoint.is_downloaded,
         "trust_remote_code": False,
     }
     try:
@@ -62,6 +63,12 @@ def load_embeddings(checkpoint: Checkpoint, *, words: bool, fine_tune: bool) -> 
     _supply_special_tokens(embeddings)
     _limit_length(embeddings, words=words)
     return embeddings
+
+
+def release(embeddings: Any) -> None:
+    """Free the weights now. Loading leaves the model in a reference cycle, and a full garbage collection is slow."""
+    for name, _ in list(embeddings.model.named_children()):
+        delattr(embeddings.model, name)
 
 
 def separator(embeddings: Any) -> str:

@@ -1,6 +1,5 @@
 """Scores one model."""
 
-import gc
 import time
 from collections.abc import Callable
 from dataclasses import replace
@@ -9,7 +8,7 @@ import torch
 
 from flair_ranker.data.source import Shape
 from flair_ranker.extraction.checkpoints import Checkpoint, explain, is_out_of_memory
-from flair_ranker.extraction.embeddings import load_embeddings
+from flair_ranker.extraction.embeddings import load_embeddings, release
 from flair_ranker.extraction.extractor import Extractor, LayerAggregator
 from flair_ranker.extraction.hardware import Precision
 from flair_ranker.isolation import isolated
@@ -29,17 +28,15 @@ def score_candidate(checkpoint: Checkpoint, problem: Problem, settings: Settings
     """Load, embed, score and free the model. If the tuned path fails, try again in plain float32."""
     start = time.perf_counter()
     try:
-        try:
-            entry = _attempt(checkpoint, problem, settings, on_progress, tuned=True)
-        except _TunedPathError as error:
-            entry, note = None, f"Scored again in plain float32, after this error: {error}"
-        if entry is None:  # Outside the handler, whose traceback keeps the first copy of the model alive.
-            _free_memory(settings.device)
-            plain = replace(settings, precision=Precision.FLOAT32)
-            entry = _attempt(checkpoint, problem, plain, on_progress, tuned=False)
-            entry = replace(entry, notes=(note, *entry.notes))
-    finally:
-        _free_memory(settings.device)
+        entry = _attempt(checkpoint, problem, settings, on_progress, tuned=True)
+    except _TunedPathError as error:
+        entry, note = None, f"Scored again in plain float32, after this error: {error}"
+    if entry is None:  # Outside the handler, whose traceback keeps the first copy of the model alive.
+        plain = replace(settings, precision=Precision.FLOAT32)
+        entry = _attempt(checkpoint, problem, plain, on_progress, tuned=False)
+        entry = replace(entry, notes=(note, *entry.notes))
+    if settings.device.type == "cuda":
+        torch.cuda.empty_cache()
     return replace(entry, seconds=time.perf_counter() - start)
 
 
@@ -66,6 +63,8 @@ def _attempt(
             if tuned and not is_out_of_memory(error):
                 raise _TunedPathError(explain(error)) from error
             raise
+        finally:
+            release(embeddings)
         scores = {layer: final_score(scorers.pop(layer)) for layer in list(scorers)}
 
     best = max(scores, key=scores.__getitem__)
@@ -87,9 +86,3 @@ def _attempt(
         truncated=truncated,
         notes=tuple(notes),
     )
-
-
-def _free_memory(device: torch.device) -> None:
-    gc.collect()  # Flair's embeddings and their model refer to each other.
-    if device.type == "cuda":
-        torch.cuda.empty_cache()

@@ -55,7 +55,8 @@ def test_each_task_gets_its_flair_model_and_learns(task, trained, bert):
 def test_regression_predicts_in_the_targets_own_units(trained):
     points = tiny.corpus("text_regression").test
     guesses = [float(value) for value, _ in predictions(trained["text_regression"].model, points)]
-    assert guesses == pytest.approx([float(point.get_label("y").value) for point in points], abs=50)
+    errors = [abs(guess - float(point.get_label("y").value)) for guess, point in zip(guesses, points, strict=True)]
+    assert sum(errors) / len(errors) < 40  # Always guessing the mean is off by 100.
 
 
 def test_saved_models_load_and_predict_without_this_package(trained):
