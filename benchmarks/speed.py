@@ -106,7 +106,8 @@ def machine_rates() -> dict[str, float]:
         kernels: set[type[Kernel]] = {Kernel, fastest_cpu_kernel(precision.dtype)} if device.type == "cpu" else {Kernel}
         for kernel in kernels:
             layer = kernel(weight, None, precision.dtype)
-            for _ in range(20):
+            deadline = time.perf_counter() + 1.5
+            while time.perf_counter() < deadline:
                 start = time.perf_counter()
                 layer(x)[0, 0].item()
                 times.append(time.perf_counter() - start)
@@ -122,10 +123,33 @@ def silence() -> None:
     sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 (open for the life of the process)
 
 
+def new_process() -> ProcessPoolExecutor:
+    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=silence)
+
+
 def in_new_process(function: Any, *arguments: Any) -> Any:
     """Each measurement has its own peak memory, and inherits nothing that another one loaded."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=silence) as pool:
+    with new_process() as pool:
         return pool.submit(function, *arguments).result()
+
+
+def compare(job: Job, work: float, more_precisions: list[str], meter: ProcessPoolExecutor) -> None:
+    # A shared machine's speed drifts, so its rate is the best that is seen before, between and after the runs.
+    samples = [meter.submit(machine_rates).result()]
+    peer = in_new_process(run_peer, job)
+    runs = [(PEER, "float32", peer)]
+    for precision in dict.fromkeys([*samples[0], *more_precisions]):
+        samples.append(meter.submit(machine_rates).result())
+        runs.append((f"flair_ranker, {precision}", precision, in_new_process(run_ours, job, precision)))
+    samples.append(meter.submit(machine_rates).result())
+    for tool, precision, run in runs:
+        rate = max(sample.get(precision, 0) for sample in samples)
+        share = f"{work / run.seconds / rate:.0%} of {rate:.0f}" if rate else "-"
+        print(
+            f"| {job.model.split('/')[-1]} | {job.case} | {job.aggregator} | {tool} | {run.seconds:.1f} | "
+            f"{peer.seconds / run.seconds:.2f} | {run.megabytes:,.0f} | {share} | {run.score:.4f} |",
+            flush=True,
+        )
 
 
 def main() -> None:
@@ -143,27 +167,14 @@ def main() -> None:
     if missing := [CASES[case] for case in args.cases if not (args.data / CASES[case]).is_dir()]:
         parser.error(f"{args.data} lacks {', '.join(missing)}. docs/benchmarks.md lists the corpora.")
 
-    rates = in_new_process(machine_rates)
-    print(
-        "Matrix-product rate:", ", ".join(f"{rate:.0f} GFLOP/s in {name}" for name, rate in rates.items()), end="\n\n"
-    )
-    print("| Model | Case | Layers | Tool | Seconds | Speed-up | Peak MB | Share of rate | H-score |")
+    print("| Model | Case | Layers | Tool | Seconds | Speed-up | Peak MB | Share of GFLOP/s | H-score |")
     print("| --- | --- | --- | --- | ---: | ---: | ---: | ---: | ---: |", flush=True)
-    for model, case in product(args.models, args.cases):
-        jobs = [Job(args.data, case, args.examples, model, aggregator) for aggregator in args.aggregators]
-        work = in_new_process(useful_gigaflops, jobs[0])
-        for job in jobs:
-            peer = in_new_process(run_peer, job)
-            runs = [(PEER, "float32", peer)]
-            for precision in dict.fromkeys([*rates, *args.precisions]):
-                runs.append((f"flair_ranker, {precision}", precision, in_new_process(run_ours, job, precision)))
-            for tool, precision, run in runs:
-                share = f"{work / run.seconds / rates[precision]:.0%}" if precision in rates else "-"
-                print(
-                    f"| {model.split('/')[-1]} | {case} | {job.aggregator} | {tool} | {run.seconds:.1f} | "
-                    f"{peer.seconds / run.seconds:.2f} | {run.megabytes:,.0f} | {share} | {run.score:.4f} |",
-                    flush=True,
-                )
+    with new_process() as meter:
+        for model, case in product(args.models, args.cases):
+            jobs = [Job(args.data, case, args.examples, model, aggregator) for aggregator in args.aggregators]
+            work = in_new_process(useful_gigaflops, jobs[0])
+            for job in jobs:
+                compare(job, work, args.precisions, meter)
 
 
 if __name__ == "__main__":

@@ -9,18 +9,19 @@ from flair_ranker.version import __version__
 
 if TYPE_CHECKING:
     from flair_ranker import estimators as estimators
+    from flair_ranker.loading import load_corpus
     from flair_ranker.selector import ModelSelector
     from flair_ranker.training.handoff import FineTuneResult
 
-__all__ = ["Entry", "FineTuneResult", "ModelSelector", "RankerError", "Ranking", "__version__"]
+__all__ = ["Entry", "FineTuneResult", "ModelSelector", "RankerError", "Ranking", "__version__", "load_corpus"]
+
+# Importing Flair and torch takes seconds, which --help or opening a saved ranking should not pay.
+_IMPORTED_ON_USE = {"FineTuneResult": "training.handoff", "ModelSelector": "selector", "load_corpus": "loading"}
 
 
 def __getattr__(name: str) -> Any:
-    # Importing Flair and torch takes seconds, which opening a saved ranking should not pay.
-    if name == "ModelSelector":
-        return import_module("flair_ranker.selector").ModelSelector
-    if name == "FineTuneResult":
-        return import_module("flair_ranker.training.handoff").FineTuneResult
+    if name in _IMPORTED_ON_USE:
+        return getattr(import_module(f"flair_ranker.{_IMPORTED_ON_USE[name]}"), name)
     if name == "estimators":
         return import_module("flair_ranker.estimators")
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -19,9 +19,13 @@ class DataReport:
         examples: Rows in each split, skipped ones included.
         used: Train examples in the sample that every model was scored on.
         labels: The count of each class in train. A span counts once. Empty for regression.
+        rare: The classes with fewer than five examples in train.
         skipped: Train rows left out, by reason.
-        duplicates: Sampled examples whose text repeats an earlier one, apart from case and punctuation.
+        duplicates: Train examples whose text repeats an earlier one, apart from case, spacing and punctuation.
+        leaked: For dev and test, the examples whose text is also in train.
+        words: The "min", "median", "p95" and "max" length of the train texts, counted at spaces.
         seed: The seed of the sample.
+        detected: How the input was read.
         warnings: What deserves a look in the data.
     """
 
@@ -30,9 +34,13 @@ class DataReport:
     examples: dict[str, int] = field(hash=False)
     used: int
     labels: dict[str, int] = field(hash=False)
+    rare: dict[str, int] = field(hash=False)
     skipped: dict[str, int] = field(hash=False)
     duplicates: int
+    leaked: dict[str, int] = field(hash=False)
+    words: dict[str, int] = field(hash=False)
     seed: int
+    detected: tuple[str, ...]
     warnings: tuple[str, ...]
 
 

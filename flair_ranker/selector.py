@@ -8,14 +8,14 @@ import flair
 import torch
 from flair.trainers import ModelTrainer
 
-from flair_ranker.data.reading import open_source
 from flair_ranker.data.sampling import check_limits
 from flair_ranker.errors import whole_number
 from flair_ranker.estimators import Estimator
 from flair_ranker.isolation import isolated
-from flair_ranker.ranking import Entry, Ranking
+from flair_ranker.loading import source_of
+from flair_ranker.ranking import DataReport, Entry, Ranking
 from flair_ranker.search.full import rank_all
-from flair_ranker.search.settings import ModelName, model_name, read_models, read_settings
+from flair_ranker.search.settings import ModelName, read_models, read_settings
 from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.training import handoff
@@ -33,8 +33,9 @@ class ModelSelector:
         corpus: A Flair `Corpus`, or a `datasets` `Dataset` or `DatasetDict`. Only its train split is ranked.
         label_type: The labels to learn, if the corpus has several kinds. For `datasets` input, the name under which
             the trained model predicts; by default that of the label column.
-        task: "span_tagging", "token_tagging", "text_classification", "text_regression", "pair_classification" or
-            "pair_regression"; "classification" and "regression" fit texts and pairs. Detected by default.
+        task: "span_tagging", "token_tagging", "text_classification", "text_regression", "pair_classification",
+            "pair_regression" or "multi_label_classification"; "classification" and "regression" fit texts and pairs.
+            Detected by default.
         dataset_downsample: Rank on this fraction of train. Fine-tuning uses all of it.
         max_examples: Rank on at most this many examples. None lifts the cap.
         seed: Fixes the sample and the fine-tuning run.
@@ -59,16 +60,18 @@ class ModelSelector:
         task = None if task is None else task_name(task)
         seed = whole_number("seed", seed, minimum=0)
         check_limits(dataset_downsample, max_examples)
+        columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
         with isolated(seed, torch.device("cpu")):
-            source = open_source(
-                corpus,
-                label_type,
-                text_column=text_column,
-                text_pair_column=text_pair_column,
-                label_column=label_column,
+            source, loaded_for = source_of(corpus, label_type, columns)
+            self._problem = Problem(
+                source, task or loaded_for, fraction=dataset_downsample, cap=max_examples, seed=seed
             )
-            self._problem = Problem(source, task, fraction=dataset_downsample, cap=max_examples, seed=seed)
         self._rankings: list[Ranking] = []
+
+    @property
+    def data(self) -> DataReport:
+        """The data check: what was read, used and skipped."""
+        return self._problem.report
 
     def rank(
         self,
@@ -79,19 +82,21 @@ class ModelSelector:
         precision: str = "auto",
         device: str | torch.device | None = None,
         mini_batch_size: int | None = None,
+        max_parameters: int | None = None,
     ) -> Ranking:
         """Score each model's frozen features. A model that fails is listed in `failures`, and the rest are ranked.
 
         Args:
-            models: Hub names or local folders.
+            models: Hub names, local folders, or the presets "small", "base", "large" and "multilingual".
             estimator: "auto" (LogME), "hscore", "logme", "knn", or an object with `score(features, targets)`.
             layer_aggregator: "layermean", "lastlayer", or "bestlayer", which scores every layer.
             precision: "auto" (the fastest that the hardware has), "float32", "bfloat16" or "float16".
             device: Where the models run. By default `flair.device`.
             mini_batch_size: Texts in a forward pass. By default batches are sized by their number of subwords.
+            max_parameters: Larger models are listed in `failures`, and their weights are not downloaded.
         """
         names = read_models(models)
-        settings = read_settings(estimator, layer_aggregator, precision, device, mini_batch_size)
+        settings = read_settings(estimator, layer_aggregator, precision, device, mini_batch_size, max_parameters)
         self._rankings.append(rank_all(names, self._problem, settings))
         return self._rankings[-1]
 
@@ -127,4 +132,5 @@ class ModelSelector:
             if entries and len(entries) == len(models):  # Part of a ranking, such as ranking[:3].
                 return self._pick(max(entries, key=lambda entry: entry.score))
             return self._pick(self.rank(models))
-        return handoff.Pick(model_name(choice))
+        names = read_models(choice)  # Several, for a preset.
+        return handoff.Pick(names[0]) if len(names) == 1 else self._pick(self.rank(names))

@@ -43,13 +43,13 @@ def find_columns(
 ) -> Columns:
     """Take the columns that were named, and detect the rest. Where two readings are as likely, refuse."""
     names = list(contents)
-    text, text_pair = _named("text_column", text, names), _named("text_pair_column", text_pair, names)
-    label = _named("label_column", label, names)
+    text, text_pair = named("text_column", text, names), named("text_pair_column", text_pair, names)
+    label = named("label_column", label, names)
     given = [name for name in (text, text_pair, label) if name is not None]
     if len(set(given)) < len(given):
         raise RankerValueError(f"The text, pair and label columns must differ; got {listing(given)}.")
 
-    free = [name for name in names if name not in given and contents[name] is not Content.OTHER and not _is_id(name)]
+    free = [name for name in names if name not in given and contents[name] is not Content.OTHER and not is_id(name)]
     if label is None:
         label = _find_label(free, contents, label_type)
     if text is None:
@@ -64,9 +64,12 @@ def find_columns(
     return Columns(text, text_pair, label)
 
 
-def _named(option: str, column: str | int | None, names: Sequence[str]) -> str | None:
+def named(option: str, column: str | int | None, names: Sequence[str]) -> str | None:
     if column is None or (isinstance(column, str) and column in names):
         return column
+    alike = [name for name in names if name.casefold() == str(column).casefold()]
+    if isinstance(column, str) and len(alike) == 1:
+        return alike[0]
     if isinstance(column, int) and not isinstance(column, bool) and -len(names) <= column < len(names):
         return names[column]
     raise RankerValueError(
@@ -82,7 +85,25 @@ def _mentions(name: str, words: frozenset[str]) -> bool:
     return any(part in words or part.removesuffix("s") in words for part in _parts(name))
 
 
-def _is_id(name: str) -> bool:
+def is_label_name(name: str) -> bool:
+    return _mentions(name, _LABEL_NAMES)
+
+
+def is_text_name(name: str) -> bool:
+    return _mentions(name, _TEXT_NAMES)
+
+
+def is_score_name(name: str) -> bool:
+    return _mentions(name, frozenset({"score", "rating", "similarity", "relatedness", "stars", "price"}))
+
+
+def is_known_name(name: str) -> bool:
+    """Whether a cell reads like the name of a text, label or id column."""
+    known = _LABEL_NAMES | _TEXT_NAMES | _ID_NAMES | {word for pair in _PAIR_NAMES for word in pair}
+    return len(name.split()) <= 2 and _mentions(name, known)
+
+
+def is_id(name: str) -> bool:
     return _mentions(name, _ID_NAMES) and not _mentions(name, _LABEL_NAMES)
 
 
@@ -104,16 +125,22 @@ def _find_label(free: list[str], contents: Mapping[str, Content], label_type: st
 
 def _find_texts(free: list[str], contents: Mapping[str, Content], *, pairs: bool) -> tuple[str, str | None]:
     free = [name for name in free if not _mentions(name, _LABEL_NAMES)] or free
-    by_name = {"".join(_parts(name)): name for name in free}
-    candidates = [*_PAIR_NAMES]
-    candidates += [(key, key.removesuffix(a) + b) for key in by_name for a, b in _PAIR_ENDINGS if key.endswith(a)]
-    for first, second in candidates if pairs else ():
-        if first in by_name and second in by_name and first != second:
-            return by_name[first], by_name[second]
+    if pairs and (pair := pair_among(free)):
+        return pair
     likely = [name for name in free if _mentions(name, _TEXT_NAMES)]
     tokenized = [name for name in likely if contents[name] is Content.STRINGS]
     exact = [name for name in likely if _parts(name) == ["text"]]
     return _only("text_column", contents, tokenized, exact, likely, free), None
+
+
+def pair_among(names: list[str]) -> tuple[str, str] | None:
+    by_name = {"".join(_parts(name)): name for name in names}
+    candidates = [*_PAIR_NAMES]
+    candidates += [(key, key.removesuffix(a) + b) for key in by_name for a, b in _PAIR_ENDINGS if key.endswith(a)]
+    for first, second in candidates:
+        if first in by_name and second in by_name and first != second and not first.isdecimal():
+            return by_name[first], by_name[second]
+    return None
 
 
 def _only(option: str, contents: Mapping[str, Content], *tiers: list[str]) -> str:

@@ -7,9 +7,8 @@ import datasets
 from flair.data import Sentence
 
 from flair_ranker.data.columns import Content, find_columns
-from flair_ranker.data.source import RawLabel, Shape, Skip, Text, is_blank, label_value
+from flair_ranker.data.source import RawLabel, Shape, Sketch, Skip, Text, is_blank, label_value, sketch
 from flair_ranker.errors import RankerValueError, listing
-from flair_ranker.log import log
 
 _SPLIT_NAMES = {"train": ("train",), "dev": ("dev", "validation", "valid", "val"), "test": ("test",)}
 
@@ -34,27 +33,27 @@ class DatasetSource:
         columns = find_columns(contents, label_type, text=text_column, text_pair=text_pair_column, label=label_column)
         self._text_columns = [columns.text] if columns.text_pair is None else [columns.text, columns.text_pair]
         self._label_column = columns.label
-        log.info(f"Text from {listing(self._text_columns)}, labels from {columns.label!r}")
+        self.detected = [f"Text from {listing(self._text_columns)}, labels from {columns.label!r}"]
+        self._scanned: dict[str, tuple[list[RawLabel | Skip], list[Sketch]]] = {}
 
         self.label_type = label_type or columns.label
         self.declares_classes = contents[columns.label] is Content.CLASSES
-        if not _is_list(features[columns.label]):
-            self.shape = Shape.TEXT if columns.text_pair is None else Shape.PAIR
-        elif contents[columns.text] is Content.STRINGS and columns.text_pair is None:
+        self.shape = Shape.TEXT if columns.text_pair is None else Shape.PAIR
+        if self.shape is Shape.TEXT and _is_list(features[columns.label]) and _is_list(features[columns.text]):
             self.shape = Shape.WORDS
-        else:
-            raise RankerValueError(
-                f"The column {columns.label!r} holds a list of labels for each text. Multi-label classification is "
-                "not supported. For tagging, text_column must hold a list of words, one for each tag."
-            )
 
     def _find_splits(self, dataset: datasets.Dataset | datasets.DatasetDict) -> dict[str, datasets.Dataset]:
         given = dict(dataset) if isinstance(dataset, datasets.DatasetDict) else {"train": dataset}
         chosen = {role: name for role, names in _SPLIT_NAMES.items() for name in reversed(names) if name in given}
-        if "train" not in chosen:
+        if not chosen and len(given) == 1:
+            chosen = {"train": next(iter(given))}
+        if not chosen:
             raise RankerValueError(
                 f"The DatasetDict has no 'train' split, only {listing(given)}. Pass the one to rank: dataset[name]."
             )
+        if "train" not in chosen:
+            chosen = {"train": chosen.pop(next(iter(chosen))), **chosen}
+            self.notes.append(f"There is no train split, so {chosen['train']!r} serves as train.")
         if len(given[chosen["train"]]) == 0:
             raise RankerValueError("The train split has no rows. Pass a dataset with labelled examples.")
         if unused := [name for name in given if name not in chosen.values()]:
@@ -62,20 +61,31 @@ class DatasetSource:
         return {role: given[name].with_format(None) for role, name in chosen.items() if len(given[name])}
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]:
+        if split not in self._scanned:
+            self._scanned[split] = self._scan(split)
+        return self._scanned[split][0]
+
+    def sketches(self, split: str) -> Sequence[Sketch]:
+        self.labels(split)
+        return self._scanned[split][1]
+
+    def _scan(self, split: str) -> tuple[list[RawLabel | Skip], list[Sketch]]:
         table = self._splits[split]
         if missing := [name for name in self._text_columns if name not in table.features]:
             raise RankerValueError(f"The {split} split lacks the column {missing[0]!r}. Add it, or remove the split.")
         if self._label_column not in table.features:
-            return [Skip.MISSING_LABEL] * len(table)
+            return [Skip.MISSING_LABEL] * len(table), [sketch("")] * len(table)
         # A split that was built apart from train may hold the class numbers without their names.
-        names = _class_names(table.features[self._label_column])
-        names = names or _class_names(self._splits["train"].features[self._label_column])
+        names = class_names(table.features[self._label_column])
+        names = names or class_names(self._splits["train"].features[self._label_column])
         columns = [self._label_column, *self._text_columns]
         labels: list[RawLabel | Skip] = []
+        sketches = []
         for batch in table.select_columns(columns).iter(batch_size=10_000):
             for label, *texts in zip(*(batch[name] for name in columns), strict=True):
                 labels.append(self._read(label, texts, names, f"Row {len(labels)} of {split}"))
-        return labels
+                sketches.append(sketch(*(t if isinstance(t, str) else " ".join(filter(None, t or ())) for t in texts)))
+        return labels, sketches
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         table = self._splits[split].select_columns(self._text_columns)[list(rows)]
@@ -85,6 +95,8 @@ class DatasetSource:
     def _read(self, label: Any, texts: list[Any], names: list[str] | None, where: str) -> RawLabel | Skip:
         if any(all(map(is_blank, text if isinstance(text, list) else [text])) for text in texts):
             return Skip.EMPTY_TEXT
+        if self.shape is not Shape.WORDS and isinstance(label, list):
+            return frozenset(value for item in label if not isinstance(value := _value(item, names, where), Skip))
         if self.shape is not Shape.WORDS:
             return _value(label, names, where)
         if texts[0] == ["-DOCSTART-"]:
@@ -108,7 +120,7 @@ def _item(feature: Any) -> Any:
     return feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
 
 
-def _class_names(feature: Any) -> list[str] | None:
+def class_names(feature: Any) -> list[str] | None:
     return _item(feature).names if isinstance(_item(feature), datasets.ClassLabel) else None
 
 

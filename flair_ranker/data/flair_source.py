@@ -8,8 +8,8 @@ from flair.data import Corpus, DataPair, MultiCorpus, Relation, Sentence, Span, 
 from torch.utils.data import ConcatDataset
 
 from flair_ranker.data import tags
-from flair_ranker.data.source import RawLabel, Shape, Skip, Text, is_blank, label_value
-from flair_ranker.errors import RankerValueError, did_you_mean, listing
+from flair_ranker.data.source import RawLabel, Shape, Sketch, Skip, Text, is_blank, label_value, sketch
+from flair_ranker.errors import RankerValueError, did_you_mean
 
 
 class _Row(NamedTuple):
@@ -35,6 +35,8 @@ class FlairSource:
             )
         self.sizes = {name: len(split) for name, split in self._splits.items()}
         self.notes: list[str] = []
+        self.detected: list[str] = []
+        self._sketches: dict[str, list[Sketch]] = {}
         self._is_pair = isinstance(self._splits["train"][0], DataPair)
 
         found: Counter[str] = Counter()
@@ -63,10 +65,15 @@ class FlairSource:
             self._labels[split] = self._resolve(split, rows)
         return self._labels[split]
 
+    def sketches(self, split: str) -> Sequence[Sketch]:
+        self.labels(split)
+        return self._sketches[split]
+
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         return [text_of(self._splits[split][row]) for row in rows]
 
     def _points(self, split: str) -> Iterator[tuple[int, Any]]:
+        sketches = self._sketches[split] = []
         for row in range(self.sizes[split]):
             point = self._splits[split][row]
             if isinstance(point, DataPair) != self._is_pair or not all(
@@ -76,6 +83,7 @@ class FlairSource:
                     f"A corpus must hold only Sentences or only pairs of Sentences; row {row} of {split} is a "
                     f"{type(point).__name__}."
                 )
+            sketches.append(sketch(*(" ".join(token.text for token in part) for part in _sentences(point))))
             yield row, point
 
     def _resolve(self, split: str, rows: list[_Row | Skip]) -> list[RawLabel | Skip]:
@@ -85,12 +93,8 @@ class FlairSource:
             if isinstance(row, Skip):
                 labels.append(row)
             elif self.shape is not Shape.WORDS:
-                if len(row.values) > 1:
-                    raise RankerValueError(
-                        f"Row {number} of {split} has several {self.label_type!r} labels: {listing(row.values)}. "
-                        "Multi-label classification is not supported; keep one label for each text."
-                    )
-                labels.append(row.values[0] if row.values else Skip.MISSING_LABEL)
+                several = len(row.values) > 1
+                labels.append(frozenset(row.values) if several else next(iter(row.values), Skip.MISSING_LABEL))
             elif self._tags_every_word and not row.words and not row.spans:
                 labels.append(Skip.MISSING_LABEL)
             else:

@@ -1,9 +1,10 @@
 """The plain form in which the rest of the package sees any input."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 
 class Shape(Enum):
@@ -30,8 +31,25 @@ class Text:
     second: tuple[str, ...] | None = None
 
 
-# One value for a text or a pair, or one tag for each word. Spans are written as BIO tags.
-RawLabel = str | tuple[str, ...]
+class Sketch(NamedTuple):
+    """What the data check needs of a text, without tokenizing it."""
+
+    key: int  # Equal for texts that differ only in case, spacing and punctuation. Valid within one process.
+    words: int
+    characters: int
+
+
+_PUNCTUATION = re.compile(r"""[\s!"'(),.:;?\u2018-\u201f\u2026]+""")
+
+
+def sketch(*texts: str) -> Sketch:
+    """Of one text, or of a pair."""
+    key = hash(tuple(_PUNCTUATION.sub("", text.casefold()) or text for text in texts))
+    return Sketch(key, sum(len(text.split()) for text in texts), max(map(len, texts)))
+
+
+# One value or a set of values for a text or a pair, or one tag for each word. Spans are written as BIO tags.
+RawLabel = str | frozenset[str] | tuple[str, ...]
 
 
 class Source(Protocol):
@@ -41,19 +59,22 @@ class Source(Protocol):
     shape: Shape
     sizes: dict[str, int]  # Rows in each of "train", "dev" and "test" that exists.
     declares_classes: bool  # The labels are classes even where they look like numbers.
-    notes: list[str]  # What reading had to change.
+    detected: list[str]  # How the input was read.
+    notes: list[str]  # What reading had to change or guess.
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]: ...
+
+    def sketches(self, split: str) -> Sequence[Sketch]: ...
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]: ...
 
 
-_INVISIBLE = dict.fromkeys(map(ord, "\u200b\u200c\ufe0f\ufeff"))
+_VISIBLE = re.compile(r"[^\s\u200b\u200c\ufe0f\ufeff]")
 
 
 def is_blank(text: str | None) -> bool:
     """Whether Flair would find no word in the text."""
-    return text is None or not text.translate(_INVISIBLE).strip()
+    return text is None or not _VISIBLE.search(text)
 
 
 def label_value(value: object) -> str | Skip:

@@ -1,5 +1,6 @@
 """Looks a model up before any long work, and puts loading errors into plain words."""
 
+import copy
 import os
 import traceback
 from collections.abc import Iterator
@@ -8,10 +9,11 @@ from pathlib import Path
 from typing import Any
 
 import requests
+import torch
 from huggingface_hub import errors as hub
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
-from transformers import MODEL_MAPPING, AutoConfig
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel, T5EncoderModel
 
 from flair_ranker.errors import ModelError, RankerError
 
@@ -41,6 +43,13 @@ class Checkpoint:
     @property
     def depth(self) -> int:
         return getattr(self.config, "num_hidden_layers", 12)
+
+    def count_parameters(self) -> int:
+        """From the configuration alone, for the model that Flair would build."""
+        with torch.device("meta"):
+            is_t5 = self.config.model_type in ("t5", "mt5", "longt5")
+            config = copy.deepcopy(self.config)
+            return int((T5EncoderModel(config) if is_t5 else AutoModel.from_config(config)).num_parameters())
 
 
 def look_up(name: str, revision: str | None = None) -> Checkpoint:

@@ -63,7 +63,7 @@ def _from_document(document: dict[str, Any]) -> Ranking:
     parts: dict[str, Any] = {
         "entries": tuple(map(_entry, document["entries"])),
         "failures": tuple(Failure(**failure) for failure in document["failures"]),
-        "data": DataReport(**data | {"warnings": tuple(data["warnings"])}),
+        "data": DataReport(**data | {name: tuple(data[name]) for name in ("detected", "warnings")}),
     }
     return Ranking(**document | parts)
 

@@ -8,9 +8,9 @@ import flair
 import torch
 import transformers
 
-from flair_ranker.errors import RankerError
+from flair_ranker.errors import ModelError, RankerError
 from flair_ranker.estimators import LogME
-from flair_ranker.extraction.checkpoints import explain, look_up
+from flair_ranker.extraction.checkpoints import Checkpoint, explain, look_up
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.ranking import Failure, Ranking
@@ -32,7 +32,7 @@ def rank_all(names: Sequence[str], problem: Problem, settings: Settings) -> Rank
     with isolated(problem.seed, settings.device):
         for name in names:
             try:
-                checkpoints.append(look_up(name))
+                checkpoints.append(_within_limit(look_up(name), settings.max_parameters))
             except Exception as error:
                 reasons[name] = explain(error)
                 log.warning(printable(f"{name} failed: {reasons[name]}"))
@@ -67,6 +67,12 @@ def rank_all(names: Sequence[str], problem: Problem, settings: Settings) -> Rank
         data=problem.report,
         versions={"flair_ranker": __version__, **libraries},
     )
+
+
+def _within_limit(checkpoint: Checkpoint, max_parameters: int | None) -> Checkpoint:
+    if max_parameters is not None and (parameters := checkpoint.count_parameters()) > max_parameters:
+        raise ModelError(f"Left out: it has {parameters:,} parameters, and max_parameters is {max_parameters:,}.")
+    return checkpoint
 
 
 def _fair_for_logme(problem: Problem, widest: int) -> Problem:

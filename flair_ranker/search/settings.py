@@ -10,6 +10,7 @@ from flair_ranker.errors import RankerValueError, not_one_of, whole_number
 from flair_ranker.estimators import KNN, Estimator, HScore, LogME
 from flair_ranker.extraction.extractor import LayerAggregator
 from flair_ranker.extraction.hardware import Precision, choose_device, choose_precision
+from flair_ranker.presets import PRESETS
 from flair_ranker.ranking import Entry
 
 ModelName = str | os.PathLike[str]
@@ -24,6 +25,7 @@ class Settings:
     precision: Precision
     device: torch.device
     mini_batch_size: int | None
+    max_parameters: int | None
 
     @property
     def estimator_name(self) -> str:
@@ -40,6 +42,7 @@ def read_settings(
     precision: str,
     device: str | torch.device | None,
     mini_batch_size: int | None,
+    max_parameters: int | None,
 ) -> Settings:
     if layer_aggregator not in list(LayerAggregator):
         raise not_one_of("layer_aggregator", layer_aggregator, map(str, LayerAggregator))
@@ -50,6 +53,7 @@ def read_settings(
         choose_precision(precision, chosen_device),
         chosen_device,
         None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, minimum=1),
+        None if max_parameters is None else whole_number("max_parameters", max_parameters, minimum=1),
     )
 
 
@@ -68,11 +72,14 @@ def _read_estimator(estimator: str | Estimator) -> Estimator:
 
 
 def read_models(models: ModelName | Iterable[ModelName | Entry]) -> list[str]:
-    """The names in the order given, each once."""
+    """The names in the order given, each once. A preset stands for its models, unless a folder has its name."""
     given = [models] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
     if not given:
-        raise RankerValueError("models is empty. Give at least one, such as ['google-bert/bert-base-cased'].")
-    return list(dict.fromkeys(map(model_name, given)))
+        raise RankerValueError(
+            "models is empty. Give a name such as 'google-bert/bert-base-cased', or the preset 'small'."
+        )
+    groups = ([name] if os.path.isdir(name) else PRESETS.get(name, [name]) for name in map(model_name, given))
+    return list(dict.fromkeys(name for group in groups for name in group))
 
 
 def model_name(model: object) -> str:

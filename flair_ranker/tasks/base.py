@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import torch
 from flair.data import Dictionary
 
@@ -33,8 +34,17 @@ class Task(ABC):
         """The labels in one target, as they are counted: a span once, however long."""
 
     @abstractmethod
-    def row_targets(self, example: Example) -> Sequence[str | float]:
+    def row_targets(self, example: Example) -> Sequence[Any]:
         """What an estimator is to predict: one value for each word, or one for the text."""
+
+    def encode(self, values: Sequence[Any]) -> np.ndarray:
+        """Row targets as an estimator takes them. Classes are numbered in the order of their names."""
+        numbers = {name: number for number, name in enumerate(sorted(set(values)))}
+        return np.array([numbers[value] for value in values], dtype=np.int64)
+
+    def head_start(self, targets: np.ndarray) -> tuple[float, float]:
+        """Where the head's outputs should start, and their unit, given the encoded targets."""
+        return 0.0, 1.0
 
     @abstractmethod
     def data_point(self, example: Example, label_type: str) -> Any:

@@ -7,7 +7,14 @@ from flair_ranker.data.source import RawLabel, Shape, Skip, Source
 from flair_ranker.errors import RankerValueError, not_one_of
 from flair_ranker.tasks.base import Task
 from flair_ranker.tasks.tagging import SpanTagging, TokenTagging, holds_spans
-from flair_ranker.tasks.texts import PairClassification, PairRegression, TextClassification, TextRegression, as_number
+from flair_ranker.tasks.texts import (
+    MultiLabelClassification,
+    PairClassification,
+    PairRegression,
+    TextClassification,
+    TextRegression,
+    as_number,
+)
 
 _TASKS = {
     task.name: task
@@ -16,6 +23,7 @@ _TASKS = {
         TokenTagging(),
         TextClassification(),
         TextRegression(),
+        MultiLabelClassification(),
         PairClassification(),
         PairRegression(),
     )
@@ -25,18 +33,19 @@ _SHORT_NAMES = ("classification", "regression")  # For a text or a pair, whichev
 
 def task_name(task: object) -> str:
     name = str(task).lower().replace("-", "_").replace(" ", "_")
+    name = "multi_label_classification" if name in ("multi_label", "multilabel") else name
     if name not in _TASKS and name not in _SHORT_NAMES:
         raise not_one_of("task", task, [*_TASKS, *_SHORT_NAMES])
     return name
 
 
-def choose_task(source: Source, labels: Sequence[RawLabel | Skip], requested: str | None) -> tuple[Task, str]:
-    """The task, and the reason for it in a few words."""
-    name, reason = (requested, "as requested") if requested else _detect(source, labels)
+def choose_task(source: Source, requested: str | None) -> tuple[Task, str]:
+    """The task, and a line that says why."""
+    name, reason = (requested, "as requested") if requested else _detect(source, source.labels("train"))
     fitting = {name: task for name, task in _TASKS.items() if task.shape is source.shape}
     for task in fitting.values():
         if task.name.endswith(name):
-            return task, reason
+            return task, f"Task: {task.name} of {source.label_type!r} ({reason})"
     raise RankerValueError(
         f"task={requested!r} does not fit {source.label_type!r}, which labels {source.shape.value}. "
         f"Use {' or '.join(map(repr, fitting))}, or choose other labels or columns."
@@ -48,8 +57,10 @@ def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str
         if holds_spans(labels):
             return "span_tagging", "the labels mark spans"
         return "token_tagging", "the labels are on single words"
-    if source.declares_classes:
-        return "classification", "the column is a ClassLabel"
+    if any(isinstance(label, frozenset) and len(label) != 1 for label in labels):
+        return "multi_label_classification", "a text may have several labels, or none"
+    if source.declares_classes or any(isinstance(label, frozenset) for label in labels):
+        return "classification", "the column holds classes"
     values = [as_number(label) for label in labels if not isinstance(label, Skip)]
     numbers = [value for value in values if value is not None]
     # A stray "n/a" among scores must be reported as such, rather than turn every score into a class.

@@ -59,7 +59,7 @@ class SpanTagging(_Tagging):
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         if are_numbers(labels):
             raise RankerValueError(f"The tags in {split} are numbers, which mark no spans. {NAME_THE_TAGS}")
-        return [row if isinstance(row, Skip) else tags.decode(row) for row in labels]
+        return [row if isinstance(row, Skip) else tags.decode(tuple(row)) for row in labels]
 
     def classes(self, target: Sequence[tags.Span]) -> Sequence[str]:
         return [span.label for span in target]
@@ -84,7 +84,9 @@ class TokenTagging(_Tagging):
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         if not holds_spans(labels):
             return list(labels)
-        return [row if isinstance(row, Skip) else tags.word_classes(tags.decode(row), len(row)) for row in labels]
+        return [
+            row if isinstance(row, Skip) else tags.word_classes(tags.decode(tuple(row)), len(row)) for row in labels
+        ]
 
     def doubts(self, classes: Sequence[str]) -> list[str]:
         if are_numbers([tuple(classes)]):

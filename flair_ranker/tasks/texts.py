@@ -4,11 +4,12 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from flair.data import DataPair, Sentence
 from flair.models import TextClassifier, TextPairClassifier, TextPairRegressor, TextRegressor
 
 from flair_ranker.data.source import RawLabel, Shape, Skip
-from flair_ranker.errors import RankerValueError
+from flair_ranker.errors import RankerValueError, listing
 from flair_ranker.tasks.base import Example, Task, label_dictionary
 
 
@@ -19,21 +20,35 @@ def as_number(label: RawLabel) -> float | None:
         return None
 
 
+def _only_label(label: RawLabel | Skip, row: int, split: str) -> RawLabel | Skip:
+    if not isinstance(label, frozenset):
+        return label
+    if len(label) > 1:
+        raise RankerValueError(
+            f"Row {row} of {split} has several labels: {listing(sorted(label))}. Keep one, or pass "
+            "task='multi_label_classification', which is for single texts."
+        )
+    return next(iter(label), Skip.MISSING_LABEL)
+
+
 class _WholeText(Task):
-    def row_targets(self, example: Example) -> Sequence[str | float]:
+    def row_targets(self, example: Example) -> Sequence[Any]:
         return [example.target]
 
     def data_point(self, example: Example, label_type: str) -> Any:
         point = Sentence(list(example.text.words))
         if example.text.second is not None:
             point = DataPair(point, Sentence(list(example.text.second)))
-        return point.add_label(label_type, str(example.target))
+        for value in self.classes(example.target) if not self.regression else [str(example.target)]:
+            point.add_label(label_type, value)
+        return point
 
 
 class _Classification(_WholeText):
     metric = "accuracy"
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+        labels = [_only_label(label, row, split) for row, label in enumerate(labels)]
         # "nan" is how a gap in a numeric column arrives as text. Among names it is a name (the code of Min Nan).
         if "nan" in labels and all(isinstance(row, Skip) or as_number(row) is not None for row in labels):
             return [Skip.MISSING_LABEL if row == "nan" else row for row in labels]
@@ -55,8 +70,8 @@ class _Regression(_WholeText):
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         targets: list[float | Skip] = []
-        for row, label in enumerate(labels):
-            if isinstance(label, Skip):
+        for row, given in enumerate(labels):
+            if isinstance(label := _only_label(given, row, split), Skip):
                 targets.append(label)
             elif (number := as_number(label)) is None or math.isinf(number):
                 raise RankerValueError(
@@ -70,12 +85,48 @@ class _Regression(_WholeText):
     def classes(self, target: float) -> Sequence[str]:
         return []
 
+    def encode(self, values: Sequence[float]) -> np.ndarray:
+        return np.array(values, dtype=np.float64)
+
+    def head_start(self, targets: np.ndarray) -> tuple[float, float]:
+        return float(targets.mean()), float(targets.std())
+
 
 class TextClassification(_Classification):
     name, shape = "text_classification", Shape.TEXT
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextClassifier:
         return TextClassifier(embeddings, label_type, label_dictionary=label_dictionary(classes), multi_label=False)
+
+
+class MultiLabelClassification(_Classification):
+    """A text without labels is an example of having none."""
+
+    name, shape = "multi_label_classification", Shape.TEXT
+    metric = "micro F1"
+
+    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+        if all(isinstance(label, Skip) for label in labels):  # Not labelled at all, as test sets often are.
+            return list(labels)
+        sets = (frozenset() if label is Skip.MISSING_LABEL else label for label in labels)
+        return [s if isinstance(s, Skip) else (s,) if isinstance(s, str) else tuple(sorted(s)) for s in sets]
+
+    def classes(self, target: Any) -> Sequence[str]:
+        return target
+
+    def encode(self, values: Sequence[tuple[str, ...]]) -> np.ndarray:
+        numbers = {name: number for number, name in enumerate(sorted({name for row in values for name in row}))}
+        matrix = np.zeros((len(values), len(numbers)), dtype=np.int64)
+        for row, names in enumerate(values):
+            matrix[row, [numbers[name] for name in names]] = 1
+        return matrix
+
+    def head_start(self, targets: np.ndarray) -> tuple[float, float]:
+        # At the odds of a label, so that the first steps are not spent on learning that most are absent.
+        return math.log(targets.mean() / (1 - targets.mean())), 1.0
+
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextClassifier:
+        return TextClassifier(embeddings, label_type, label_dictionary=label_dictionary(classes), multi_label=True)
 
 
 class PairClassification(_Classification):

@@ -88,7 +88,7 @@ def _trainer(pick: Pick, prepared: Prepared, corpus: Corpus) -> tuple[ModelTrain
     return trainer, numerics
 
 
-def writable_folder(base_path: str | os.PathLike[str]) -> Path:
+def writable_folder(base_path: str | os.PathLike[str], option: str = "base_path") -> Path:
     if not isinstance(base_path, str | os.PathLike):
         raise RankerValueError(
             f"base_path must be the folder to save the model in; got a {type(base_path).__name__}. "
@@ -99,7 +99,7 @@ def writable_folder(base_path: str | os.PathLike[str]) -> Path:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()
     except OSError as error:
-        raise RankerError(f"Cannot write to base_path {str(folder)!r}: {error.strerror}. Choose another.") from error
+        raise RankerError(f"Cannot write to {option} {str(folder)!r}: {error.strerror}. Choose another.") from error
     return folder
 
 

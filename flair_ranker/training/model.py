@@ -51,12 +51,12 @@ def prepare(name: str, revision: str | None, problem: Problem) -> Prepared:
 
     # Top-layer norms differ a thousandfold between architectures, and regression targets come in any unit.
     # A head scaled to both starts out near the mean prediction, instead of wrecking the encoder with its first errors.
-    centre, spread = (problem.targets.mean(), problem.targets.std()) if task.regression else (0.0, 1.0)
+    centre, spread = task.head_start(problem.targets)
     head = task.head(model)
-    torch.nn.init.normal_(head.weight, std=float(_INITIAL_SPREAD * spread) / float(features.norm(dim=1).mean()))
-    torch.nn.init.constant_(head.bias, float(centre))
-    head_scale = float(spread) / float(features.abs().sum(dim=1).mean())
-    return Prepared(model, embeddings, checkpoint, head, float(spread), head_scale)
+    torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))
+    torch.nn.init.constant_(head.bias, centre)
+    head_scale = spread / float(features.abs().sum(dim=1).mean())
+    return Prepared(model, embeddings, checkpoint, head, spread, head_scale)
 
 
 def _top_layer_features(embeddings: Any, problem: Problem) -> torch.Tensor:

@@ -1,0 +1,5 @@
+import sys
+
+from flair_ranker.cli.main import main
+
+sys.exit(main())

@@ -1,0 +1,1 @@
+"""The `flair-ranker` command."""

@@ -1,0 +1,116 @@
+"""The command's flags. Nothing here imports Flair, so that help and usage errors are instant."""
+
+import argparse
+import re
+from typing import NoReturn
+
+from flair_ranker.presets import PRESETS
+from flair_ranker.version import __version__
+
+# A flag that is not given is absent, so that the library's default applies.
+COLUMNS = ("text_column", "text_pair_column", "label_column")
+READING = ("task", "label_type", *COLUMNS, "format", "encoding", "separator", "header")
+SAMPLING = ("dataset_downsample", "max_examples", "seed")
+RANKING = ("estimator", "layer_aggregator", "precision", "device", "mini_batch_size", "max_parameters")
+TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message}. See {self.prog} --help.\n")
+
+
+def column(value: str) -> str | int:
+    return int(value) if re.fullmatch(r"-?\d+", value) else value
+
+
+def separator(value: str) -> str:
+    return "\t" if value in ("tab", r"\t") else value
+
+
+def count(value: str) -> int | None:
+    return None if value.lower() in ("all", "none") else int(value)
+
+
+def size(value: str) -> int:
+    unit = {"k": 10**3, "m": 10**6, "b": 10**9}.get(value[-1:].lower())
+    return int(value) if unit is None else round(float(value[:-1]) * unit)
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="flair-ranker", description="Pick a pretrained transformer for a corpus, and fine-tune it.")
+    parser.add_argument("--version", action="version", version=f"%(prog)s {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, purpose in (
+        ("inspect", "show how the data is read, and check it"),
+        ("rank", "rank models on the data"),
+        ("train", "rank models, then fine-tune the winner"),
+    ):
+        command = commands.add_parser(
+            name,
+            help=purpose,
+            description=purpose.capitalize() + ".",
+            argument_default=argparse.SUPPRESS,
+            allow_abbrev=False,
+        )
+        _add_data(command)
+        if name != "inspect":
+            _add_ranking(command)
+        if name == "train":
+            _add_training(command)
+        command.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
+        command.add_argument("--quiet", action="store_true", default=False, help="no log and no progress bar")
+    return parser
+
+
+def _add_data(command: argparse.ArgumentParser) -> None:
+    command.add_argument("path", help="a file, a folder of train, dev and test files, or a Flair or hub data set")
+    add = command.add_argument_group("reading (each is detected if left out)").add_argument
+    add("--task", help="span-tagging, token-tagging, classification, regression or multi-label-classification")
+    add("--text-column", type=column, metavar="COLUMN", help="a name, or a position from 0")
+    add("--text-pair-column", type=column, metavar="COLUMN", help="the second text of a pair")
+    add("--label-column", type=column, metavar="COLUMN", help="the labels")
+    add("--label-type", metavar="NAME", help="the name of the labels in the corpus and the trained model")
+    add("--format", help="csv, tsv, column, conllu, jsonl, fasttext, parquet or excel")
+    add("--encoding", help="such as utf-8 or windows-1250")
+    add("--separator", type=separator, metavar="CHARACTER", help="between the cells of a table; 'tab' for a tab")
+    add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a row of column names")
+
+
+def _add_ranking(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("ranking").add_argument
+    presets = ", ".join(PRESETS)
+    add(
+        "--models",
+        nargs="+",
+        action="extend",
+        metavar="MODEL",
+        help=f"hub names, folders, or {presets} (default: small)",
+    )
+    add("--max-parameters", type=size, metavar="N", help="leave out larger models; such as 100M")
+    add("--estimator", choices=("auto", "logme", "hscore", "knn"))
+    add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer"))
+    add("--precision", choices=("auto", "float32", "bfloat16", "float16"))
+    add("--device", help="such as cpu or cuda:1")
+    add("--mini-batch-size", type=int, metavar="N", help="texts in a batch")
+    add("--dataset-downsample", type=float, metavar="FRACTION", help="rank on this fraction of train")
+    add("--max-examples", type=count, metavar="N", help="rank on at most this many examples, or 'all'")
+    add("--seed", type=int, metavar="N")
+    add("--save", metavar="FILE", help="also write the ranking to this JSON file")
+
+
+def _add_training(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("training").add_argument
+    add("--base-path", required=True, metavar="FOLDER", help="where the model and its logs are saved")
+    add("--ranking", metavar="FILE", help="take the winner of a saved ranking instead of ranking")
+    add("--max-epochs", type=int, metavar="N", help="by default enough for the size of the corpus")
+    add("--learning-rate", type=float, metavar="RATE", help="by default set from the size of the model")
+
+
+def parse(argv: list[str] | None) -> argparse.Namespace:
+    parser = build_parser()
+    args = parser.parse_args(argv)
+    only_for_ranking = {"models", *RANKING, *SAMPLING} - {"device", "seed", *TRAINING}
+    if "ranking" in args and (unused := sorted(only_for_ranking & vars(args).keys())):
+        parser.error(f"--{unused[0].replace('_', '-')} has no effect with --ranking")
+    return args

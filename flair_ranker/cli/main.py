@@ -1,0 +1,75 @@
+"""Runs a command: the result goes to standard output, and everything else to standard error."""
+
+import json
+import logging
+import re
+import sys
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+
+from flair_ranker.cli import arguments
+from flair_ranker.errors import RankerError
+from flair_ranker.reporting.tables import printable
+
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+_OPTIONS = "|".join(
+    name
+    for name in (
+        *arguments.READING,
+        *arguments.SAMPLING,
+        *arguments.RANKING,
+        "base_path",
+        "learning_rate",
+        "max_epochs",
+    )
+)
+
+
+def main(argv: list[str] | None = None) -> int:
+    args = arguments.parse(argv)
+    try:
+        with redirect_stdout(sys.stderr), warnings.catch_warnings():
+            from flair_ranker.cli import commands
+
+            with _log_to_stderr(quiet=args.quiet or args.command == "inspect"):
+                # The data's warnings are part of each result. Flair's deprecations are nothing that a user can fix.
+                warnings.simplefilter("ignore", FutureWarning)
+                warnings.filterwarnings("ignore", module=r"flair_ranker\.cli")
+                outcome = getattr(commands, args.command)(args)
+    except RankerError as error:
+        print("flair-ranker:", "\n".join(map(printable, as_flags(str(error)).split("\n"))), file=sys.stderr)
+        return BAD_INPUT if isinstance(error, ValueError) else FAILED
+    except KeyboardInterrupt:
+        print("flair-ranker: interrupted", file=sys.stderr)
+        return INTERRUPTED
+    text = json.dumps(outcome.document, indent=2) if args.json else as_flags(outcome.text)
+    encoding = sys.stdout.encoding or "utf-8"
+    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    return INTERRUPTED if outcome.interrupted else 0
+
+
+def as_flags(message: str) -> str:
+    """Reword the library's advice for the shell: "Pass task='regression'" becomes "Pass --task regression"."""
+    message = message.replace("header=False", "--no-header")
+    message = re.sub(rf"(?<![\w'/-])({_OPTIONS})='([\w-]+)'", lambda m: f"--{m[1].replace('_', '-')} {m[2]}", message)
+    quoted_or_option = rf"""'[^']*'|"[^"]*"|(?<![\w/.-])((?=[a-z]+_)|(?<=[Pp]ass ))({_OPTIONS})(?![\w/]|\.\w)"""
+    return re.sub(quoted_or_option, lambda m: f"--{m[2].replace('_', '-')}" if m[2] else m[0], message)
+
+
+@contextmanager
+def _log_to_stderr(*, quiet: bool) -> Iterator[None]:
+    logger = logging.getLogger("flair")
+    handler, before = logging.StreamHandler(sys.stderr), logger.handlers
+    handler.setLevel(logging.WARNING if quiet else logging.INFO)
+    # Flair's own level stays, because training.log is written through it.
+    ours = logging.getLogger("flair.ranker")
+    level = ours.level
+    ours.setLevel(logging.WARNING if quiet else level)
+    logger.handlers = [handler]
+    try:
+        yield
+    finally:
+        logger.handlers = before
+        ours.setLevel(level)

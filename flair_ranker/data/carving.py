@@ -1,0 +1,66 @@
+"""Sets parts of train aside as the dev and test splits that a corpus lacks."""
+
+import random
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from flair_ranker.data.source import RawLabel, Sketch, Skip, Source, Text
+
+_SHARE = 0.1
+_FEWEST = 2  # Fewer examples give no correlation.
+
+
+class CarvedSource:
+    """Copies of a text stay in one split, and each class keeps an example in train."""
+
+    def __init__(self, source: Source, classes: Sequence[Collection[str] | None], seed: int) -> None:
+        """`classes` has those of each train row, or None for a row that cannot be used."""
+        self._source = source
+        self.label_type, self.shape, self.declares_classes = source.label_type, source.shape, source.declares_classes
+        self.notes, self.detected = source.notes, list(source.detected)
+
+        copies: dict[int, list[int]] = {}
+        for row, (sketch, found) in enumerate(zip(source.sketches("train"), classes, strict=True)):
+            if found is not None:
+                copies.setdefault(sketch.key, []).append(row)
+        groups = list(copies.values())
+        random.Random(seed).shuffle(groups)
+        remaining = Counter(name for found in classes for name in set(found or ()))
+        size = round(_SHARE * sum(map(len, groups)))
+
+        self._rows: dict[str, list[int]] = {}
+        for split in ("test", "dev"):
+            if split in source.sizes and not all(isinstance(label, Skip) for label in source.labels(split)):
+                continue
+            rows: list[int] = []
+            while groups and len(rows) < size and size >= _FEWEST:
+                group = groups.pop()
+                taken = Counter(name for row in group for name in set(classes[row] or ()))
+                if len(group) <= size and all(remaining[name] > count for name, count in taken.items()):
+                    remaining.subtract(taken)
+                    rows += group
+            if rows:
+                self._rows[split] = sorted(rows)
+            outcome = (
+                f"{len(rows):,} train examples are set aside (seed {seed})" if rows else "train is too small to share"
+            )
+            self.detected.append(f"No labelled {split} split: {outcome}")
+        aside = {row for rows in self._rows.values() for row in rows}
+        self._rows["train"] = [row for row in range(len(classes)) if row not in aside]
+        sizes = source.sizes | {split: len(rows) for split, rows in self._rows.items()}
+        self.sizes = {split: sizes[split] for split in ("train", "dev", "test") if split in sizes}
+
+    def labels(self, split: str) -> Sequence[RawLabel | Skip]:
+        if split not in self._rows:
+            return self._source.labels(split)
+        return list(map(self._source.labels("train").__getitem__, self._rows[split]))
+
+    def sketches(self, split: str) -> Sequence[Sketch]:
+        if split not in self._rows:
+            return self._source.sketches(split)
+        return list(map(self._source.sketches("train").__getitem__, self._rows[split]))
+
+    def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
+        if split not in self._rows:
+            return self._source.texts(split, rows)
+        return self._source.texts("train", [self._rows[split][row] for row in rows])

@@ -1,0 +1,42 @@
+"""Data sets that Flair or the hub knows by name, and folders that `datasets` saved."""
+
+import inspect
+from pathlib import Path
+from typing import Any
+
+import datasets
+import flair.datasets
+import torch
+from flair.data import Corpus
+
+from flair_ranker.errors import RankerError, RankerValueError, did_you_mean
+from flair_ranker.isolation import isolated
+
+
+def is_saved_dataset(path: Path) -> bool:
+    return (path / "dataset_dict.json").is_file() or ((path / "state.json").is_file() and any(path.glob("*.arrow")))
+
+
+def fetch(name: str) -> Any:
+    """A Flair corpus for a class name such as "WNUT_17", or a DatasetDict for "owner/name" or "owner/name:config"."""
+    path = Path(name).expanduser()
+    corpus_class = getattr(flair.datasets, name, None)
+    is_flair = inspect.isclass(corpus_class) and issubclass(corpus_class, Corpus)
+    is_path = path.is_absolute() or name.startswith(".") or len(path.parts) > 2 or path.suffix[1:].isalpha()
+    if not path.exists() and (is_path or (len(path.parts) == 2 and path.parent.is_dir())):
+        beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+        raise RankerValueError(f"There is no file or folder {name!r}.{did_you_mean(path.name, beside)}")
+    try:
+        if path.exists():
+            return datasets.load_from_disk(str(path))
+        if corpus_class is not None and is_flair:
+            with isolated(0, torch.device("cpu")):  # Flair carves out missing splits at random.
+                return corpus_class()
+        repository, _, config = name.partition(":")
+        return datasets.load_dataset(repository, config or None)
+    except Exception as error:  # Each data set has its own ways to fail.
+        cause = " ".join(str(error).split())[:300]
+        where = "Flair cannot load it" if is_flair else "`datasets` cannot load it"
+        raise RankerError(
+            f"{name!r} is no data file, and {where} ({type(error).__name__}: {cause}). Check the name and the network."
+        ) from error

@@ -1,0 +1,91 @@
+"""Formats with one word on each line: column format and CoNLL-U."""
+
+import re
+from collections import Counter
+from typing import Any
+
+import conllu
+from conllu.exceptions import ParseException
+
+from flair_ranker.data import tags
+from flair_ranker.errors import RankerValueError
+from flair_ranker.files.table import Table
+
+_CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_COMMENT = re.compile(r"# [^\t]*\s[^\t]*|# *newdoc.*|# *newpar.*")
+
+
+def _splitter(lines: list[str]) -> Any:
+    """Tabs if the file has them, since a word may then hold a space."""
+    filled = [line for line in lines[:2000] if line.strip()]
+    if 2 * sum("\t" in line.strip() for line in filled) > len(filled):
+        return lambda line: [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
+    return lambda line: re.split(r"[ \t]+", line.strip(" \t"))
+
+
+def looks_like_conllu(lines: list[str]) -> bool:
+    first = next((line for line in lines if line.strip() and not line.startswith("#")), "")
+    return len(first.split("\t")) == len(_CONLLU_FIELDS) and bool(re.match(r"1(-\d+)?\t", first))
+
+
+def looks_like_columns(lines: list[str]) -> bool:
+    split = _splitter(lines)
+    rows = [split(line) for line in lines if line.strip() and not _COMMENT.fullmatch(line)]
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    if width < 2 or count < 0.9 * len(rows) or sum(" " in "".join(row) for row in rows) > 0.05 * len(rows):
+        return False
+    has_breaks = any(not line.strip() for line in "\n".join(lines).strip().split("\n"))
+    return has_breaks or tags.marks_spans(row[-1] for row in rows)
+
+
+def read_columns(lines: list[str]) -> Table:
+    split = _splitter(lines)
+    width = Counter(len(split(line)) for line in lines[:2000] if line.strip()).most_common(1)[0][0]
+    sentences: list[list[list[str]]] = [[]]
+    markers = comments = 0
+    for number, line in enumerate(lines, start=1):
+        cells = split(line)
+        if not line.strip() or cells[0] == "-DOCSTART-":
+            markers += bool(line.strip())
+            sentences.append([])
+        elif not sentences[-1] and _COMMENT.fullmatch(line) and (len(cells) != width or " = " in line):
+            comments += 1
+        elif len(cells) != width:
+            raise RankerValueError(
+                f"Line {number} has {len(cells)} columns, and the others have {width}: {line[:80]!r}. "
+                "Column format needs a word and its tags on each line."
+            )
+        else:
+            sentences[-1].append(cells)
+    sentences = list(filter(None, sentences))
+    columns = [[[cells[number] for cells in sentence] for sentence in sentences] for number in range(width)]
+
+    numbered = width > 2 and all(row == [str(i + 1) for i in range(len(row))] for row in columns[0])
+    names = [str(number) for number in range(width)]
+    names[numbered] = "text"
+    names[-1] = "ner" if tags.marks_spans(tag for row in columns[-1] for tag in row) else "tag"
+    detected = [
+        f"{count:,} {what} passed over"
+        for count, what in ((markers, "-DOCSTART- lines"), (comments, "comments"))
+        if count
+    ]
+    return Table(dict(zip(names, columns, strict=True)), named=False, text="text", label=names[-1], detected=detected)
+
+
+def read_conllu(text: str) -> Table:
+    # Every field stays a string: the default parsers would make dictionaries of some.
+    parsers = {name: lambda cells, number: cells[number] for name in _CONLLU_FIELDS}
+    columns: dict[str, list[Any]] = {name: [] for name in _CONLLU_FIELDS}
+    try:
+        sentences = conllu.parse(text, fields=_CONLLU_FIELDS, field_parsers=parsers)
+    except ParseException as error:
+        raise RankerValueError(f"This is not valid CoNLL-U: {error}. Mend it, or pass another format.") from error
+    for number, sentence in enumerate(sentences, start=1):
+        words = [word for word in sentence if word["id"].isdecimal()]  # Not multiword ranges or empty nodes.
+        if any(len(word) != len(_CONLLU_FIELDS) for word in words):
+            raise RankerValueError(f"A word of sentence {number} lacks some of CoNLL-U's ten fields. Mend its line.")
+        for name, column in columns.items() if words else ():
+            column.append(
+                [None if word[name] == "_" and name in ("upos", "xpos", "deprel") else word[name] for word in words]
+            )
+    return Table(columns, named=True, text="form", label="upos")

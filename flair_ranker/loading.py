@@ -1,0 +1,126 @@
+"""`load_corpus`: a path or a name to a Flair corpus."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from flair.data import Corpus, FlairDataset
+
+from flair_ranker.data.carving import CarvedSource
+from flair_ranker.data.reading import open_source
+from flair_ranker.data.source import Skip, Source
+from flair_ranker.errors import RankerValueError
+from flair_ranker.ranking import DataReport
+from flair_ranker.tasks.base import Example, Task
+from flair_ranker.tasks.check import check_data, usable
+from flair_ranker.tasks.detection import choose_task, task_name
+
+
+def load_corpus(
+    path: str | os.PathLike[str],
+    label_type: str | None = None,
+    *,
+    task: str | None = None,
+    text_column: str | int | None = None,
+    text_pair_column: str | int | None = None,
+    label_column: str | int | None = None,
+    format: str | None = None,
+    encoding: str | None = None,
+    separator: str | None = None,
+    header: bool | None = None,
+) -> "LoadedCorpus":
+    """Read a corpus. Whatever is left as None is detected, and `ModelSelector` logs what was.
+
+    Args:
+        path: A file, a folder of train, dev and test files, a Flair data set such as "WNUT_17", or a hub data set
+            such as "owner/name" or "owner/name:config".
+        label_type: The name of the labels in the corpus. By default that of their column.
+        task: As for `ModelSelector`.
+        text_column: A name, or a position from 0.
+        text_pair_column: Likewise, the second text of a pair.
+        label_column: Likewise, the labels.
+        format: "csv", "tsv", "column", "conllu", "jsonl", "fasttext", "parquet" or "excel".
+        encoding: Such as "utf-8" or "windows-1250".
+        separator: The character between the cells of a table.
+        header: Whether a table has a row of column names.
+    """
+    # These import `datasets`, which takes a second that a Flair corpus need not pay.
+    from flair_ranker.files import assembly, by_name, formats
+    from flair_ranker.files.table import ReadOptions
+
+    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
+        raise RankerValueError(f"path must be a file, a folder or the name of a data set; got {path!r:.80}.")
+    task = None if task is None else task_name(task)
+    options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header)
+    formats.check_options(options)
+    location = Path(path).expanduser()
+    source: Source
+    if location.exists() and not by_name.is_saved_dataset(location):
+        source = assembly.read_path(
+            location, label_type, task, options, text=text_column, text_pair=text_pair_column, label=label_column
+        )
+    else:
+        formats.refuse_unused(options, "a data set given by name", "format", "encoding", "separator", "header")
+        columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
+        source = open_source(by_name.fetch(os.fspath(path)), label_type, **columns)
+    return LoadedCorpus(source, task, location.name)
+
+
+class LoadedCorpus(Corpus):
+    """A lazy Flair corpus: each access builds a new sentence. Rows that cannot be used are left out.
+
+    Attributes:
+        label_type: The name of its labels.
+    """
+
+    def __init__(self, source: Source, task: str | None, name: str) -> None:
+        self._source, self._requested_task, self.label_type = source, task, source.label_type
+        self._task, self._task_line = choose_task(source, task)
+        self._as_loaded = {split: _Split(source, split, self._task) for split in source.sizes}
+        if not any(self._as_loaded.values()):
+            raise RankerValueError(f"No row of {name!r} has both a text and a label. Check the columns.")
+        super().__init__(**self._as_loaded, name=name, sample_missing_splits=False)
+
+    def check(self) -> DataReport:
+        """The data check, without drawing a sample."""
+        report = check_data(self._source, self._task, *usable(self._source, self._task, "train"), seed=0)
+        return replace(report, detected=(*report.detected, self._task_line))
+
+    def with_all_splits(self, seed: int) -> "LoadedCorpus":
+        """The corpus with a tenth of train set aside for each of dev and test that it lacks."""
+        targets = self._task.parse(self._source.labels("train"), "train")
+        classes = [None if isinstance(target, Skip) else self._task.classes(target) for target in targets]
+        return LoadedCorpus(CarvedSource(self._source, classes, seed), self._requested_task, self.name)
+
+
+def source_of(corpus: Any, label_type: str | None, columns: dict[str, str | int | None]) -> tuple[Source, str | None]:
+    """The source behind any input, and the task that it was loaded for, if one was given.
+
+    A loaded corpus is read without building its sentences, unless a split was replaced since, as `downsample` does.
+    """
+    if not isinstance(corpus, LoadedCorpus):
+        return open_source(corpus, label_type, **columns), None
+    unchanged = all(getattr(corpus, split) is corpus._as_loaded.get(split) for split in ("train", "dev", "test"))
+    if unchanged and label_type in (None, corpus.label_type) and all(column is None for column in columns.values()):
+        return corpus._source, corpus._requested_task
+    return open_source(corpus, label_type, **columns), corpus._task.name
+
+
+class _Split(FlairDataset):
+    def __init__(self, source: Source, split: str, task: Task) -> None:
+        self._source, self._split, self._task = source, split, task
+        self._targets = task.parse(source.labels(split), split)
+        self._rows: Sequence[int] = [row for row, target in enumerate(self._targets) if not isinstance(target, Skip)]
+
+    def __len__(self) -> int:
+        return len(self._rows)
+
+    def __getitem__(self, index: int) -> Any:
+        row = self._rows[index]
+        (text,) = self._source.texts(self._split, [row])
+        return self._task.data_point(Example(text, self._targets[row]), self._source.label_type)
+
+    def is_in_memory(self) -> bool:
+        return False

@@ -1,0 +1,106 @@
+"""The data check: what a corpus holds and what is wrong with it, found before any model loads."""
+
+from collections import Counter
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from flair_ranker.data import limits
+from flair_ranker.data.source import Shape, Skip, Source
+from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.ranking import DataReport
+from flair_ranker.tasks.base import Task
+
+_RARE_BELOW = 5
+
+
+def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Counter[str]]:
+    """The targets by row number, and a count for each reason to skip a row."""
+    targets = task.parse(source.labels(split), split)
+    kept = {row: target for row, target in enumerate(targets) if not isinstance(target, Skip)}
+    sketches = source.sketches(split)
+    for row in kept:
+        limits.check_length(sketches[row], row, split, tagged=task.shape is Shape.WORDS)
+    return kept, Counter(target.value for target in targets if isinstance(target, Skip))
+
+
+def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Counter[str], seed: int) -> DataReport:
+    """Refuse what cannot be ranked, and report the rest. `used` is all of train, until a sample is drawn."""
+    if len(train) < 2:
+        raise RankerValueError(
+            f"Ranking needs at least 2 usable train examples, and {source.label_type!r} has {len(train)}. "
+            f"Skipped: {_reasons(skipped) or 'none'}."
+        )
+    counts = _count(task, train.values())
+    _refuse_identifiers(source.label_type, counts)
+    all_sketches = source.sketches("train")
+    sketches = [all_sketches[row] for row in train]
+    keys, words = {sketch.key for sketch in sketches}, [sketch.words for sketch in sketches]
+
+    warnings, leaked = _train_warnings(task, counts, skipped), {}
+    for split in ("dev", "test"):
+        if split not in source.sizes:
+            continue
+        try:
+            targets, left_out = usable(source, task, split)
+        except RankerValueError as error:
+            warnings.append(f"Training will fail on the {split} split. {error}")
+            continue
+        held_out = source.sketches(split)
+        leaked[split] = sum(held_out[row].key in keys for row in targets)
+        if left_out:
+            warnings.append(f"Skipped in {split}: {_reasons(left_out)}.")
+        if unseen := sorted(_count(task, targets.values()).keys() - counts.keys()):
+            warnings.append(f"The classes {listing(unseen)} occur in {split} but not in train.")
+        if task.regression and len(targets) == 1:
+            warnings.append(f"The {split} split is not used: a correlation needs at least 2 examples.")
+
+    quantiles = np.percentile(words, [0, 50, 95, 100], method="higher").tolist()
+    return DataReport(
+        task=task.name,
+        label_type=source.label_type,
+        examples=dict(source.sizes),
+        used=len(train),
+        labels=dict(counts.most_common()),
+        rare={name: count for name, count in sorted(counts.items()) if count < _RARE_BELOW},
+        skipped=dict(skipped),
+        duplicates=len(train) - len(keys),
+        leaked=leaked,
+        words=dict(zip(("min", "median", "p95", "max"), quantiles, strict=True)),
+        seed=seed,
+        detected=tuple(source.detected),
+        warnings=(*source.notes, *warnings),
+    )
+
+
+def _count(task: Task, targets: Iterable[Any]) -> Counter[str]:
+    return Counter(name for target in targets for name in task.classes(target))
+
+
+def _refuse_identifiers(label_type: str, counts: Counter[str]) -> None:
+    singles = sum(count == 1 for count in counts.values())
+    if len(counts) > limits.MAX_CLASSES or (singles > 50 and 2 * singles > counts.total()):
+        raise RankerValueError(
+            f"{label_type!r} has {len(counts):,} different values in {counts.total():,} labels, such as "
+            f"{listing([name[:40] for name in list(counts)[:3]])}, which looks like an id or a measurement rather than "
+            f"classes (of which there may be {limits.MAX_CLASSES:,}). Choose other labels, or pass task='regression' "
+            "for numbers."
+        )
+
+
+def _train_warnings(task: Task, counts: Counter[str], skipped: Counter[str]) -> list[str]:
+    messages = [f"Skipped in train: {_reasons(skipped)}."] if skipped else []
+    if singles := sorted(name for name, count in counts.items() if count == 1):
+        messages.append(
+            f"Classes with a single example: {listing(singles)}. They are scored, but can sway the scores; "
+            "consider merging or removing them."
+        )
+    spellings = Counter(name.strip().casefold() for name in counts)
+    if alike := sorted(name for name in counts if spellings[name.strip().casefold()] > 1):
+        messages.append(f"The classes {listing(alike)} differ only in case or spaces, and are kept apart.")
+    return messages + task.doubts(list(counts))
+
+
+def _reasons(skipped: Counter[str]) -> str:
+    return ", ".join(f"{count:,} {'row' if count == 1 else 'rows'} ({reason})" for reason, count in skipped.items())
