@@ -54,6 +54,7 @@ def main() -> None:
     parser.add_argument("results", type=Path, help="the JSON file to write, or to continue")
     parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=list(CORPORA))
     parser.add_argument("--models", nargs="+", default=MODELS)
+    parser.add_argument("--train", type=int, default=2000, help="use at most this many train examples")
     args = parser.parse_args()
 
     flair.logger.setLevel("WARNING")
@@ -61,7 +62,7 @@ def main() -> None:
     for name in args.corpora:
         if name not in results:
             with tempfile.TemporaryDirectory() as folder:
-                results[name] = run(open_corpus(args.data, name), args.models, Path(folder))
+                results[name] = run(open_corpus(args.data, name, train=args.train), args.models, Path(folder))
             args.results.write_text(json.dumps(results, indent=2) + "\n")
         row = results[name]
         print(

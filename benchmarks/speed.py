@@ -79,14 +79,15 @@ def useful_gigaflops(job: Job) -> float:
     from transformers.pytorch_utils import Conv1D
 
     from flair_ranker.data.reading import open_source
-    from flair_ranker.extraction.checkpoints import look_up
+    from flair_ranker.data.source import Query
+    from flair_ranker.extraction.checkpoints import LoadOptions, look_up
     from flair_ranker.extraction.embeddings import load_embeddings, separator
-    from flair_ranker.extraction.windows import text_windows
+    from flair_ranker.extraction.windows import make_windows
 
     source = open_source(examples(job), None, text_column=None, text_pair_column=None, label_column=None)
-    embeddings = load_embeddings(look_up(job.model), words=False, fine_tune=False)
     texts = source.texts("train", range(source.sizes["train"]))
-    windows, _ = text_windows(embeddings.tokenizer, texts, separator(embeddings))
+    embeddings = load_embeddings(look_up(job.model, LoadOptions()), texts, words=False, documents=True, fine_tune=False)
+    windows, _ = make_windows(embeddings.tokenizer, list(map(Query, texts)), separator(embeddings))
     layers = [(n, m) for n, m in embeddings.model.named_modules() if isinstance(m, torch.nn.Linear | Conv1D)]
     weights = sum(layer.weight.numel() for name, layer in layers if "pooler" not in name)
     return 2 * weights * sum(map(len, windows)) / 1e9

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flair.data import Corpus, FlairDataset
+from flair.data import Corpus, DataPoint, FlairDataset
 
 from flair_ranker.data.carving import CarvedSource
 from flair_ranker.data.reading import open_source
@@ -95,7 +95,25 @@ class LoadedCorpus(Corpus):
         return LoadedCorpus(CarvedSource(self._source, classes, seed), self._requested_task, self.name)
 
 
-def source_of(corpus: Any, label_type: str | None, columns: dict[str, str | int | None]) -> tuple[Source, str | None]:
+def sources_of(
+    corpus: Any, label_type: str | Sequence[str] | None, columns: dict[str, str | int | None]
+) -> list[tuple[Source, str | None]]:
+    """A source for each task: one corpus with several label types, or several corpora with one each."""
+    is_several = isinstance(corpus, list | tuple) and bool(corpus) and not isinstance(corpus[0], DataPoint | str)
+    corpora = list(corpus) if is_several else [corpus]
+    label_types: list[Any] = list(label_type) if isinstance(label_type, list | tuple) else [label_type] * len(corpora)
+    if len(corpora) == 1:
+        corpora *= len(label_types)
+        if len(set(map(str, label_types))) < len(label_types) or (
+            len(label_types) > 1 and columns["label_column"] is not None
+        ):
+            raise RankerValueError(f"label_type {label_type!r} must name different labels, without label_column.")
+    if not label_types or len(label_types) != len(corpora):
+        raise RankerValueError(f"label_type must be one name, or a list with one for each corpus; got {label_type!r}.")
+    return [_source_of(part, name, columns) for part, name in zip(corpora, label_types, strict=True)]
+
+
+def _source_of(corpus: Any, label_type: str | None, columns: dict[str, str | int | None]) -> tuple[Source, str | None]:
     """The source behind any input, and the task that it was loaded for, if one was given.
 
     A loaded corpus is read without building its sentences, unless a split was replaced since, as `downsample` does.

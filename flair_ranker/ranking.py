@@ -27,6 +27,7 @@ class DataReport:
         seed: The seed of the sample.
         detected: How the input was read.
         warnings: What deserves a look in the data.
+        tasks: With several tasks, the report of each. The counts above are then their sums.
     """
 
     task: str
@@ -42,6 +43,7 @@ class DataReport:
     seed: int
     detected: tuple[str, ...]
     warnings: tuple[str, ...]
+    tasks: tuple["DataReport", ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +55,8 @@ class Entry:
         score: Higher is better. Comparable only within one ranking.
         layer_scores: The score of each layer that was scored alone; -1 is the top layer.
         best_layer: The layer that gave the score with "bestlayer", otherwise None.
+        task_scores: With several tasks, the score of each by label type. `score` then combines them.
+        task_layer_scores: With several tasks, the `layer_scores` of each.
         parameters: The number of weights.
         seconds: Time to load, embed and score.
         precision: The precision that gave the score.
@@ -65,6 +69,8 @@ class Entry:
     score: float
     layer_scores: dict[int, float] = field(hash=False)
     best_layer: int | None
+    task_scores: dict[str, float] = field(hash=False)
+    task_layer_scores: dict[str, dict[int, float]] = field(hash=False)
     parameters: int
     seconds: float
     precision: str

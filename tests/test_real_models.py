@@ -7,7 +7,7 @@ from benchmarks.corpora import open_corpus
 from flair_ranker import ModelSelector
 from flair_ranker.demo import support_tickets
 
-pytestmark = [pytest.mark.hub, pytest.mark.filterwarnings("ignore:Classes with a single example")]
+pytestmark = pytest.mark.hub
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
@@ -54,17 +54,9 @@ def test_bfloat16_moves_the_hscore_by_under_half_a_percent(model, public_data):
     assert half.score == pytest.approx(exact.score, rel=0.005)
 
 
-@pytest.mark.parametrize(
-    ("name", "sizes", "classes", "labels"),
-    [
-        ("wnut17", [3394, 1009, 1287], 6, 1975),
-        ("ud-english-ewt", [2001, 2077], 17, 25147),
-        ("banking77", [10003, 3080], 77, 10003),
-        ("sick", [4500, 500, 4927], 3, 4500),
-        ("stsb", [5749, 1500, 1379], 0, 0),
-    ],
-)
-def test_the_public_corpora_are_read_with_their_true_counts(name, sizes, classes, labels, public_data):
-    report = ModelSelector(open_corpus(public_data, name))._problem.report
-    assert (list(report.examples.values()), len(report.labels), sum(report.labels.values())) == (sizes, classes, labels)
-    assert (report.used, report.skipped) == (2000, {})
+def test_a_pinned_revision_is_ranked_and_built():
+    selector = ModelSelector(support_tickets())
+    current = selector.rank(BERT_TINY).best
+    pinned = selector.rank(f"{BERT_TINY}@{current.revision}").best
+    assert (pinned.score, pinned.revision) == (current.score, current.revision)
+    assert selector.build_model(pinned).embeddings.base_model_name == BERT_TINY

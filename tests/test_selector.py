@@ -21,14 +21,14 @@ from tests import tiny
 
 @pytest.mark.parametrize("task", tiny.TASKS)
 def test_models_are_ranked_best_first_whatever_their_order(task, tiny_model):
-    selector = ModelSelector(tiny.corpus(task))
+    selector = tiny.selector(task)
     models = [tiny_model("bert"), tiny_model("gpt2"), tiny_model("roberta")]
     ranking = selector.rank(models)
     assert sorted(entry.model for entry in ranking) == sorted(models)
     assert ranking.best == ranking[0]
     assert ranking[0].score > ranking[1].score > ranking[2].score
     assert [entry.score for entry in selector.rank(models[::-1])] == [entry.score for entry in ranking]
-    assert (ranking.estimator, ranking.data.task, ranking.data.used) == ("logme", task, 40)
+    assert (ranking.estimator, ranking.data.task, ranking.data.examples["train"]) == ("logme", task, 40)
 
 
 @pytest.mark.parametrize("estimator", [HScore(), LogME()], ids=lambda e: e.name)
@@ -85,11 +85,12 @@ def test_one_name_is_one_candidate_and_a_repeated_name_is_ranked_once(bert):
         ("m", {"layer_aggregator": "mean"}, "'layermean', 'lastlayer', 'bestlayer'"),
         ("m", {"precision": "int4"}, "'auto', 'float32'"),
         ("m", {"device": "cuda:99"}, "device 'cuda:99' cannot be used"),
+        ("m", {"max_parameters": "1M"}, "whole number"),
         ("m", {"mini_batch_size": 0}, "at least 1"),
     ],
 )
 def test_bad_options_are_refused_before_any_model_is_looked_up(models, options, message, monkeypatch):
-    monkeypatch.setattr(full, "look_up", lambda name: pytest.fail("a model was looked up"))
+    monkeypatch.setattr(full, "resolve", lambda *_: pytest.fail("a model was looked up"))
     with pytest.raises(RankerError, match=message) as caught:
         ModelSelector(tiny.corpus("text_regression")).rank(models, **options)
     assert isinstance(caught.value, ValueError)

@@ -1,13 +1,17 @@
 """Tiny random models, each with its family's own tokenizer class, and small synthetic corpora."""
 
+import io
 import json
 import random
 import string
 
+import sentencepiece
 import torch
 import transformers as hf
-from flair.data import Corpus, DataPair, Sentence
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors
+from flair.data import Corpus, DataPair, Relation, Sentence
+from tokenizers import pre_tokenizers
+
+from flair_ranker import ModelSelector
 
 MAX_LENGTH = 32
 WIDTH = 16
@@ -20,9 +24,9 @@ WORDS = [word for word in [*FILLER, *CITIES, *PEOPLE, *MOODS["good"], *MOODS["ba
 LAYERS = {"hidden_size": WIDTH, "num_hidden_layers": DEPTH, "num_attention_heads": 2, "intermediate_size": 32}
 
 
-def word_pieces(folder, kind=hf.BertTokenizerFast, **options):
+def word_pieces(folder, kind=hf.BertTokenizerFast, special=("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"), **options):
     letters = [*string.ascii_lowercase, *("##" + letter for letter in string.ascii_lowercase)]
-    vocabulary = dict.fromkeys(["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", *letters, *WORDS])
+    vocabulary = dict.fromkeys([*special, *letters, *WORDS])
     (folder / "vocab.txt").write_text("\n".join(vocabulary))
     return kind(str(folder / "vocab.txt"), **options)
 
@@ -66,18 +70,81 @@ def modernbert(folder):
     return tokenizer, hf.ModernBertConfig(vocab_size=len(tokenizer), pad_token_id=0, local_attention=8, **LAYERS)
 
 
-def left_padded(folder):
-    """An XLNet model behind a unigram tokenizer that pads left and has its special tokens at the end."""
-    special = ["<unk>", "<pad>", "<sep>", "<cls>"]
-    pieces = [*special, "▁", *string.ascii_lowercase, *("▁" + word for word in WORDS)]
-    backend = Tokenizer(models.Unigram([(piece, -1.0) for piece in pieces], unk_id=0))
-    backend.pre_tokenizer, backend.decoder = pre_tokenizers.Metaspace(), decoders.Metaspace()
-    backend.post_processor = processors.TemplateProcessing("$A <sep> <cls>", None, [("<sep>", 2), ("<cls>", 3)])
-    tokens = dict(zip(["unk_token", "pad_token", "sep_token", "cls_token"], special, strict=True))
-    tokenizer = hf.PreTrainedTokenizerFast(
-        tokenizer_object=backend, padding_side="left", model_max_length=MAX_LENGTH, **tokens
+def sentence_pieces(folder, kind, *, model_type="unigram", symbols=(), ids=None, **options):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter([" ".join(WORDS)] * 5 + [*WORDS] * 5 + [string.ascii_lowercase]),
+        model_writer=model,
+        model_type=model_type,
+        vocab_size=150,
+        hard_vocab_limit=False,
+        user_defined_symbols=list(symbols),
+        minloglevel=2,
+        **(ids or {}),
+    )
+    (folder / "pieces.model").write_bytes(model.getvalue())
+    return kind(str(folder / "pieces.model"), model_max_length=MAX_LENGTH, **options)
+
+
+def xlnet(folder):
+    """Pads left, and has its special tokens at the end."""
+    tokenizer = sentence_pieces(
+        folder, hf.XLNetTokenizerFast, symbols=["<cls>", "<sep>", "<pad>", "<mask>", "<eop>", "<eod>"]
     )
     return tokenizer, hf.XLNetConfig(vocab_size=len(tokenizer), d_model=WIDTH, n_layer=DEPTH, n_head=2, d_inner=32)
+
+
+def xlm_roberta(folder):
+    tokenizer = sentence_pieces(folder, hf.XLMRobertaTokenizerFast)
+    return tokenizer, hf.XLMRobertaConfig(vocab_size=len(tokenizer), max_position_embeddings=MAX_LENGTH + 2, **LAYERS)
+
+
+def t5(folder):
+    tokenizer = sentence_pieces(
+        folder, hf.T5TokenizerFast, ids={"pad_id": 0, "eos_id": 1, "unk_id": 2, "bos_id": -1}, extra_ids=0
+    )
+    return tokenizer, hf.T5Config(
+        vocab_size=len(tokenizer), d_model=WIDTH, d_kv=8, d_ff=32, num_layers=DEPTH, num_heads=2
+    )
+
+
+def deberta_v2(folder):
+    ids = {"pad_id": 0, "bos_id": 1, "eos_id": 2, "unk_id": 3}
+    ids |= {"pad_piece": "[PAD]", "bos_piece": "[CLS]", "eos_piece": "[SEP]", "unk_piece": "[UNK]"}
+    tokenizer = sentence_pieces(folder, hf.DebertaV2TokenizerFast, symbols=["[MASK]"], ids=ids)
+    relative = {"relative_attention": True, "pos_att_type": ["p2c", "c2p"], "position_biased_input": False}
+    return tokenizer, hf.DebertaV2Config(vocab_size=len(tokenizer), **relative, **LAYERS)
+
+
+def llama(folder):
+    """Pads left, and has no pad token."""
+    tokenizer = sentence_pieces(folder, hf.LlamaTokenizerFast, model_type="bpe", legacy=False)
+    return tokenizer, hf.LlamaConfig(vocab_size=len(tokenizer), **LAYERS)
+
+
+def distilbert(folder):
+    tokenizer = word_pieces(folder, hf.DistilBertTokenizerFast, model_max_length=MAX_LENGTH)
+    return tokenizer, hf.DistilBertConfig(
+        vocab_size=len(tokenizer), dim=WIDTH, n_layers=DEPTH, n_heads=2, hidden_dim=32
+    )
+
+
+def mpnet(folder):
+    tokenizer = word_pieces(folder, hf.MPNetTokenizerFast, ["<s>", "<pad>", "</s>", "[UNK]", "<mask>"])
+    return tokenizer, hf.MPNetConfig(vocab_size=len(tokenizer), max_position_embeddings=MAX_LENGTH + 2, **LAYERS)
+
+
+def xlm(folder):
+    """Takes language ids, and has only a slow tokenizer."""
+    merges = dict.fromkeys((w[:i], w[i] + "</w>" * (i == len(w) - 1)) for w in WORDS for i in range(1, len(w)))
+    letters = [letter + end for letter in string.ascii_lowercase for end in ("", "</w>")]
+    special = ["<s>", "</s>", "<pad>", "<unk>", *(f"<special{number}>" for number in range(10))]
+    vocabulary = dict.fromkeys([*special, *letters, *map("".join, merges)])
+    (folder / "vocab.json").write_text(json.dumps({piece: i for i, piece in enumerate(vocabulary)}))
+    (folder / "merges.txt").write_text("".join(f"{a} {b} 1\n" for a, b in merges))
+    languages = {"lang2id": {"de": 0, "en": 1}, "id2lang": {0: "de", 1: "en"}}
+    tokenizer = hf.XLMTokenizer(folder / "vocab.json", folder / "merges.txt", model_max_length=MAX_LENGTH, **languages)
+    return tokenizer, hf.XLMConfig(vocab_size=len(tokenizer), emb_dim=WIDTH, n_layers=DEPTH, n_heads=2, n_langs=2)
 
 
 def slow_tokenizer(folder):
@@ -91,9 +158,8 @@ def electra(folder):
     return tokenizer, hf.ElectraConfig(vocab_size=len(tokenizer), embedding_size=8, **LAYERS)
 
 
-FAMILIES = {
-    build.__name__: build for build in (bert, electra, roberta, gpt2, bart, modernbert, left_padded, slow_tokenizer)
-}
+_ENCODERS = (bert, roberta, xlm_roberta, distilbert, mpnet, modernbert, electra, deberta_v2, xlnet, xlm, slow_tokenizer)
+FAMILIES = {build.__name__: build for build in (*_ENCODERS, gpt2, llama, t5, bart)}
 
 
 def save_model(family, folder, seed=0):
@@ -107,10 +173,23 @@ def save_model(family, folder, seed=0):
 
 def _point(task, rng):
     words = rng.choices(FILLER, k=rng.randint(2, 6))
-    if task.endswith("tagging"):
+    if task == "relation_extraction":
+        sentence = Sentence([rng.choice(PEOPLE), *words, rng.choice(CITIES)])
+        person, city = sentence[:1], sentence[-1:]
+        person.add_label("entity", "PER")
+        city.add_label("entity", "LOC")
+        Relation(person, city).add_label("y", "lives_in" if city.text == "rome" else "visits")
+        return sentence
+    if task == "multi_label_classification":
+        chosen = [word for word in ("anna", "rome", "great") if rng.random() < 0.5]
+        sentence = Sentence([*chosen, rng.choice(WORDS[:5])])
+        for word in chosen:
+            sentence.add_label("y", word.upper())
+        return sentence
+    if task.endswith("tagging") or task == "span_classification":
         city, person = rng.choice(CITIES), rng.sample(PEOPLE, 2)
         sentence = Sentence([*person, *words, city])
-        if task == "span_tagging":
+        if task.startswith("span"):
             sentence[0:2].add_label("y", "PER")
             sentence[-1:].add_label("y", "LOC")
         else:
@@ -132,6 +211,10 @@ def corpus(task, train=40, held_out=12):
     return Corpus(*splits, sample_missing_splits=False)
 
 
+def selector(task, **sizes):
+    return ModelSelector(corpus(task, **sizes), "y", task=task)
+
+
 def train_only(points):
     return Corpus(train=points, sample_missing_splits=False)
 
@@ -143,4 +226,7 @@ TASKS = [
     "text_regression",
     "pair_classification",
     "pair_regression",
+    "multi_label_classification",
+    "span_classification",
+    "relation_extraction",
 ]

@@ -12,6 +12,7 @@ COLUMNS = ("text_column", "text_pair_column", "label_column")
 READING = ("task", "label_type", *COLUMNS, "format", "encoding", "separator", "header")
 SAMPLING = ("dataset_downsample", "max_examples", "seed")
 RANKING = ("estimator", "layer_aggregator", "precision", "device", "mini_batch_size", "max_parameters")
+LOADING = ("language", "trust_remote_code")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
 
 
@@ -66,11 +67,18 @@ def build_parser() -> argparse.ArgumentParser:
 def _add_data(command: argparse.ArgumentParser) -> None:
     command.add_argument("path", help="a file, a folder of train, dev and test files, or a Flair or hub data set")
     add = command.add_argument_group("reading (each is detected if left out)").add_argument
-    add("--task", help="span-tagging, token-tagging, classification, regression or multi-label-classification")
+    add("--task", help="span-tagging, token-tagging, span-classification, classification, regression or multi-label")
     add("--text-column", type=column, metavar="COLUMN", help="a name, or a position from 0")
     add("--text-pair-column", type=column, metavar="COLUMN", help="the second text of a pair")
-    add("--label-column", type=column, metavar="COLUMN", help="the labels")
-    add("--label-type", metavar="NAME", help="the name of the labels in the corpus and the trained model")
+    add(
+        "--label-column", type=column, action="append", metavar="COLUMN", help="the labels; repeat it for several tasks"
+    )
+    add(
+        "--label-type",
+        action="append",
+        metavar="NAME",
+        help="the name of the labels in the corpus and the trained model",
+    )
     add("--format", help="csv, tsv, column, conllu, jsonl, fasttext, parquet or excel")
     add("--encoding", help="such as utf-8 or windows-1250")
     add("--separator", type=separator, metavar="CHARACTER", help="between the cells of a table; 'tab' for a tab")
@@ -88,6 +96,8 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
         help=f"hub names, folders, or {presets} (default: small)",
     )
     add("--max-parameters", type=size, metavar="N", help="leave out larger models; such as 100M")
+    add("--language", metavar="CODE", help="for models that take a language id (XLM)")
+    add("--trust-remote-code", action="store_true", help="run the code that some models bring with them")
     add("--estimator", choices=("auto", "logme", "hscore", "knn"))
     add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer"))
     add("--precision", choices=("auto", "float32", "bfloat16", "float16"))

@@ -4,6 +4,7 @@ import math
 from argparse import Namespace
 from collections.abc import Iterable
 from dataclasses import asdict, dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -29,11 +30,12 @@ class Outcome:
 
 
 def inspect(args: Namespace) -> Outcome:
-    report = _load(args).check()
-    return Outcome(
-        data_check.as_text(report),
-        {name: value for name, value in asdict(report).items() if name not in ("used", "seed")},
-    )
+    reports = [corpus.check() for corpus in _load(args)]
+    documents = [
+        {name: value for name, value in asdict(r).items() if name not in ("used", "seed", "tasks")} for r in reports
+    ]
+    document = documents[0] if len(reports) == 1 else {"task": "multitask", "tasks": documents}
+    return Outcome("\n\n".join(map(data_check.as_text, reports)), document)
 
 
 def rank(args: Namespace) -> Outcome:
@@ -44,11 +46,11 @@ def rank(args: Namespace) -> Outcome:
 
 def train(args: Namespace) -> Outcome:
     options, seed = _given(args, arguments.TRAINING), getattr(args, "seed", 0)
-    check_options(options)
+    check_options(options, frozen=False)
     _check_save(args)
     device = choose_device(getattr(args, "device", None))
     saved = Ranking.load(args.ranking) if "ranking" in args else None
-    selector = _select(_load(args).with_all_splits(seed), args)
+    selector = _select([corpus.with_all_splits(seed) for corpus in _load(args)], args)
     folder = writable_folder(args.base_path)
     ranking = _rank(selector, args, saved)
     ranking.save(folder / "ranking.json")
@@ -76,12 +78,15 @@ def _given(args: Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
 
 
-def _load(args: Namespace) -> LoadedCorpus:
-    return load_corpus(args.path, **_given(args, arguments.READING))
+def _load(args: Namespace) -> list[LoadedCorpus]:
+    """A corpus for each label column or label type that was given."""
+    options = _given(args, arguments.READING)
+    labels = zip_longest(options.pop("label_column", [None]), options.pop("label_type", [None]))
+    return [load_corpus(args.path, label_type, label_column=column, **options) for column, label_type in labels]
 
 
-def _select(corpus: LoadedCorpus, args: Namespace) -> ModelSelector:
-    selector = ModelSelector(corpus, **_given(args, arguments.SAMPLING))
+def _select(corpora: list[LoadedCorpus], args: Namespace) -> ModelSelector:
+    selector = ModelSelector(corpora, **_given(args, (*arguments.SAMPLING, *arguments.LOADING)))
     for warning in selector.data.warnings:
         log.warning(printable(f"Warning: {warning}"))
     return selector

@@ -20,6 +20,7 @@ _OPTIONS = "|".join(
         *arguments.READING,
         *arguments.SAMPLING,
         *arguments.RANKING,
+        *arguments.LOADING,
         "base_path",
         "learning_rate",
         "max_epochs",

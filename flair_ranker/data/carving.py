@@ -48,7 +48,7 @@ class CarvedSource:
         aside = {row for rows in self._rows.values() for row in rows}
         self._rows["train"] = [row for row in range(len(classes)) if row not in aside]
         sizes = source.sizes | {split: len(rows) for split, rows in self._rows.items()}
-        self.sizes = {split: sizes[split] for split in ("train", "dev", "test") if split in sizes}
+        self.sizes: dict[str, int] = {split: sizes[split] for split in ("train", "dev", "test") if split in sizes}
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]:
         if split not in self._rows:

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from flair.data import Corpus, DataPair, MultiCorpus, Relation, Sentence, Span, Token
+from flair.data import Corpus, DataPair, MultiCorpus, Sentence, Span, Token
 from torch.utils.data import ConcatDataset
 
-from flair_ranker.data import tags
+from flair_ranker.data import relations, tags
 from flair_ranker.data.source import RawLabel, Shape, Sketch, Skip, Text, is_blank, label_value, sketch
 from flair_ranker.errors import RankerValueError, did_you_mean
 
@@ -41,11 +41,19 @@ class FlairSource:
 
         found: Counter[str] = Counter()
         rows: list[_Row | Skip] = []
-        for row, point in self._points("train"):
+        entity_types: Counter[str] = Counter()
+        for _, point in self._points("train"):
             found.update({name: len(labels) for name, labels in point.annotation_layers.items() if labels})
             # Without a label type the corpus may hold only one, so the first one seen is it.
-            rows.append(_read(point, label_type or next(iter(found), ""), f"row {row} of train"))
+            name = label_type or next(iter(found), "")
+            rows.append(_read(point, name))
+            entity_types.update(relations.entity_types(point, name))
         self.label_type = _choose_label_type(found, label_type)
+        self._labels: dict[str, Sequence[RawLabel | Skip]] = {}
+        if entity_types:
+            self.shape, self._entity_type = Shape.RELATIONS, entity_types.most_common(1)[0][0]
+            self.detected.append(f"Entities from {self._entity_type!r}")
+            return
 
         read = [row for row in rows if isinstance(row, _Row)]
         self._has_spans = any(row.spans for row in read)
@@ -57,12 +65,18 @@ class FlairSource:
         self.shape = Shape.WORDS if on_words else Shape.PAIR if self._is_pair else Shape.TEXT
         # Flair leaves out "O". So a sentence without labels is all "O", unless the others have a label on every word.
         self._tags_every_word = not self._has_spans and all(len(row.words) in (0, row.length) for row in read)
-        self._labels = {"train": self._resolve("train", rows)}
+        self._labels["train"] = self._resolve("train", rows)
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]:
-        if split not in self._labels:
-            rows = [_read(point, self.label_type, f"row {row} of {split}") for row, point in self._points(split)]
-            self._labels[split] = self._resolve(split, rows)
+        if split not in self._labels and self.shape is Shape.RELATIONS:
+            self._labels[split] = [
+                relations.read_links(point, self.label_type, self._entity_type, f"row {row} of {split}")
+                for row, point in self._points(split)
+            ]
+        elif split not in self._labels:
+            self._labels[split] = self._resolve(
+                split, [_read(point, self.label_type) for _, point in self._points(split)]
+            )
         return self._labels[split]
 
     def sketches(self, split: str) -> Sequence[Sketch]:
@@ -89,7 +103,7 @@ class FlairSource:
     def _resolve(self, split: str, rows: list[_Row | Skip]) -> list[RawLabel | Skip]:
         labels: list[RawLabel | Skip] = []
         overlapping = 0
-        for number, row in enumerate(rows):
+        for row in rows:
             if isinstance(row, Skip):
                 labels.append(row)
             elif self.shape is not Shape.WORDS:
@@ -130,7 +144,7 @@ def _sentences(point: Any) -> tuple[Any, ...]:
     return (point.first, point.second) if isinstance(point, DataPair) else (point,)
 
 
-def _read(point: Any, label_type: str, where: str) -> _Row | Skip:
+def _read(point: Any, label_type: str) -> _Row | Skip:
     if any(all(is_blank(token.text) for token in part) for part in _sentences(point)):
         return Skip.EMPTY_TEXT
     if isinstance(point, Sentence) and len(point) == 1 and point[0].text == "-DOCSTART-":
@@ -138,11 +152,6 @@ def _read(point: Any, label_type: str, where: str) -> _Row | Skip:
     values, spans, words = [], [], []
     for label in point.annotation_layers.get(label_type, ()):
         value, on = label_value(label.value), label.data_point
-        if isinstance(on, Relation):
-            raise RankerValueError(
-                f"The label type {label_type!r} is on relations ({where}), which cannot be ranked. "
-                "Pass a label_type that is on spans, words or texts."
-            )
         if isinstance(value, Skip):
             continue
         if isinstance(on, Token):
@@ -150,7 +159,7 @@ def _read(point: Any, label_type: str, where: str) -> _Row | Skip:
         elif not isinstance(on, Span):
             values.append(value)
         elif value != tags.OUTSIDE:
-            spans.append(tags.Span(on.tokens[0].idx - 1, on.tokens[-1].idx, value))
+            spans.append(relations.span_of(on, value))
     return _Row(len(point), tuple(dict.fromkeys(values)), tuple(dict.fromkeys(spans)), tuple(dict.fromkeys(words)))
 
 

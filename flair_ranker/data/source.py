@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import NamedTuple, Protocol
 
+from flair_ranker.data.tags import Span
+
 
 class Shape(Enum):
     """What carries a label."""
@@ -13,6 +15,7 @@ class Shape(Enum):
     WORDS = "each word"
     TEXT = "a whole text"
     PAIR = "a pair of texts"
+    RELATIONS = "pairs of entities"
 
 
 class Skip(StrEnum):
@@ -21,6 +24,8 @@ class Skip(StrEnum):
     EMPTY_TEXT = "empty text"
     MISSING_LABEL = "missing label"
     DOCUMENT_MARKER = "document marker"
+    NO_SPANS = "no spans"
+    NO_ENTITY_PAIR = "fewer than two entities"
 
 
 @dataclass(frozen=True, slots=True)
@@ -29,6 +34,27 @@ class Text:
 
     words: tuple[str, ...]
     second: tuple[str, ...] | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Query:
+    """A text, and the ranges of its words that each need a vector. Without ranges, the whole text needs one."""
+
+    text: Text
+    ranges: Sequence[tuple[int, int]] | None = None
+
+    @property
+    def rows(self) -> int:
+        return 1 if self.ranges is None else len(self.ranges)
+
+
+@dataclass(frozen=True, slots=True)
+class Links:
+    """The entities of a sentence, and a label for some ordered pairs of their numbers."""
+
+    entity_type: str
+    entities: tuple[Span, ...]
+    links: tuple[tuple[tuple[int, int], str], ...]
 
 
 class Sketch(NamedTuple):
@@ -49,7 +75,7 @@ def sketch(*texts: str) -> Sketch:
 
 
 # One value or a set of values for a text or a pair, or one tag for each word. Spans are written as BIO tags.
-RawLabel = str | frozenset[str] | tuple[str, ...]
+RawLabel = str | frozenset[str] | tuple[str, ...] | Links
 
 
 class Source(Protocol):

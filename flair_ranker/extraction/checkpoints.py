@@ -15,24 +15,34 @@ from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, T5EncoderModel
 
-from flair_ranker.errors import ModelError, RankerError
+from flair_ranker.errors import ModelError, RankerError, RankerValueError
+
+
+@dataclass(frozen=True)
+class LoadOptions:
+    language: str | None = None
+    trust_remote_code: bool = False
+
+    def __post_init__(self) -> None:
+        if self.language is not None and not isinstance(self.language, str):
+            raise RankerValueError(f"language must be a code such as 'de'; got {self.language!r}.")
+        if not isinstance(self.trust_remote_code, bool):
+            raise RankerValueError(f"trust_remote_code must be True or False; got {self.trust_remote_code!r}.")
 
 
 @dataclass(frozen=True)
 class Checkpoint:
-    name: str
+    name: str  # As it was given.
+    location: str  # The hub name or the folder.
     revision: str | None  # The hub commit, so that training gets the weights that were ranked.
     config: Any
-
-    @property
-    def location(self) -> str:
-        return os.path.expanduser(self.name)
+    options: LoadOptions
 
     @property
     def is_downloaded(self) -> bool:
         """If so, loading need not ask the hub about each of the optional files that a model may have."""
         return self.revision is not None and all(
-            isinstance(try_to_load_from_cache(self.name, file, revision=self.revision), str)
+            isinstance(try_to_load_from_cache(self.location, file, revision=self.revision), str)
             for file in ("tokenizer_config.json", "tokenizer.json", "model.safetensors")
         )
 
@@ -49,11 +59,17 @@ class Checkpoint:
         with torch.device("meta"):
             is_t5 = self.config.model_type in ("t5", "mt5", "longt5")
             config = copy.deepcopy(self.config)
-            return int((T5EncoderModel(config) if is_t5 else AutoModel.from_config(config)).num_parameters())
+            return int(
+                (
+                    T5EncoderModel(config)
+                    if is_t5
+                    else AutoModel.from_config(config, trust_remote_code=self.options.trust_remote_code)
+                ).num_parameters()
+            )
 
 
-def look_up(name: str, revision: str | None = None) -> Checkpoint:
-    """Fetch a model's configuration, and refuse what is not a text model."""
+def look_up(name: str, options: LoadOptions, revision: str | None = None) -> Checkpoint:
+    """Fetch a model's configuration, and refuse what is not a text model. "name@revision" pins a revision."""
     folder = Path(name).expanduser()
     if os.path.isfile(folder):
         raise ModelError("This is a file. Give the folder that holds config.json, the weights and the tokenizer.")
@@ -61,14 +77,17 @@ def look_up(name: str, revision: str | None = None) -> Checkpoint:
         raise ModelError("The folder has no config.json. Give one that save_pretrained wrote.")
     if not os.path.isdir(folder) and (folder.is_absolute() or name.startswith(".")):
         raise ModelError("There is no such folder. Check the path.")
+    location, _, pinned = (str(folder), "", "") if os.path.isdir(folder) else name.partition("@")
     try:
-        config = AutoConfig.from_pretrained(os.path.expanduser(name), revision=revision, trust_remote_code=False)
+        config = AutoConfig.from_pretrained(
+            location, revision=revision or pinned or None, trust_remote_code=options.trust_remote_code
+        )
     except Exception as error:
         raise ModelError(explain(error)) from error
     model_class = MODEL_MAPPING.get(type(config), None)
     if getattr(model_class, "main_input_name", "input_ids") != "input_ids" or hasattr(config, "vision_config"):
         raise ModelError(f"This is a {config.model_type} model, made for images or sound. Give a text model.")
-    return Checkpoint(name, config._commit_hash, config)
+    return Checkpoint(name, location, config._commit_hash or pinned or None, config, options)
 
 
 def explain(error: BaseException) -> str:
@@ -85,7 +104,7 @@ def explain(error: BaseException) -> str:
     if caused_by(hub.GatedRepoError):
         return "The model is gated. Accept its terms on its hub page, and log in with `hf auth login`."
     if caused_by(hub.RevisionNotFoundError):
-        return "The hub no longer has this revision of the model. Give the model's name to use the current one."
+        return "The hub does not have this revision of the model. Check it, or give the name alone."
     if caused_by(hub.RepositoryNotFoundError, hub.HFValidationError):
         return "No hub model or local folder has this name. Check the spelling; for a private model, `hf auth login`."
     if refusals := statuses & {401, 403}:
@@ -95,7 +114,9 @@ def explain(error: BaseException) -> str:
             "The model is not in the local cache, and the hub cannot be reached. Check the network and HF_HUB_OFFLINE."
         )
     if "trust_remote_code" in message:
-        return "The model needs code from its own repository, which is never run. Give one that transformers supports."
+        return (
+            "The model needs code from its own repository, which is not run. If you trust it, pass trust_remote_code."
+        )
     if caused_by(SafetensorError) or any(sign in message for sign in ("PytorchStreamReader", "Weights only load")):
         return f"The weights file is corrupt ({message[:120]}). Download or save the model again."
     if is_out_of_memory(error):

@@ -4,17 +4,19 @@ Every fix is a setting of the tokenizer or the configuration, so a saved model k
 """
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
 from flair.data import Sentence
-from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
+from flair.embeddings import TransformerDocumentEmbeddings, TransformerEmbeddings, TransformerWordEmbeddings
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
+from flair_ranker.data.source import Text
 from flair_ranker.errors import ModelError, listing
 from flair_ranker.extraction.checkpoints import Checkpoint, explain
+from flair_ranker.extraction.languages import fix_language
 from flair_ranker.log import log
 
 _DEFAULT_LENGTH = 512
@@ -22,8 +24,8 @@ _DEFAULT_LENGTH = 512
 _LONGEST_WINDOW = 512
 
 
-class _WordEmbeddings(TransformerWordEmbeddings):
-    """Uses Flair's costly windows only for a batch that needs them. Not registered, so it reloads as its parent."""
+class _WindowsOnDemand(TransformerEmbeddings):
+    """Uses Flair's costly windows only for a batch that needs them."""
 
     def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
         allowed, stride = self.allow_long_sentences, self.stride  # type: ignore[has-type]
@@ -38,7 +40,18 @@ class _WordEmbeddings(TransformerWordEmbeddings):
             self.allow_long_sentences, self.stride = allowed, stride
 
 
-def load_embeddings(checkpoint: Checkpoint, *, words: bool, fine_tune: bool) -> Any:
+# Neither is registered with Flair, so each is saved, and reloads, as its first parent.
+class _WordEmbeddings(TransformerWordEmbeddings, _WindowsOnDemand):
+    pass
+
+
+class _WordAndDocumentEmbeddings(TransformerDocumentEmbeddings, _WindowsOnDemand):
+    pass
+
+
+def load_embeddings(
+    checkpoint: Checkpoint, sample: Sequence[Text], *, words: bool, documents: bool, fine_tune: bool
+) -> Any:
     """Fresh float32 embeddings on `flair.device`: the top layer to fine-tune, or all layers to rank."""
     options = {
         "layers": "-1" if fine_tune else "all",
@@ -49,19 +62,24 @@ def load_embeddings(checkpoint: Checkpoint, *, words: bool, fine_tune: bool) -> 
         "transformers_model_kwargs": {"dtype": torch.float32},
         "revision": checkpoint.revision,
         "local_files_only": checkpoint.is_downloaded,
-        "trust_remote_code": False,
+        "trust_remote_code": checkpoint.options.trust_remote_code,
+        "subtoken_pooling": "mean",
+        "cls_pooling": "mean",
     }
     try:
         with _loading_warnings() as warnings:
-            if words:
-                embeddings = _WordEmbeddings(checkpoint.location, subtoken_pooling="mean", **options)
+            if words and documents:
+                embeddings = _WordAndDocumentEmbeddings(checkpoint.location, is_token_embedding=True, **options)
             else:
-                embeddings = TransformerDocumentEmbeddings(checkpoint.location, cls_pooling="mean", **options)
+                embeddings = (_WordEmbeddings if words else TransformerDocumentEmbeddings)(
+                    checkpoint.location, **options
+                )
     except Exception as error:
         raise ModelError(explain(error)) from error
     _check_weights(checkpoint.name, embeddings.model, warnings)
     _supply_special_tokens(embeddings)
     _limit_length(embeddings, words=words)
+    fix_language(embeddings, checkpoint.options.language, sample)
     return embeddings
 
 

@@ -9,14 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 
-from flair_ranker.data.source import Text
+from flair_ranker.data.source import Query
 from flair_ranker.errors import ModelError
 from flair_ranker.extraction.batching import plan_batches
 from flair_ranker.extraction.checkpoints import is_out_of_memory
 from flair_ranker.extraction.embeddings import separator
 from flair_ranker.extraction.hardware import Precision
 from flair_ranker.extraction.kernels import install_kernels
-from flair_ranker.extraction.windows import Window, text_windows, word_windows
+from flair_ranker.extraction.languages import language_id
+from flair_ranker.extraction.windows import Window, make_windows
 
 
 class LayerAggregator(StrEnum):
@@ -39,7 +40,7 @@ class Extractor:
     sentence.
     """
 
-    def __init__(self, embeddings: Any, texts: Sequence[Text]) -> None:
+    def __init__(self, embeddings: Any, queries: Sequence[Query]) -> None:
         model, tokenizer = embeddings.model, embeddings.tokenizer
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.max_length: int = tokenizer.model_max_length
@@ -47,17 +48,15 @@ class Extractor:
         self._model = model.get_encoder() if model.config.is_encoder_decoder else model
         self._pad_id = tokenizer.pad_token_id
         self._accepts = inspect.signature(self._model.forward).parameters
-        self._precision = Precision.FLOAT32
-        if embeddings.token_embedding:
-            self._windows, self.texts_cut = word_windows(tokenizer, texts), 0
-        else:
-            self._windows, self.texts_cut = text_windows(tokenizer, texts, separator(embeddings))
+        self.precision = Precision.FLOAT32
+        self._windows, self.texts_cut = make_windows(tokenizer, queries, separator(embeddings))
+        self._language = language_id(embeddings)
         self.ran_out_of_memory = False
 
     def tune(self, precision: Precision) -> None:
         """Move to the fastest kernels for `precision`. This spoils the embeddings for any other use."""
         install_kernels(self._model, precision.dtype, self._device)
-        self._precision = precision
+        self.precision = precision
 
     def batches(self, aggregator: LayerAggregator, mini_batch_size: int | None = None) -> Iterator[Batch]:
         """Every row once, in no particular order. A batch that does not fit in memory is halved."""
@@ -102,7 +101,7 @@ class Extractor:
             for layer, state in states.items()
         }
         if not all(pooled.sum().isfinite() for pooled in features.values()):
-            raise ModelError(f"The model gives NaN or infinite hidden states in {self._precision}.")
+            raise ModelError(f"The model gives NaN or infinite hidden states in {self.precision}.")
         return features
 
     def _hidden_states(self, windows: list[Window]) -> Sequence[torch.Tensor]:
@@ -113,7 +112,9 @@ class Extractor:
         ids[mask] = np.concatenate([window.ids for window in windows])
         optional = {"attention_mask": torch.from_numpy(mask).long().to(self._device), "use_cache": False}
         optional = {name: value for name, value in optional.items() if name in self._accepts}
-        half = self._precision is not Precision.FLOAT32
-        with torch.autocast(self._device.type, dtype=self._precision.dtype if half else None, enabled=half):
+        if self._language is not None:
+            optional["langs"] = torch.full(mask.shape, self._language, device=self._device)
+        half = self.precision is not Precision.FLOAT32
+        with torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half):
             output = self._model(torch.from_numpy(ids).to(self._device), output_hidden_states=True, **optional)
         return output.hidden_states

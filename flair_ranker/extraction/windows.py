@@ -1,13 +1,13 @@
 """Tokenizes texts once, into model inputs that know which subwords make up each feature row."""
 
-from bisect import bisect_left
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from flair_ranker.data.source import Text
+from flair_ranker.data.source import Query
 
 _TEXTS_AT_ONCE = 256
 
@@ -25,43 +25,34 @@ class Window:
         return len(self.ids)
 
 
-def word_windows(tokenizer: Any, texts: Sequence[Text]) -> list[Window]:
-    """One row for each word. A long sentence is cut into the overlapping windows that Flair uses.
-
-    A word with no subwords, such as U+200B, is an empty range and so a zero vector, as in Flair.
-    """
+def make_windows(tokenizer: Any, queries: Sequence[Query], separator: str) -> tuple[list[Window], int]:
+    """The model inputs, and how many texts were cut. Rows are numbered through the queries in order."""
     before, after = _special_ids(tokenizer)
     room = tokenizer.model_max_length - len(before) - len(after)
     overlap = min(tokenizer.model_max_length // 2, room - 1)
-    windows, first_row = [], 0
-    for text, (ids, word_ids) in zip(texts, _subwords(tokenizer, [text.words for text in texts]), strict=True):
-        bounds = np.searchsorted(word_ids, np.arange(len(text.words) + 1))
-        offset = word = 0
-        while word < len(text.words):
-            # A word is read from the window in which it has the most context on both sides.
-            is_last = offset + room >= len(ids)
-            stop = len(text.words)
-            if not is_last:
-                stop = bisect_left(bounds, offset + room - overlap + overlap // 2, hi=stop)
-            if stop > word:
-                positions = np.minimum(bounds[word : stop + 1] - offset, room) + len(before)
-                window_ids = np.array([*before, *ids[offset : offset + room], *after])
-                windows.append(Window(window_ids, np.arange(word, stop) + first_row, positions[:-1], positions[1:]))
-            offset, word = offset + room - overlap, stop
-        first_row += len(text.words)
-    return _merge_repeats(windows)
-
-
-def text_windows(tokenizer: Any, texts: Sequence[Text], separator: str) -> tuple[list[Window], int]:
-    """One row for each text or pair, and how many were cut. As in Flair, the mean includes the special tokens."""
-    before, after = _special_ids(tokenizer)
-    room = tokenizer.model_max_length - len(before) - len(after)
+    step = room - overlap
+    texts = [query.text for query in queries]
     joined = [text.words if text.second is None else (*text.words, separator, *text.second) for text in texts]
-    windows, cut = [], 0
-    for row, (ids, _) in enumerate(_subwords(tokenizer, joined)):
-        cut += len(ids) > room
-        window_ids = np.array([*before, *ids[:room], *after])
-        windows.append(Window(window_ids, np.array([row]), np.array([0]), np.array([len(window_ids)])))
+    windows, first_row, cut = [], 0, 0
+    for query, (ids, word_ids) in zip(queries, _subwords(tokenizer, joined), strict=True):
+        if query.ranges is None:
+            # As in Flair, a text is cut at the end, and its mean includes the special tokens.
+            cut += len(ids) > room
+            whole = np.array([*before, *ids[:room], *after])
+            windows.append(Window(whole, np.array([first_row]), np.array([0]), np.array([len(whole)])))
+        else:
+            # A long sentence is read in Flair's overlapping windows, each range where it has the most context.
+            # A word with no subwords, such as U+200B, is an empty range and so a zero vector, as in Flair.
+            bounds = np.searchsorted(word_ids, np.array(query.ranges))
+            last = max(math.ceil((len(ids) - room) / step), 0)
+            offsets = np.clip((bounds[:, 0] - overlap // 2) // step, 0, last) * step
+            for offset in np.unique(offsets):
+                rows = np.flatnonzero(offsets == offset)
+                starts, stops = np.minimum(bounds[rows] - offset, room).T + len(before)
+                windows.append(
+                    Window(np.array([*before, *ids[offset : offset + room], *after]), rows + first_row, starts, stops)
+                )
+        first_row += query.rows
     return _merge_repeats(windows), cut
 
 
@@ -88,7 +79,7 @@ def _special_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
 
 
 def _merge_repeats(windows: list[Window]) -> list[Window]:
-    """Equal inputs are embedded once. That saves time, and makes their vectors equal to the last bit."""
+    """Equal inputs are embedded once, also across tasks. That also makes their vectors equal to the last bit."""
     repeats: dict[bytes, list[Window]] = {}
     for window in windows:
         repeats.setdefault(window.ids.tobytes(), []).append(window)

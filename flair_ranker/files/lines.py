@@ -63,7 +63,7 @@ def read_parallel(texts: str, labels: str) -> Table:
     rows = max(filled)
     if min(len(text_lines), len(label_lines)) < rows:
         raise RankerValueError(
-            f"There are {filled[0]:,} lines of text and {filled[1]:,} of labels. Each text needs one line in both files."
+            f"There are {filled[0]:,} lines of text and {filled[1]:,} of labels. Each text needs a line in both."
         )
     columns: list[list[Any]] = [[line.strip() or None for line in lines[:rows]] for lines in (text_lines, label_lines)]
     words, tags = ([line.split() for line in lines[:rows]] for lines in (text_lines, label_lines))

@@ -59,11 +59,10 @@ def load(path: str | os.PathLike[str]) -> Ranking:
 def _from_document(document: dict[str, Any]) -> Ranking:
     if not document["entries"]:
         raise ValueError("no entries")
-    data = document["data"]
     parts: dict[str, Any] = {
         "entries": tuple(map(_entry, document["entries"])),
         "failures": tuple(Failure(**failure) for failure in document["failures"]),
-        "data": DataReport(**data | {name: tuple(data[name]) for name in ("detected", "warnings")}),
+        "data": _report(document["data"]),
     }
     return Ranking(**document | parts)
 
@@ -71,7 +70,17 @@ def _from_document(document: dict[str, Any]) -> Ranking:
 def _entry(entry: dict[str, Any]) -> Entry:
     parts: dict[str, Any] = {
         "score": float(entry["score"]),
-        "layer_scores": {int(layer): float(score) for layer, score in entry["layer_scores"].items()},
+        "layer_scores": _by_layer(entry["layer_scores"]),
+        "task_layer_scores": {task: _by_layer(scores) for task, scores in entry["task_layer_scores"].items()},
         "notes": tuple(entry["notes"]),
     }
     return Entry(**entry | parts)
+
+
+def _by_layer(scores: dict[str, float]) -> dict[int, float]:
+    return {int(layer): float(score) for layer, score in scores.items()}
+
+
+def _report(data: dict[str, Any]) -> DataReport:
+    parts: dict[str, Any] = {name: tuple(data[name]) for name in ("detected", "warnings")}
+    return DataReport(**data | parts | {"tasks": tuple(map(_report, data["tasks"]))})

@@ -11,8 +11,6 @@ from flair_ranker.ranking import Ranking
 if TYPE_CHECKING:
     import pandas
 
-_HEADERS = ("Rank", "Model", "Score", "Best layer", "Parameters", "Seconds")
-
 
 def as_text(ranking: Ranking) -> str:
     return "\n".join([_title(ranking), _table(ranking, "simple"), *_footnotes(ranking)])
@@ -49,19 +47,29 @@ def _table(ranking: Ranking, style: str) -> str:
         (
             str(rank),
             printable(entry.model),
-            f"{entry.score:.4f}",
+            *(f"{score:.4f}" for score in (entry.score, *entry.task_scores.values())),
             "-" if entry.best_layer is None else str(entry.best_layer),
             f"{entry.parameters / 1e6:,.1f}M" if entry.parameters >= 100_000 else f"{entry.parameters:,}",
             f"{entry.seconds:.1f}",
         )
         for rank, entry in enumerate(ranking, start=1)
     ]
-    alignment = ["left" if header == "Model" else "right" for header in _HEADERS]
-    return str(tabulate(rows, _HEADERS, tablefmt=style, colalign=alignment, disable_numparse=True))
+    headers = [
+        "Rank",
+        "Model",
+        "Score",
+        *map(printable, ranking.best.task_scores),
+        "Best layer",
+        "Parameters",
+        "Seconds",
+    ]
+    alignment = ["right", "left"] + ["right"] * (len(headers) - 2)
+    return str(tabulate(rows, headers, tablefmt=style, colalign=alignment, disable_numparse=True))
 
 
 def _footnotes(ranking: Ranking) -> list[str]:
-    lines = [f"Failed: {failure.model}: {failure.reason}" for failure in ranking.failures]
+    lines = ["Score is the mean over the tasks of standard scores among these models."] if ranking.data.tasks else []
+    lines += [f"Failed: {failure.model}: {failure.reason}" for failure in ranking.failures]
     lines += [f"Note: {entry.model}: {note}" for entry in ranking for note in entry.notes]
     lines += [f"Data: {warning}" for warning in ranking.data.warnings]
     return list(map(printable, lines))

@@ -5,15 +5,15 @@ from collections.abc import Sequence
 
 from tqdm.auto import tqdm
 
-from flair_ranker.extraction.checkpoints import Checkpoint
+from flair_ranker.extraction.candidates import Candidate
 from flair_ranker.log import log
 from flair_ranker.reporting.tables import printable
 
 
 class Progress:
-    def __init__(self, checkpoints: Sequence[Checkpoint]) -> None:
+    def __init__(self, candidates: Sequence[Candidate]) -> None:
         # A forward pass costs about depth x width^2 for each subword.
-        self._costs = [checkpoint.depth * checkpoint.width**2 for checkpoint in checkpoints]
+        self._costs = [candidate.depth * candidate.width**2 for candidate in candidates]
         self._index = 0
         self._bar = tqdm(
             total=sum(self._costs),
@@ -22,7 +22,7 @@ class Progress:
             miniters=0,
             mininterval=0.5,
             leave=False,
-            disable=not checkpoints or not log.isEnabledFor(logging.INFO),
+            disable=not candidates or not log.isEnabledFor(logging.INFO),
         )
 
     def start(self, index: int, name: str) -> None:

@@ -1,7 +1,5 @@
 """The arguments of `rank`, checked before any model loads."""
 
-import os
-from collections.abc import Iterable
 from dataclasses import dataclass
 
 import torch
@@ -10,10 +8,6 @@ from flair_ranker.errors import RankerValueError, not_one_of, whole_number
 from flair_ranker.estimators import KNN, Estimator, HScore, LogME
 from flair_ranker.extraction.extractor import LayerAggregator
 from flair_ranker.extraction.hardware import Precision, choose_device, choose_precision
-from flair_ranker.presets import PRESETS
-from flair_ranker.ranking import Entry
-
-ModelName = str | os.PathLike[str]
 
 _ESTIMATORS: dict[str, type[Estimator]] = {"auto": LogME, "hscore": HScore, "logme": LogME, "knn": KNN}
 
@@ -69,22 +63,3 @@ def _read_estimator(estimator: str | Estimator) -> Estimator:
             f"estimator must be a name or an object with a score(features, targets) method; got {estimator!r}."
         )
     return estimator
-
-
-def read_models(models: ModelName | Iterable[ModelName | Entry]) -> list[str]:
-    """The names in the order given, each once. A preset stands for its models, unless a folder has its name."""
-    given = [models] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
-    if not given:
-        raise RankerValueError(
-            "models is empty. Give a name such as 'google-bert/bert-base-cased', or the preset 'small'."
-        )
-    groups = ([name] if os.path.isdir(name) else PRESETS.get(name, [name]) for name in map(model_name, given))
-    return list(dict.fromkeys(name for group in groups for name in group))
-
-
-def model_name(model: object) -> str:
-    name = model.model if isinstance(model, Entry) else os.fspath(model) if isinstance(model, os.PathLike) else model
-    if not isinstance(name, str) or not name.strip():
-        received = repr(name) if name is None or isinstance(name, str) else f"a {type(name).__name__}"
-        raise RankerValueError(f"A model must be a hub name or the path of a folder; got {received}.")
-    return name

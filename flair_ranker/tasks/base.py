@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from flair.data import Dictionary
 
-from flair_ranker.data.source import RawLabel, Shape, Skip, Text
+from flair_ranker.data.source import Query, RawLabel, Shape, Skip, Text
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,6 +22,7 @@ class Task(ABC):
     name: str
     shape: Shape
     regression: ClassVar[bool] = False
+    ranges_in_a_row: ClassVar[int] = 1  # A feature row is the vectors of this many ranges, side by side.
     metric: ClassVar[str]  # What Flair's evaluation reports for `flair_metric`.
     flair_metric: ClassVar[tuple[str, str]] = ("micro avg", "f1-score")
 
@@ -35,7 +36,14 @@ class Task(ABC):
 
     @abstractmethod
     def row_targets(self, example: Example) -> Sequence[Any]:
-        """What an estimator is to predict: one value for each word, or one for the text."""
+        """What an estimator is to predict: one value for each feature row."""
+
+    def ranges(self, example: Example) -> Sequence[tuple[int, int]] | None:
+        """The ranges of words that are pooled into the feature rows, or None for the whole text."""
+        return None
+
+    def query(self, example: Example) -> Query:
+        return Query(example.text, self.ranges(example))
 
     def encode(self, values: Sequence[Any]) -> np.ndarray:
         """Row targets as an estimator takes them. Classes are numbered in the order of their names."""
@@ -53,6 +61,10 @@ class Task(ABC):
     @abstractmethod
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
         """The Flair model that learns this task."""
+
+    def build_frozen_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
+        """The model for embeddings that are not fine-tuned: with a bidirectional RNN, where Flair's class has one."""
+        return self.build_model(embeddings, label_type, classes)
 
     def doubts(self, classes: Sequence[str]) -> list[str]:
         """Warnings about class names that may not mean what the user thinks."""

@@ -21,7 +21,7 @@ def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Coun
     kept = {row: target for row, target in enumerate(targets) if not isinstance(target, Skip)}
     sketches = source.sketches(split)
     for row in kept:
-        limits.check_length(sketches[row], row, split, tagged=task.shape is Shape.WORDS)
+        limits.check_length(sketches[row], row, split, tagged=task.shape in (Shape.WORDS, Shape.RELATIONS))
     return kept, Counter(target.value for target in targets if isinstance(target, Skip))
 
 
@@ -38,7 +38,8 @@ def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Count
     sketches = [all_sketches[row] for row in train]
     keys, words = {sketch.key for sketch in sketches}, [sketch.words for sketch in sketches]
 
-    warnings, leaked = _train_warnings(task, counts, skipped), {}
+    warnings = _train_warnings(task, counts, skipped)
+    leaked: dict[str, int] = {}
     for split in ("dev", "test"):
         if split not in source.sizes:
             continue

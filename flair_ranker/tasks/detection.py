@@ -3,9 +3,10 @@
 import math
 from collections.abc import Sequence
 
-from flair_ranker.data.source import RawLabel, Shape, Skip, Source
+from flair_ranker.data.source import Links, RawLabel, Shape, Skip, Source
 from flair_ranker.errors import RankerValueError, not_one_of
 from flair_ranker.tasks.base import Task
+from flair_ranker.tasks.spans import RelationExtraction, SpanClassification
 from flair_ranker.tasks.tagging import SpanTagging, TokenTagging, holds_spans
 from flair_ranker.tasks.texts import (
     MultiLabelClassification,
@@ -21,6 +22,7 @@ _TASKS = {
     for task in (
         SpanTagging(),
         TokenTagging(),
+        SpanClassification(),
         TextClassification(),
         TextRegression(),
         MultiLabelClassification(),
@@ -34,8 +36,8 @@ _SHORT_NAMES = ("classification", "regression")  # For a text or a pair, whichev
 def task_name(task: object) -> str:
     name = str(task).lower().replace("-", "_").replace(" ", "_")
     name = "multi_label_classification" if name in ("multi_label", "multilabel") else name
-    if name not in _TASKS and name not in _SHORT_NAMES:
-        raise not_one_of("task", task, [*_TASKS, *_SHORT_NAMES])
+    if name not in (allowed := [*_TASKS, RelationExtraction.name, *_SHORT_NAMES]):
+        raise not_one_of("task", task, allowed)
     return name
 
 
@@ -43,6 +45,9 @@ def choose_task(source: Source, requested: str | None) -> tuple[Task, str]:
     """The task, and a line that says why."""
     name, reason = (requested, "as requested") if requested else _detect(source, source.labels("train"))
     fitting = {name: task for name, task in _TASKS.items() if task.shape is source.shape}
+    if source.shape is Shape.RELATIONS:
+        entity_type = next((row.entity_type for row in source.labels("train") if isinstance(row, Links)), "")
+        fitting = {RelationExtraction.name: RelationExtraction(entity_type)}
     for task in fitting.values():
         if task.name.endswith(name):
             return task, f"Task: {task.name} of {source.label_type!r} ({reason})"
@@ -53,6 +58,8 @@ def choose_task(source: Source, requested: str | None) -> tuple[Task, str]:
 
 
 def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str]:
+    if source.shape is Shape.RELATIONS:
+        return "relation_extraction", "the labels link entities"
     if source.shape is Shape.WORDS:
         if holds_spans(labels):
             return "span_tagging", "the labels mark spans"

@@ -19,13 +19,16 @@ from flair_ranker.tasks.detection import choose_task
 
 
 class Problem:
-    def __init__(self, source: Source, task: str | None, *, fraction: float | None, cap: int | None, seed: int) -> None:
-        self._source, self.label_type, self.seed = source, source.label_type, seed
+    def __init__(
+        self, source: Source, task: str | None, label_type: str, *, fraction: float | None, cap: int | None, seed: int
+    ) -> None:
+        """`label_type` is the name under which the trained model predicts."""
+        self._source, self.label_type, self.seed = source, label_type, seed
         self.task, task_line = choose_task(source, task)
         self._train, skipped = usable(source, self.task, "train")
         report = check_data(source, self.task, self._train, skipped, seed)
         detected = (*report.detected, task_line)
-        self.report = replace(report, detected=detected)
+        self.report = replace(report, label_type=label_type, detected=detected)
 
         rows, classes = list(self._train), [self.task.classes(target) for target in self._train.values()]
         rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]

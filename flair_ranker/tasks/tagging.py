@@ -1,10 +1,11 @@
 """Tasks with a label on each word."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from typing import Any
 
 import torch
-from flair.data import Sentence
+from flair.data import Dictionary, Sentence
 from flair.models import SequenceTagger
 
 from flair_ranker.data import tags
@@ -16,7 +17,7 @@ NAME_THE_TAGS = "Give their names, as in dataset.cast_column(column, Sequence(Cl
 
 
 def _tag_set(labels: Sequence[RawLabel | Skip]) -> set[str]:
-    return {tag for row in labels if not isinstance(row, Skip) for tag in row}
+    return {tag for row in labels if isinstance(row, tuple) for tag in row}
 
 
 def holds_spans(labels: Sequence[RawLabel | Skip]) -> bool:
@@ -32,16 +33,19 @@ def are_numbers(labels: Sequence[RawLabel | Skip]) -> bool:
 class _Tagging(Task):
     shape = Shape.WORDS
 
+    def ranges(self, example: Example) -> Sequence[tuple[int, int]]:
+        return [(word, word + 1) for word in range(len(example.text.words))]
+
     def head(self, model: Any) -> torch.nn.Linear:
         return model.linear
 
-    @staticmethod
-    def _tagger(embeddings: Any, label_type: str, classes: Sequence[str], *, spans: bool) -> SequenceTagger:
-        dictionary = label_dictionary(classes)
-        dictionary.span_labels = spans
+    @abstractmethod
+    def _dictionary(self, classes: Sequence[str]) -> Dictionary: ...
+
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
         return SequenceTagger(
             embeddings,
-            dictionary,
+            self._dictionary(classes),
             label_type,
             tag_format="BIO",  # Half the tags of BIOES, so each has more examples.
             use_crf=False,
@@ -51,6 +55,9 @@ class _Tagging(Task):
             locked_dropout=0.0,
         )
 
+    def build_frozen_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
+        return SequenceTagger(embeddings, self._dictionary(classes), label_type, use_rnn=True, use_crf=True)
+
 
 class SpanTagging(_Tagging):
     name = "span_tagging"
@@ -59,7 +66,7 @@ class SpanTagging(_Tagging):
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         if are_numbers(labels):
             raise RankerValueError(f"The tags in {split} are numbers, which mark no spans. {NAME_THE_TAGS}")
-        return [row if isinstance(row, Skip) else tags.decode(tuple(row)) for row in labels]
+        return [tags.decode(row) if isinstance(row, tuple) else row for row in labels]
 
     def classes(self, target: Sequence[tags.Span]) -> Sequence[str]:
         return [span.label for span in target]
@@ -73,8 +80,10 @@ class SpanTagging(_Tagging):
             sentence[start:stop].add_label(label_type, label)
         return sentence
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
-        return self._tagger(embeddings, label_type, classes, spans=True)
+    def _dictionary(self, classes: Sequence[str]) -> Dictionary:
+        dictionary = label_dictionary(classes)
+        dictionary.span_labels = True
+        return dictionary
 
 
 class TokenTagging(_Tagging):
@@ -84,9 +93,7 @@ class TokenTagging(_Tagging):
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         if not holds_spans(labels):
             return list(labels)
-        return [
-            row if isinstance(row, Skip) else tags.word_classes(tags.decode(tuple(row)), len(row)) for row in labels
-        ]
+        return [tags.word_classes(tags.decode(row), len(row)) if isinstance(row, tuple) else row for row in labels]
 
     def doubts(self, classes: Sequence[str]) -> list[str]:
         if are_numbers([tuple(classes)]):
@@ -106,10 +113,10 @@ class TokenTagging(_Tagging):
                 token.add_label(label_type, tag)
         return sentence
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
+    def _dictionary(self, classes: Sequence[str]) -> Dictionary:
         if prefixed := [name for name in classes if name.startswith(("B-", "I-", "S-"))]:
             raise RankerValueError(
                 f"Flair's tagger would read the tags {listing(prefixed)} as the parts of spans. "
                 "Rename them, or pass task='span_tagging' if that is what they are."
             )
-        return self._tagger(embeddings, label_type, classes, spans=False)
+        return label_dictionary(classes)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 from flair.data import DataPair, Sentence
+from flair.embeddings import DocumentRNNEmbeddings
 from flair.models import TextClassifier, TextPairClassifier, TextPairRegressor, TextRegressor
 
 from flair_ranker.data.source import RawLabel, Shape, Skip
@@ -34,6 +35,11 @@ def _only_label(label: RawLabel | Skip, row: int, split: str) -> RawLabel | Skip
 class _WholeText(Task):
     def row_targets(self, example: Example) -> Sequence[Any]:
         return [example.target]
+
+    def build_frozen_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
+        if embeddings.embedding_type == "word-level":
+            embeddings = DocumentRNNEmbeddings([embeddings], bidirectional=True)
+        return self.build_model(embeddings, label_type, classes)
 
     def data_point(self, example: Example, label_type: str) -> Any:
         point = Sentence(list(example.text.words))

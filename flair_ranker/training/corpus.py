@@ -8,10 +8,12 @@ import random
 from collections.abc import Sequence
 from typing import Any
 
-from flair.data import Corpus, FlairDataset
+from flair.data import ConcatFlairDataset, Corpus, FlairDataset
+from flair.datasets import FlairDatapointDataset
 
 from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.problem import Problem
+from flair_ranker.tasks.workload import Workload
 
 
 class ExampleDataset(FlairDataset):
@@ -30,9 +32,19 @@ class ExampleDataset(FlairDataset):
         return False
 
 
-def build_corpus(problem: Problem, *, dev_limit: int | None = None) -> Corpus:
-    splits = dict(problem.splits)
-    if dev_limit is not None and len(splits.get("dev", ())) > dev_limit:
-        splits["dev"] = random.Random(problem.seed).sample(splits["dev"], dev_limit)
-    datasets = {name: ExampleDataset(problem, examples) for name, examples in splits.items()}
+def build_corpus(workload: Workload, *, in_memory: bool, dev_limit: int | None = None) -> Corpus:
+    """`in_memory` lets Flair keep frozen vectors between epochs. `dev_limit` is for each task."""
+    datasets: dict[str, Any] = {}
+    for name in ("train", "dev", "test"):
+        parts = {}
+        for number, problem in enumerate(workload.problems):
+            if examples := problem.splits.get(name):
+                if name == "dev" and dev_limit is not None and len(examples) > dev_limit:
+                    examples = random.Random(problem.seed).sample(examples, dev_limit)
+                lazy = ExampleDataset(problem, examples)
+                parts[f"Task_{number}"] = FlairDatapointDataset(list(lazy)) if in_memory else lazy
+        if parts:
+            # Not a MultiCorpus, which gives a split's examples to the wrong task if another task lacks that split.
+            several = len(workload.problems) > 1
+            datasets[name] = ConcatFlairDataset(parts.values(), parts) if several else parts["Task_0"]
     return Corpus(**datasets, sample_missing_splits=False)

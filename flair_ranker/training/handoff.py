@@ -11,21 +11,23 @@ from typing import Any
 
 import flair
 import torch
-from flair.data import Corpus
 from flair.trainers import ModelTrainer
 
-from flair_ranker.errors import RankerError, RankerValueError
+from flair_ranker.errors import ModelError, RankerError, RankerValueError
+from flair_ranker.extraction.candidates import resolve
+from flair_ranker.extraction.checkpoints import LoadOptions
+from flair_ranker.extraction.frozen import Frozen
 from flair_ranker.extraction.hardware import Precision, fastest_precision
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.ranking import Ranking
-from flair_ranker.tasks.problem import Problem
+from flair_ranker.tasks.workload import Workload
 from flair_ranker.training.batches import chunks
-from flair_ranker.training.corpus import ExampleDataset, build_corpus
+from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.model import Prepared, prepare
 from flair_ranker.training.numerics import NumericsPlugin
 from flair_ranker.training.plugin import RankingPlugin
-from flair_ranker.training.recipe import recipe
+from flair_ranker.training.recipe import check_options, recipe
 
 _FEWEST_MONITORED = 100
 
@@ -35,6 +37,8 @@ class Pick:
     """The model to train, and the ranking that it came from, if any."""
 
     name: str
+    model: str | Frozen
+    options: LoadOptions
     revision: str | None = None
     ranking: Ranking | None = None
 
@@ -64,26 +68,33 @@ class FineTuneResult:
     ranking: Ranking | None = field(repr=False)
 
 
-def build_model(pick: Pick, problem: Problem) -> Any:
-    return _prepare(pick, problem).model
+def build_model(pick: Pick, workload: Workload) -> Any:
+    return _prepare(pick, workload).model
 
 
-def build_trainer(pick: Pick, problem: Problem) -> ModelTrainer:
-    return _trainer(pick, _prepare(pick, problem), build_corpus(problem))[0]
+def build_trainer(pick: Pick, workload: Workload) -> ModelTrainer:
+    return _trainer(pick, _prepare(pick, workload), workload)[0]
 
 
-def _prepare(pick: Pick, problem: Problem) -> Prepared:
+def _prepare(pick: Pick, workload: Workload) -> Prepared:
     ranked_for = None if pick.ranking is None else (pick.ranking.data.task, pick.ranking.data.label_type)
-    if ranked_for not in (None, (problem.task.name, problem.label_type)):
+    if ranked_for not in (None, (workload.report.task, workload.report.label_type)):
         log.warning(f"The ranking was made for another task, {ranked_for}, and may not hold for this one.")
-    with isolated(problem.seed):
-        return prepare(pick.name, pick.revision, problem)
+    try:
+        with isolated(workload.seed):
+            return prepare(resolve(pick.model, workload, pick.options, pick.revision), workload)
+    except ModelError as error:
+        raise ModelError(f"Cannot build a model on {pick.name!r}. {error}") from error
 
 
-def _trainer(pick: Pick, prepared: Prepared, corpus: Corpus) -> tuple[ModelTrainer, NumericsPlugin]:
-    trainer, numerics = ModelTrainer(prepared.model, corpus), NumericsPlugin(prepared)
-    trainer.get_batch_steps = partial(chunks, prepared.embeddings)
+def _trainer(
+    pick: Pick, prepared: Prepared, workload: Workload, dev_limit: int | None = None
+) -> tuple[ModelTrainer, NumericsPlugin]:
+    trainer = ModelTrainer(prepared.model, build_corpus(workload, in_memory=prepared.is_frozen, dev_limit=dev_limit))
+    if not prepared.is_frozen:
+        trainer.get_batch_steps = partial(chunks, prepared.embeddings)
     RankingPlugin(pick.name, pick.ranking).attach_to(trainer)
+    numerics = NumericsPlugin(prepared)
     numerics.attach_to(trainer)
     return trainer, numerics
 
@@ -103,26 +114,29 @@ def writable_folder(base_path: str | os.PathLike[str], option: str = "base_path"
     return folder
 
 
-def fine_tune(folder: Path, pick: Pick, problem: Problem, options: Mapping[str, Any]) -> FineTuneResult:
-    with isolated(problem.seed), _bfloat16_autocast():
-        prepared = _prepare(pick, problem)
-        model, arguments = prepared.model, recipe(prepared, problem, options)
-        keeps_last_epoch = arguments.get("use_final_model_for_eval", True) or arguments.get("train_with_dev")
-        has_dev = "dev" in problem.splits and not arguments.get("train_with_dev")
-        has_test = "test" in problem.splits and not arguments.get("train_with_test")
+def fine_tune(folder: Path, pick: Pick, workload: Workload, options: Mapping[str, Any]) -> FineTuneResult:
+    check_options(options, frozen=isinstance(pick.model, Frozen))
+    with isolated(workload.seed), _bfloat16_autocast():
+        prepared = _prepare(pick, workload)
+        model, arguments = prepared.model, recipe(prepared, workload, options)
+        corpus = build_corpus(workload, in_memory=False)
+        keeps_last_epoch = arguments["use_final_model_for_eval"] or arguments.get("train_with_dev")
+        has_dev = corpus.dev is not None and not arguments.get("train_with_dev")
+        has_test = corpus.test is not None and not arguments.get("train_with_test")
 
         # Where dev only feeds the log, evaluating all of it after each of many short epochs would outlast training.
-        dev_limit = max(len(problem.splits["train"]) // 4, _FEWEST_MONITORED)
-        abridged = has_dev and keeps_last_epoch and not arguments["plugins"] and len(problem.splits["dev"]) > dev_limit
-        if abridged:
-            log.info(f"Each epoch is monitored on {dev_limit:,} dev examples. The final dev score uses all of them.")
-        trainer, numerics = _trainer(pick, prepared, build_corpus(problem, dev_limit=dev_limit if abridged else None))
-        returned = trainer.fine_tune(folder, **arguments)
+        dev_limit = max(len(corpus.train) // 4, _FEWEST_MONITORED)
+        only_logged = has_dev and keeps_last_epoch and not arguments["plugins"] and not prepared.is_frozen
+        trainer, numerics = _trainer(pick, prepared, workload, dev_limit if only_logged else None)
+        if has_dev and (monitored := len(trainer.corpus.dev)) < len(corpus.dev):
+            log.info(f"Each epoch is monitored on {monitored:,} dev examples. The final dev score uses all of them.")
+        returned = (trainer.train if prepared.is_frozen else trainer.fine_tune)(folder, **arguments)
         model.zero_grad()
         model.eval()
-        dev_score = _evaluate_dev(model, problem, folder, arguments) if has_dev else None
+        dev_score = _evaluate_dev(model, corpus.dev, folder, arguments) if has_dev else None
 
-    metric = tuple(arguments["main_evaluation_metric"])
+    task, metric = workload.problems[0].task, tuple(arguments["main_evaluation_metric"])
+    metric_name = task.metric if metric == task.flair_metric else " ".join(metric)
     path = folder / "best-model.pt"
     if keeps_last_epoch or not path.exists():
         path = folder / "final-model.pt"
@@ -130,7 +144,7 @@ def fine_tune(folder: Path, pick: Pick, problem: Problem, options: Mapping[str, 
         model=model,
         base_model=pick.name,
         path=path if path.name == "best-model.pt" or arguments.get("save_final_model", True) else None,
-        metric=problem.task.metric if metric == problem.task.flair_metric else " ".join(metric),
+        metric=metric_name if len(workload.problems) == 1 else f"{' '.join(metric)}, mean of the tasks",
         dev_score=dev_score,
         test_score=float(returned["test_score"]) if has_test else None,
         interrupted=numerics.interrupted,
@@ -138,10 +152,10 @@ def fine_tune(folder: Path, pick: Pick, problem: Problem, options: Mapping[str, 
     )
 
 
-def _evaluate_dev(model: Any, problem: Problem, folder: Path, arguments: Mapping[str, Any]) -> float:
+def _evaluate_dev(model: Any, dev: Any, folder: Path, arguments: Mapping[str, Any]) -> float:
     result = model.evaluate(
-        ExampleDataset(problem, problem.splits["dev"]),
-        gold_label_type=problem.label_type,
+        dev,
+        gold_label_type=model.label_type,
         out_path=folder / "dev.tsv",
         mini_batch_size=arguments["eval_batch_size"],
         main_evaluation_metric=arguments["main_evaluation_metric"],

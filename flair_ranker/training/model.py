@@ -6,14 +6,18 @@ from typing import Any
 
 import torch
 from flair.data import Sentence
+from flair.models import MultitaskModel
 
 from flair_ranker.data.source import Shape
-from flair_ranker.errors import ModelError
-from flair_ranker.extraction.checkpoints import Checkpoint, look_up
+from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.extraction.candidates import Candidate
+from flair_ranker.extraction.checkpoints import Checkpoint
 from flair_ranker.extraction.embeddings import load_embeddings
 from flair_ranker.extraction.extractor import Extractor, LayerAggregator
+from flair_ranker.extraction.frozen import Frozen
 from flair_ranker.log import log
 from flair_ranker.tasks.problem import Problem
+from flair_ranker.tasks.workload import Workload
 
 _CALIBRATION_EXAMPLES = 16
 _INITIAL_SPREAD = 0.1  # Of the head's outputs, in logits or in standard deviations of the target.
@@ -25,44 +29,75 @@ class Prepared:
 
     model: Any
     embeddings: Any
-    checkpoint: Checkpoint
-    head: torch.nn.Linear
+    candidate: Candidate
+    heads: list[torch.nn.Linear]
     target_spread: float  # The standard deviation of regression targets, and 1 for classes.
-    head_scale: float  # The change in each of the head's weights that moves an output by up to one unit.
+    head_scale: float  # The change in each of a head's weights that moves an output by up to one unit.
+
+    @property
+    def is_frozen(self) -> bool:
+        return isinstance(self.candidate, Frozen)
 
 
-def prepare(name: str, revision: str | None, problem: Problem) -> Prepared:
-    task, classes = problem.task, problem.classes
-    try:
-        checkpoint = look_up(name, revision)
-        embeddings = load_embeddings(checkpoint, words=task.shape is Shape.WORDS, fine_tune=True)
-        features = _top_layer_features(embeddings, problem)
-    except ModelError as error:
-        raise ModelError(f"Cannot build a model on {name!r}. {error}") from error
-    if task.shape is Shape.WORDS and not embeddings.allow_long_sentences:
+def prepare(candidate: Candidate, workload: Workload) -> Prepared:
+    problems = workload.problems
+    if len(problems) > 1 and (regressors := [problem.label_type for problem in problems if problem.task.regression]):
+        raise RankerValueError(
+            f"Flair's MultitaskModel cannot evaluate or reload a regression head ({listing(regressors)}). "
+            "Train that task with a ModelSelector of its own."
+        )
+    embeddings = candidate.frozen_copy() if isinstance(candidate, Frozen) else _load(candidate, workload)
+    models, heads, scales = [], [], []
+    for problem in problems:
+        task = problem.task
+        build = task.build_frozen_model if isinstance(candidate, Frozen) else task.build_model
+        model = build(embeddings, problem.label_type, problem.classes)
+        if task.shape is Shape.PAIR:
+            # Set on the instance, so that the model is of Flair's own class and is saved as such.
+            model._encode_data_points = partial(_encode_pairs_together, model)
+        models.append(model)
+        heads.append(task.head(model))
+        scales.append(_start_head(heads[-1], problem, None if isinstance(candidate, Frozen) else embeddings))
+
+    if len(models) > 1:
+        # Flair sums a loss over words, which would drown a task that has one label for each text.
+        model = MultitaskModel(
+            models, loss_factors=[len(problem.sample) / len(problem.targets) for problem in problems]
+        )
+    spread = problems[0].task.head_start(problems[0].targets)[1]
+    return Prepared(model, embeddings, candidate, heads, spread, min(scales))
+
+
+def _load(checkpoint: Checkpoint, workload: Workload) -> Any:
+    texts = [query.text for query in workload.queries()]
+    embeddings = load_embeddings(
+        checkpoint, texts, words=workload.needs_words, documents=workload.needs_texts, fine_tune=True
+    )
+    if workload.needs_words and not embeddings.allow_long_sentences:
         log.warning(
-            f"{name!r} has no fast tokenizer, so Flair gives zero vectors to the words past "
+            f"{checkpoint.name!r} has no fast tokenizer, so Flair gives zero vectors to the words past "
             f"{embeddings.tokenizer.model_max_length} subwords. Split longer sentences."
         )
-    model = task.build_model(embeddings, problem.label_type, classes)
-    if task.shape is Shape.PAIR:
-        # Set on the instance, so that the model is of Flair's own class and is saved as such.
-        model._encode_data_points = partial(_encode_pairs_together, model)
+    return embeddings
 
-    # Top-layer norms differ a thousandfold between architectures, and regression targets come in any unit.
-    # A head scaled to both starts out near the mean prediction, instead of wrecking the encoder with its first errors.
-    centre, spread = task.head_start(problem.targets)
-    head = task.head(model)
-    torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))
+
+def _start_head(head: torch.nn.Linear, problem: Problem, transformer: Any) -> float:
+    """Scale a head to its features and targets, and return its `head_scale`.
+
+    Top-layer norms differ a thousandfold between architectures, and regression targets come in any unit. A head
+    scaled to both starts out near the mean prediction, instead of wrecking the encoder with its first errors.
+    """
+    centre, spread = problem.task.head_start(problem.targets)
     torch.nn.init.constant_(head.bias, centre)
-    head_scale = spread / float(features.abs().sum(dim=1).mean())
-    return Prepared(model, embeddings, checkpoint, head, spread, head_scale)
-
-
-def _top_layer_features(embeddings: Any, problem: Problem) -> torch.Tensor:
-    spread_out = problem.sample[:: max(len(problem.sample) // _CALIBRATION_EXAMPLES, 1)]
-    extractor = Extractor(embeddings, [example.text for example in spread_out])
-    return torch.cat([batch.features[-1] for batch in extractor.batches(LayerAggregator.LAST)])
+    if transformer is None:
+        head.weight.data *= spread
+        return spread
+    examples = problem.sample[:: max(len(problem.sample) // _CALIBRATION_EXAMPLES, 1)]
+    extractor = Extractor(transformer, list(map(problem.task.query, examples)))
+    features = torch.cat([batch.features[-1] for batch in extractor.batches(LayerAggregator.LAST)])
+    features = features.repeat(1, head.in_features // features.shape[1])  # A relation's head reads several vectors.
+    torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))
+    return spread / float(features.abs().sum(dim=1).mean())
 
 
 def _encode_pairs_together(model: Any, pairs: list[Any], *rest: Any) -> torch.Tensor:

@@ -20,7 +20,10 @@ class NumericsPlugin(TrainerPlugin):
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
-        self.trainer.context_stack.enter_context(self._prepared.embeddings.model.register_forward_hook(_leave_autocast))
+        if parameters["use_amp"] and not self._prepared.is_frozen:
+            encoder = self._prepared.embeddings.model
+            self.trainer.context_stack.enter_context(encoder.register_forward_pre_hook(_enter_autocast))
+            self.trainer.context_stack.enter_context(encoder.register_forward_hook(_leave_autocast))
         if parameters["decoder_learning_rate"]:
             # Decay is multiplied by the learning rate, and the head's rate is in the units of the targets.
             self.trainer.optimizer.param_groups[0]["weight_decay"] = 0.0
@@ -30,7 +33,7 @@ class NumericsPlugin(TrainerPlugin):
         """Give the optimizer the gradients of standardised targets. Its epsilon and the clipping have no units."""
         if (spread := self._prepared.target_spread) == 1:
             return
-        head = set(self._prepared.head.parameters())
+        head = {parameter for head in self._prepared.heads for parameter in head.parameters()}
         for parameter in self.model.parameters():
             if parameter.grad is not None:
                 parameter.grad /= spread if parameter in head else spread**2
@@ -47,6 +50,12 @@ class NumericsPlugin(TrainerPlugin):
     def training_interrupt(self) -> None:
         # Flair swallows Ctrl-C, and sends the same event when a plugin stops the run on purpose.
         self.interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+
+
+def _enter_autocast(encoder: torch.nn.Module, inputs: Any) -> None:
+    """With several tasks the encoder runs more than once in a training batch."""
+    if encoder.training:
+        torch.set_autocast_enabled(flair.device.type, True)
 
 
 def _leave_autocast(encoder: torch.nn.Module, inputs: Any, output: Any) -> Any:

@@ -9,9 +9,11 @@ import flair
 import torch
 from flair.trainers import ModelTrainer
 
+from flair_ranker.data.source import Text
 from flair_ranker.errors import RankerValueError, did_you_mean, whole_number
+from flair_ranker.extraction.frozen import Frozen
 from flair_ranker.extraction.hardware import Precision, fastest_precision
-from flair_ranker.tasks.problem import Problem
+from flair_ranker.tasks.workload import Workload
 from flair_ranker.training.batches import TOKENS_AT_ONCE, SimilarLengthSampler, subword_counts
 from flair_ranker.training.model import Prepared
 
@@ -22,15 +24,23 @@ _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the u
 _HINTS = {"lr": " Use learning_rate.", "device": " Set flair.device instead.", "seed": " Pass it to ModelSelector."}
 
 
-def check_options(options: Mapping[str, Any]) -> None:
-    """Flair hands unknown options to the optimizer, and so would fail only after the ranking and the model load."""
-    takers = (ModelTrainer.fine_tune, ModelTrainer.train_custom, options.get("optimizer", torch.optim.AdamW))
+def check_options(options: Mapping[str, Any], *, frozen: bool | None) -> None:
+    """Flair hands unknown options to the optimizer, and so would fail only after the ranking and the model load.
+
+    `frozen` tells which of Flair's two methods will get them, or is None while the winner is not known.
+    """
+    methods: dict[Any, Any] = {} if frozen else {ModelTrainer.fine_tune: torch.optim.AdamW}
+    methods |= {} if frozen is False else {ModelTrainer.train: torch.optim.SGD}
+    optimizers = [options["optimizer"]] if "optimizer" in options else methods.values()
+    takers = (*methods, ModelTrainer.train_custom, *optimizers)
     known = {name for taker in takers for name in inspect.signature(taker).parameters}
     known -= {"self", "base_path", "kwargs", "params", "lr"}
     for name, value in options.items():
         if name not in known:
             hint = _HINTS.get(name) or did_you_mean(name, known)
-            raise RankerValueError(f"{name!r} is not an option of Flair's fine_tune or of its optimizer.{hint}")
+            raise RankerValueError(
+                f"{name!r} is not an option of Flair's {'train' if frozen else 'fine_tune'} or of its optimizer.{hint}"
+            )
         if name in ("mini_batch_size", "eval_batch_size", "max_epochs") or (
             name == "mini_batch_chunk_size" and value is not None
         ):
@@ -41,25 +51,44 @@ def check_options(options: Mapping[str, Any]) -> None:
             raise RankerValueError(f"learning_rate must be a number such as 5e-5; got {value!r}.")
 
 
-def recipe(prepared: Prepared, problem: Problem, options: Mapping[str, Any]) -> dict[str, Any]:
+def recipe(prepared: Prepared, workload: Workload, options: Mapping[str, Any]) -> dict[str, Any]:
     """The user's options, with a default for each one that they left out."""
-    splits = ["train", *(name for name in ("dev", "test") if options.get(f"train_with_{name}"))]
-    texts = [example.text for name in splits for example in problem.splits.get(name, ())]
-    lengths = subword_counts(prepared.embeddings, texts)
-    held_out = [example.text for name in ("dev", "test") for example in problem.splits.get(name, ())]
+    if isinstance(prepared.candidate, Frozen):
+        defaults = _for_frozen(prepared, options)
+    else:
+        defaults = _for_transformer(prepared, workload, options)
+    defaults["main_evaluation_metric"] = workload.problems[0].task.flair_metric
+    # Flair appends its scheduler to the list that it is given.
+    return {**defaults, **options, "plugins": list(options.get("plugins") or ())}
+
+
+def _for_frozen(prepared: Prepared, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Flair's `train`: SGD at 0.1, halved whenever dev stalls, and the best epoch is kept."""
+    defaults: dict[str, Any] = {"use_final_model_for_eval": False, "eval_batch_size": 64}
+    if prepared.target_spread != 1:
+        defaults["decoder_learning_rate"] = options.get("learning_rate", 0.1) * prepared.target_spread
+    return defaults
+
+
+def _for_transformer(prepared: Prepared, workload: Workload, options: Mapping[str, Any]) -> dict[str, Any]:
+    def texts_in(*splits: str) -> list[Text]:
+        return [e.text for name in splits for problem in workload.problems for e in problem.splits.get(name, ())]
+
+    texts = texts_in("train", *(name for name in ("dev", "test") if options.get(f"train_with_{name}")))
+    lengths, held_out = subword_counts(prepared.embeddings, texts), texts_in("dev", "test")
     longest = max(lengths + subword_counts(prepared.embeddings, held_out))
 
     # A small corpus needs more epochs, and a very small one smaller batches, to reach enough steps.
     batch_size = options.get("mini_batch_size") or min(max(len(texts) * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
     epochs = math.ceil(_FEWEST_STEPS / math.ceil(len(texts) / batch_size))
-    width, depth = prepared.checkpoint.width, prepared.checkpoint.depth
+    width, depth = prepared.candidate.width, prepared.candidate.depth
     defaults: dict[str, Any] = {
         # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
         "learning_rate": min(5e-5 * (768 / width) * math.sqrt(12 / depth), 3e-4),
         "mini_batch_size": batch_size,
         "eval_batch_size": min(max(2 * TOKENS_AT_ONCE // longest, 1), _BATCH_SIZE),
         "max_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
-        "main_evaluation_metric": problem.task.flair_metric,
+        "use_final_model_for_eval": True,
         # float16 is left to the user: some models overflow in it, and Flair then trains on without learning.
         "use_amp": fastest_precision(flair.device) is Precision.BFLOAT16,
     }
@@ -69,5 +98,4 @@ def recipe(prepared: Prepared, problem: Problem, options: Mapping[str, Any]) -> 
             defaults["fused"] = True
     if options.get("shuffle", True) and options.get("shuffle_first_epoch", True):
         defaults["sampler"] = SimilarLengthSampler(lengths, batch_size)
-    # Flair appends its scheduler to the list that it is given.
-    return {**defaults, **options, "plugins": list(options.get("plugins") or ())}
+    return defaults

@@ -10,7 +10,9 @@ NAMES = ["a", "b", "a", "b"]
 
 
 def read(columns, **options):
-    return ModelSelector(Dataset.from_dict(columns) if type(columns) is dict else columns, **options)._problem
+    return ModelSelector(
+        Dataset.from_dict(columns) if type(columns) is dict else columns, **options
+    )._workload.problems[0]
 
 
 @pytest.mark.parametrize(
@@ -96,9 +98,10 @@ def test_an_empty_word_keeps_later_tags_in_place():
         ({"title": TEXTS, "body": OTHERS, "label": NAMES}, {}, "'title', 'body'. Pass text_column"),
         ({"n": [1, 2, 3, 4], "label": NAMES}, {"text_column": "n"}, "must hold strings"),
         ({"tokens": [["a"], ["b"]], "tags": [["O"], ["O", "X"]]}, {}, "Row 1 of train has 1 words and 2 tags"),
-        ({"text": TEXTS, "labels": [[0, 1]] * 4}, {}, "Multi-label"),
+        ({"text": ["a", "b" * 1_000_001], "label": ["x", "y"]}, {}, "Row 1 of train has 1,000,001 characters"),
+        ({"tokens": [["a"] * 20_001] * 2, "tags": [["O"] * 20_001] * 2}, {}, "20,001 tagged words"),
         ({"text": [], "label": []}, {}, "no rows"),
-        (DatasetDict(test=Dataset.from_dict({"text": TEXTS, "label": NAMES})), {}, "no 'train' split, only 'test'"),
+        (DatasetDict(dict.fromkeys("ab", Dataset.from_dict({"text": TEXTS}))), {}, "no 'train' split, only 'a', 'b'"),
     ],
 )
 def test_unusable_tables_are_refused(columns, options, message):
@@ -109,3 +112,23 @@ def test_unusable_tables_are_refused(columns, options, message):
 def test_tag_numbers_without_names_are_warned_of():
     with pytest.warns(UserWarning, match="tags are numbers"):
         assert read({"tokens": [["a", "b"]] * 2, "tags": [[0, 1]] * 2}).report.task == "token_tagging"
+
+
+def test_label_lists_are_multi_label_and_a_text_may_have_none():
+    problem = read({"text": TEXTS, "labels": [[3, 25], [], [3], [25]]})
+    assert (problem.report.task, problem.report.labels) == ("multi_label_classification", {"25": 2, "3": 2})
+    assert problem.targets.tolist() == [[1, 1], [0, 0], [0, 1], [1, 0]]
+    assert read({"text": TEXTS, "labels": [["a"], ["b"]] * 2}).report.task == "text_classification"
+
+
+def test_the_check_counts_repeats_leaks_rare_classes_and_lengths():
+    train = Dataset.from_dict({"text": [*TEXTS, "One  text!", "a b c d e f", "x"], "label": [*"aaaaabb"]})
+    test = Dataset.from_dict({"text": ["two texts", "new"], "label": ["a", "b"]})
+    report = read(DatasetDict(train=train, test=test)).report
+    assert (report.duplicates, report.leaked, report.rare) == (1, {"test": 1}, {"b": 2})
+    assert report.words == {"min": 1, "median": 2, "p95": 6, "max": 6}
+
+
+def test_classes_that_differ_only_in_case_are_warned_of():
+    with pytest.warns(UserWarning, match="'Yes', 'yes' differ only in case"):
+        assert len(read({"text": TEXTS, "label": ["yes", "Yes"] * 2}).report.labels) == 2

@@ -7,7 +7,7 @@ from tests import tiny
 
 
 def read(corpus, *label_type, **options):
-    return ModelSelector(corpus, *label_type, **options)._problem
+    return ModelSelector(corpus, *label_type, **options)._workload.problems[0]
 
 
 def labelled(*values):
@@ -98,10 +98,9 @@ def relations():
     [
         (lambda: Corpus(test=labelled("a", "b"), sample_missing_splits=False), {}, "no train split"),
         (lambda: tiny.train_only([Sentence("plain")]), {}, "has no labels"),
-        (lambda: tiny.train_only([labelled("a")[0].add_label("y", "b")]), {}, "Row 0 of train has several"),
         (lambda: tiny.train_only(["a string"]), {}, "row 0 of train is a str"),
         (lambda: tiny.train_only([tiny.corpus("span_tagging").train[0], *labelled("a")]), {}, "sentences and on words"),
-        (relations, {}, "on relations"),
+        (relations, {}, "does not link two different entities"),
         (lambda: labelled("a", "b"), {}, r"got list.*Corpus\(train="),
         (lambda: tiny.corpus("span_tagging"), {"text_column": "text"}, "text_column is for `datasets`"),
     ],

@@ -27,7 +27,7 @@ def test_each_kernel_gives_the_plain_vectors(kernel, precision, family, tiny_mod
         kernel(torch.ones(2, 2), None, getattr(torch, precision))
     except (RuntimeError, AttributeError):
         pytest.skip(f"oneDNN has no {precision} on this CPU")
-    selector = ModelSelector(tiny.corpus("span_tagging", train=6))
+    selector = ModelSelector(tiny.corpus("span_tagging", train=6), language="en")
     for chosen, used in ((kernels.Kernel, "float32"), (kernel, precision)):
         monkeypatch.setattr(kernels, "fastest_cpu_kernel", lambda dtype, chosen=chosen: chosen)
         assert selector.rank(tiny_model(family), estimator=recorder, precision=used).best.notes == ()

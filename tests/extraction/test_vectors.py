@@ -1,23 +1,24 @@
 """The tuned path against stock Flair and the bare model."""
 
+from itertools import permutations
+
 import numpy as np
 import pytest
 import torch
-from flair.data import DataPair, Sentence
+from flair.data import DataPair, Relation, Sentence
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
+from flair.nn import Model
 from transformers import AutoModel, AutoTokenizer
 
-from flair_ranker import ModelSelector
+from flair_ranker import ModelSelector, RankerError
 from tests import tiny
 
-pytestmark = pytest.mark.filterwarnings("ignore:Classes with a single example")
 
-
-def extract(corpus, model, recorder, **options):
+def extract(corpus, model, recorder, task=None, **options):
     """[rows, layers, width], bottom layer first."""
     recorder.features.clear()
     options = {"layer_aggregator": "bestlayer", "precision": "float32"} | options
-    ranking = ModelSelector(corpus).rank(model, estimator=recorder, **options)
+    ranking = ModelSelector(corpus, "y", task=task, language="en").rank(model, estimator=recorder, **options)
     assert not any("again" in note for note in ranking.best.notes)
     return np.stack(recorder.features[::-1], axis=1)
 
@@ -90,7 +91,7 @@ def test_vectors_do_not_depend_on_the_batch_size(family, task, tiny_model, recor
 def test_training_starts_from_the_vectors_that_were_ranked(family, task, tiny_model, recorder):
     corpus = tiny.corpus(task, train=8)
     ranked = extract(corpus, tiny_model(family), recorder)[:, -1]
-    model = ModelSelector(corpus).build_model(tiny_model(family)).eval()
+    model = ModelSelector(corpus, language="en").build_model(tiny_model(family)).eval()
     if task == "span_tagging":
         model.embeddings.embed(corpus.train)
         trained_on = torch.stack([token.embedding for sentence in corpus.train for token in sentence])
@@ -142,3 +143,38 @@ def test_half_precision_is_used_and_stays_close(family, precision, tolerance, ti
     corpus = tiny.corpus("span_tagging", train=10)
     exact, half = (extract(corpus, tiny_model(family), recorder, precision=p) for p in ("float32", precision))
     assert 1e-7 < np.linalg.norm(half - exact) / np.linalg.norm(exact) < tolerance
+
+
+def test_span_and_relation_rows_are_pooled_from_their_words(bert, recorder):
+    def far_apart():
+        sentence = Sentence(["anna", "bob", *["to"] * 100, "rome", "oslo"])
+        spans = [sentence[:2], sentence[102:103], sentence[103:]]
+        for span, label in zip(spans, ("PER", "LOC", "LOC"), strict=True):
+            span.add_label("entity", label)
+        Relation(spans[2], spans[0]).add_label("y", "hosts")
+        return sentence
+
+    sentences = [far_apart(), far_apart()]
+    words = stock(stock_words(bert), [far_apart()])[:, -1]
+    spans = [words[:2].mean(axis=0), words[102], words[103]]
+    options = {"layer_aggregator": "lastlayer", "precision": "float32", "mini_batch_size": 1, "estimator": recorder}
+    ModelSelector(tiny.train_only(sentences), "entity", task="span_classification").rank(bert, **options)
+    np.testing.assert_allclose(recorder.features[0], spans * 2, atol=1e-5)
+    ModelSelector(tiny.train_only(sentences), "y").rank(bert, **options)
+    np.testing.assert_allclose(recorder.features[1], [np.concatenate(p) for p in permutations(spans, 2)] * 2, atol=1e-5)
+    assert recorder.targets.tolist() == [0, 0, 0, 0, 1, 0] * 2
+
+
+def test_the_language_reaches_the_model_and_survives_a_reload(tiny_model, recorder, tmp_path):
+    sentences = [Sentence("the quiet poor went to rome and saw").add_label("y", label) for label in "ab"]
+    corpus, model = tiny.train_only(sentences), tiny_model("xlm")
+    ids = AutoTokenizer.from_pretrained(model)(sentences[0].text, return_tensors="pt")["input_ids"]
+    for language, number in (("de", 0), ("en", 1), (None, 1)):
+        expected = AutoModel.from_pretrained(model)(ids, langs=torch.full_like(ids, number))[0][0].mean(0).detach()
+        selector = ModelSelector(corpus, language=language)
+        selector.rank(model, estimator=recorder, layer_aggregator="lastlayer", precision="float32")
+        selector.build_model(model).save(tmp_path / "model.pt")
+        (sentence,) = Model.load(tmp_path / "model.pt").embeddings.embed(Sentence(sentences[0].text))
+        np.testing.assert_allclose([recorder.features[-1][0], sentence.embedding], [expected] * 2, atol=1e-5)
+    with pytest.raises(RankerError, match="knows the languages 'de', 'en', but not 'fr'"):
+        ModelSelector(corpus, language="fr").rank(model)

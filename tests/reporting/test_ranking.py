@@ -29,7 +29,7 @@ def test_format_version_1_opens_whole(ranking):
         layers = {int(layer): score for layer, score in written["layer_scores"].items()}
         written |= {"layer_scores": layers, "notes": tuple(written["notes"])}
         assert {name: getattr(entry, name) for name in written} == written
-    stored["data"]["warnings"] = tuple(stored["data"]["warnings"])
+    stored["data"] |= {name: tuple(stored["data"][name]) for name in ("detected", "warnings", "tasks")}
     assert {name: getattr(ranking.data, name) for name in stored["data"]} == stored["data"]
     assert [{"model": f.model, "reason": f.reason} for f in ranking.failures] == stored["failures"] != []
     for name in ("estimator", "layer_aggregator", "precision", "device", "versions"):

@@ -139,3 +139,18 @@ def test_a_users_estimator_that_fails_is_named_as_the_cause(score, cause, select
     estimator = type("Own", (), {"score": lambda self, features, targets: score()})()
     with pytest.raises(RankerError, match=cause):
         selector.rank(bert, estimator=estimator)
+
+
+def test_remote_code_runs_when_it_is_trusted(bert, tmp_path, monkeypatch):
+    monkeypatch.setattr("transformers.dynamic_module_utils.HF_MODULES_CACHE", str(tmp_path / "modules"))
+    folder = shutil.copytree(bert, tmp_path / "own")
+    (folder / "own.py").write_text(
+        "from transformers import BertConfig, BertModel\n"
+        "class Config(BertConfig): model_type = 'own_bert'\n"
+        "class Model(BertModel): config_class = Config\n"
+    )
+    config = json.loads((folder / "config.json").read_text())
+    config |= {"model_type": "own_bert", "auto_map": {"AutoConfig": "own.Config", "AutoModel": "own.Model"}}
+    (folder / "config.json").write_text(json.dumps(config))
+    ranking = ModelSelector(tiny.corpus("span_tagging"), trust_remote_code=True).rank([folder, bert])
+    assert ranking[0].score == pytest.approx(ranking[1].score)

@@ -7,12 +7,12 @@ from tests import tiny
 
 def report(labels, **options):
     table = Dataset.from_dict({"text": [f"text {row}" for row in range(len(labels))], "label": labels})
-    return ModelSelector(table, **options)._problem.report
+    return ModelSelector(table, **options).data
 
 
-@pytest.mark.parametrize("task", tiny.TASKS)
+@pytest.mark.parametrize("task", [task for task in tiny.TASKS if task != "span_classification"])
 def test_each_task_is_detected_and_logged(task, flair_log):
-    assert ModelSelector(tiny.corpus(task))._problem.report.task == task
+    assert ModelSelector(tiny.corpus(task), "y").data.task == task
     assert f"Task: {task} of 'y'" in flair_log.text
 
 
@@ -35,7 +35,7 @@ def test_nan_is_a_gap_among_numbers_and_a_class_among_names():
 
 
 def test_spans_can_be_tagged_word_by_word():
-    labels = ModelSelector(tiny.corpus("span_tagging"), task="token_tagging")._problem.report.labels
+    labels = ModelSelector(tiny.corpus("span_tagging"), task="token_tagging").data.labels
     assert (labels["PER"], labels["LOC"]) == (80, 40)
 
 
@@ -52,8 +52,10 @@ def test_a_class_with_one_example_is_kept_and_named():
         (["a", None], {}, "at least 2 usable"),
         (["0.5"] * 10 + ["n/a"], {}, "row 10 of train has 'n/a'"),
         ([0.5, float("inf")], {}, "finite number"),
+        ([f"c{n // 2}" for n in range(20_004)], {}, "there may be 10,000"),
+        ([["a", "b"], ["a"]], {"task": "classification"}, "Row 0 of train has several labels"),
         (list(range(200)), {}, "looks like an id"),
-        (["a", "b"], {"task": "span_tagging"}, "Use 'text_classification' or 'text_regression'"),
+        (["a", "b"], {"task": "span_tagging"}, "Use 'text_classification' or 'text_regression' or"),
         (["a", "b"], {"task": "clasification"}, "Did you mean 'classification'"),
         (["a", "b"], {"dataset_downsample": 100}, "use max_examples"),
         (["a", "b"], {"dataset_downsample": 0}, "above 0"),

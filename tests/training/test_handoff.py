@@ -21,6 +21,9 @@ MODEL_CLASSES = {
     "text_regression": models.TextRegressor,
     "pair_classification": models.TextPairClassifier,
     "pair_regression": models.TextPairRegressor,
+    "multi_label_classification": models.TextClassifier,
+    "span_classification": models.SpanClassifier,
+    "relation_extraction": models.RelationExtractor,
 }
 QUICK = {"max_epochs": 8, "learning_rate": 5e-3}
 
@@ -39,7 +42,7 @@ def assert_same(first, second):
 
 @pytest.fixture(scope="module")
 def trained(bert, tmp_path_factory):
-    selectors = {task: ModelSelector(tiny.corpus(task, train=240)) for task in tiny.TASKS}
+    selectors = {task: tiny.selector(task, train=240) for task in tiny.TASKS}
     return {task: s.fine_tune(tmp_path_factory.mktemp(task), [bert], **QUICK) for task, s in selectors.items()}
 
 
@@ -70,8 +73,10 @@ for path in sys.argv[1:]:
     model, point = Model.load(path), Sentence("anna bob saw great rome")
     if "Pair" in type(model).__name__:
         point = DataPair(Sentence("a"), point)
-    model.predict(point)
-    results.append([type(model).__name__, len(point.get_labels("y")) > 0, model.model_card["flair_ranker"]])
+    for span in (point[:2], point[-1:]) if type(model).__name__ in ("SpanClassifier", "RelationExtractor") else ():
+        span.add_label(getattr(model, "entity_label_type", "y"), "unknown")
+    model.predict(point, label_name="guess")
+    results.append([type(model).__name__, len(point.get_labels("guess")) > 0, model.model_card["flair_ranker"]])
 print(json.dumps(results))
 """
     output = subprocess.check_output([sys.executable, "-c", code, *(r.path for r in trained.values())], text=True)
@@ -92,7 +97,7 @@ def test_the_training_log_holds_the_ranking(trained):
 @pytest.mark.parametrize("task", ["span_tagging", "pair_regression"])
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_the_architecture_fixes_survive_a_reload(family, task, tiny_model, tmp_path):
-    selector = ModelSelector(tiny.corpus(task, train=8, held_out=4))
+    selector = ModelSelector(tiny.corpus(task, train=8, held_out=4), language="en")
     result = selector.fine_tune(tmp_path, tiny_model(family), max_epochs=1, learning_rate=0.0, decoder_learning_rate=0)
 
     def points():
@@ -104,7 +109,7 @@ def test_the_architecture_fixes_survive_a_reload(family, task, tiny_model, tmp_p
 
 @pytest.mark.parametrize("task", tiny.TASKS)
 def test_mixed_precision_trains_float32_weights(task, bert, tmp_path):
-    selector = ModelSelector(tiny.corpus(task, train=8, held_out=4))
+    selector = tiny.selector(task, train=8, held_out=4)
     before = selector.build_model(bert).state_dict()
     after = selector.fine_tune(tmp_path, bert, max_epochs=3, use_amp=True, mini_batch_chunk_size=2).model.state_dict()
     assert all(weight.dtype == torch.float32 and weight.isfinite().all() for weight in after.values())
@@ -152,13 +157,16 @@ def test_missing_splits_give_no_score(bert, tmp_path):
     assert (result.dev_score, result.test_score, result.ranking) == (None, None, None)
 
 
-def test_unusable_rows_and_unseen_classes_in_dev_are_reported_and_do_not_crash(bert, tmp_path, flair_log):
+def test_unusable_rows_and_unseen_classes_in_dev_are_reported_and_do_not_crash(bert, tmp_path):
     corpus, unseen = tiny.corpus("span_tagging", train=8), Sentence("a great saw")
     unseen[2:3].add_label("y", "TOOL")
     corpus = Corpus(corpus.train, dev=[unseen, Sentence("")], sample_missing_splits=False)
-    assert ModelSelector(corpus).fine_tune(tmp_path, bert, max_epochs=1).dev_score == 0
-    assert "'TOOL' occur in dev but not in train" in flair_log.text
-    assert "Skipped in dev: 1 row (empty text)" in flair_log.text
+    selector = ModelSelector(corpus)
+    assert selector.fine_tune(tmp_path, bert, max_epochs=1).dev_score == 0
+    assert selector.data.warnings == (
+        "Skipped in dev: 1 row (empty text).",
+        "The classes 'TOOL' occur in dev but not in train.",
+    )
 
 
 def test_the_dev_score_is_on_all_of_dev_when_the_epochs_saw_a_part(bert, tmp_path, flair_log):

@@ -32,7 +32,7 @@ def test_mixed_precision_does_not_round_away_targets_with_an_offset(task, bert, 
 
 @pytest.mark.parametrize("family", tiny.FAMILIES)
 def test_every_family_trains_a_tagger_in_mixed_precision(family, tiny_model, tmp_path):
-    selector = ModelSelector(tiny.corpus("span_tagging", train=8, held_out=0))
+    selector = ModelSelector(tiny.corpus("span_tagging", train=8, held_out=0), language="en")
     model = selector.fine_tune(tmp_path, tiny_model(family), max_epochs=2, use_amp=True).model
     assert model.linear.bias.abs().min() > 0
     assert not model.embeddings.model._forward_hooks

@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector
 from flair_ranker.extraction import hardware
+from flair_ranker.extraction.checkpoints import LoadOptions, look_up
 from flair_ranker.training.batches import SimilarLengthSampler, chunks
 from flair_ranker.training.model import prepare
 from flair_ranker.training.recipe import recipe
@@ -14,8 +15,8 @@ from tests import tiny
 
 
 def defaults(corpus, model, **options):
-    problem = ModelSelector(corpus)._problem
-    return recipe(prepare(model, None, problem), problem, options)
+    workload = ModelSelector(corpus)._workload
+    return recipe(prepare(look_up(model, LoadOptions()), workload), workload, options)
 
 
 @pytest.mark.parametrize("size", [60, 200, 1000, 3000])

@@ -1,0 +1,103 @@
+"""Any Flair embeddings object as a candidate. It has one layer: its output."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import flair
+import numpy as np
+import torch
+from flair.data import Sentence
+
+from flair_ranker.data.source import Query
+from flair_ranker.errors import ModelError
+from flair_ranker.extraction.extractor import Batch, LayerAggregator
+from flair_ranker.extraction.hardware import Precision
+
+_BATCH_SIZE = 32
+
+
+@dataclass(frozen=True)
+class Frozen:
+    name: str
+    embeddings: Any
+    revision = None
+    depth = 1
+
+    @property
+    def width(self) -> int:
+        return int(self.embeddings.embedding_length)
+
+    @property
+    def gives_words(self) -> bool:
+        return bool(self.embeddings.embedding_type == "word-level")
+
+    def count_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.embeddings.parameters())
+
+    def check(self, *, needs_words: bool) -> "Frozen":
+        if needs_words and not self.gives_words:
+            raise ModelError("These embeddings give one vector for a text, and this task needs one for each word.")
+        return self
+
+    def frozen_copy(self) -> Any:
+        """For training, which renames embeddings, and would change their weights where they ask for it."""
+        embeddings = copy.deepcopy(self.embeddings).requires_grad_(False)
+        for module in embeddings.modules():
+            if isinstance(module, flair.embeddings.Embeddings):
+                module.fine_tune, module.static_embeddings = False, True
+        return embeddings
+
+
+class FrozenExtractor:
+    """Embeds new sentences, so that nothing is stored on the user's. It has the interface of `Extractor`."""
+
+    texts_cut = max_length = 0
+    ran_out_of_memory = False
+    precision = Precision.FLOAT32
+
+    def __init__(self, candidate: Frozen, queries: Sequence[Query]) -> None:
+        self.parameters, self._gives_words = candidate.count_parameters(), candidate.gives_words
+        self._embeddings = candidate.embeddings
+        if any(weight.device != torch.zeros(1, device=flair.device).device for weight in self._embeddings.parameters()):
+            self._embeddings = copy.deepcopy(self._embeddings).to(flair.device)
+        self._uses: dict[tuple[str, ...], list[tuple[int, Query]]] = {}  # The first row and the query, by text.
+        first_row = 0
+        for query in queries:
+            self._uses.setdefault((*query.text.words, *(query.text.second or ())), []).append((first_row, query))
+            first_row += query.rows
+
+    def tune(self, precision: Precision) -> None:
+        """The object is the user's, so it keeps its kernels and its precision."""
+
+    def batches(self, aggregator: LayerAggregator, mini_batch_size: int | None = None) -> Iterator[Batch]:
+        texts, size = sorted(self._uses, key=len, reverse=True), mini_batch_size or _BATCH_SIZE
+        total = sum(map(len, texts))
+        for start in range(0, len(texts), size):
+            batch = texts[start : start + size]
+            rows, features = [], []
+            for words, vectors in zip(batch, self._embed(batch), strict=True):
+                for first_row, query in self._uses[words]:
+                    rows.append(np.arange(query.rows) + first_row)
+                    ranges = [(0, len(vectors))] if query.ranges is None else query.ranges
+                    features += [vectors[first:stop].mean(dim=0) for first, stop in ranges]
+            pooled = torch.stack(features).float()
+            if not pooled.isfinite().all():
+                raise ModelError("The embeddings give NaN or infinite vectors.")
+            layer = None if aggregator is LayerAggregator.MEAN else -1
+            yield Batch(torch.from_numpy(np.concatenate(rows)), {layer: pooled}, sum(map(len, batch)) / total)
+
+    @torch.no_grad()
+    def _embed(self, texts: list[tuple[str, ...]]) -> list[torch.Tensor]:
+        """For each text [words, width], or [1, width] from document embeddings."""
+        sentences = [Sentence(list(words)) for words in texts]
+        modes = {module: module.training for module in self._embeddings.modules()}
+        try:
+            self._embeddings.eval()
+            self._embeddings.embed(sentences)
+        finally:
+            for module, training in modes.items():
+                module.training = training
+        groups = [sentence.tokens if self._gives_words else [sentence] for sentence in sentences]
+        return [torch.stack([point.get_embedding() for point in points]) for points in groups]

@@ -1,0 +1,58 @@
+"""The models that a user names, and the embeddings objects behind some of those names."""
+
+import os
+from collections.abc import Container, Iterable
+from itertools import count
+
+from flair.embeddings import Embeddings, StackedEmbeddings
+
+from flair_ranker.errors import RankerValueError
+from flair_ranker.extraction.frozen import Frozen
+from flair_ranker.presets import PRESETS
+from flair_ranker.ranking import Entry
+
+Model = str | os.PathLike[str] | Embeddings | Entry
+
+
+class Roster:
+    """A ranking holds only names, so the objects are kept here for the hand-off."""
+
+    def __init__(self) -> None:
+        self._objects: dict[str, Frozen] = {}
+
+    def read(self, models: Model | Iterable[Model]) -> dict[str, str | Frozen]:
+        """By name, in the order given, each once. A preset stands for its models, unless a folder has its name."""
+        given = [models] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
+        if not given:
+            raise RankerValueError("models is empty. Give a name such as 'FacebookAI/roberta-base', or 'small'.")
+        groups = ([name] if os.path.isdir(name) else PRESETS.get(name, [name]) for name in map(self._name, given))
+        return {name: self._find(name) for group in groups for name in group}
+
+    def _name(self, model: object) -> str:
+        if isinstance(model, Embeddings):
+            name = next((name for name, known in self._objects.items() if known.embeddings is model), None)
+            name = name or unused_name(f"<{_describe(model)}>", self._objects)
+            self._objects[name] = Frozen(name, model)
+            return name
+        given = (
+            model.model if isinstance(model, Entry) else os.fspath(model) if isinstance(model, os.PathLike) else model
+        )
+        if not isinstance(given, str) or not given.strip():
+            received = repr(given) if given is None or isinstance(given, str) else f"a {type(given).__name__}"
+            raise RankerValueError(f"A model must be a hub name, a folder or Flair embeddings; got {received}.")
+        return given
+
+    def _find(self, name: str) -> str | Frozen:
+        if name.startswith("<") and name not in self._objects:
+            raise RankerValueError(f"{name} was an embeddings object in another selector. Pass that object itself.")
+        return self._objects.get(name, name)
+
+
+def unused_name(name: str, taken: Container[str]) -> str:
+    return next(option for n in count(1) if (option := name if n == 1 else f"{name}_{n}") not in taken)
+
+
+def _describe(embeddings: Embeddings) -> str:
+    if isinstance(embeddings, StackedEmbeddings):
+        return " + ".join(map(_describe, embeddings.embeddings))
+    return f"{type(embeddings).__name__} {os.path.basename(str(embeddings.name))}"
