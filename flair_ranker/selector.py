@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import flair
 import torch
@@ -24,7 +24,7 @@ from flair_ranker.tasks.workload import Workload
 from flair_ranker.training import handoff
 from flair_ranker.training.recipe import check_options
 
-Choice = Ranking | Model | Iterable[Model]
+Choice: TypeAlias = Ranking | Model | Iterable[Model]
 
 
 class ModelSelector:

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from flair.data import Sentence
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerEmbeddings, TransformerWordEmbeddings
+from transformers import LlamaTokenizerFast
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from flair_ranker.data.source import Text
@@ -78,6 +79,9 @@ def load_embeddings(
         raise ModelError(explain(error)) from error
     _check_weights(checkpoint.name, embeddings.model, warnings)
     _supply_special_tokens(embeddings)
+    if isinstance(embeddings.tokenizer, LlamaTokenizerFast):
+        # The prefix space is built in by now. Left set, it makes a reload ask for a file that Flair does not save.
+        embeddings.tokenizer.add_prefix_space = None
     _limit_length(embeddings, words=words)
     fix_language(embeddings, checkpoint.options.language, sample)
     return embeddings

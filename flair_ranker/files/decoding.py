@@ -2,6 +2,7 @@
 
 import codecs
 import gzip
+import unicodedata
 import zlib
 from pathlib import Path
 
@@ -36,8 +37,9 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, str]:
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise RankerValueError(f"Line {line} is not valid {encoding}. Mend it, or pass another encoding.") from error
-    if "\0" in text[:4096]:
+    if 50 * text[:4096].count("\0") > len(text[:4096]):
         raise RankerValueError(f"This is not text in {encoding}. Save it as UTF-8 text, or pass its encoding.")
+    text = unicodedata.normalize("NFC", text)  # Flair's tokenizer splits words at combining accents.
     # Not splitlines: it also breaks at U+2028 and form feeds, which occur within texts.
     text = text.removeprefix("\ufeff").replace("\r\r\n", "\n").replace("\r\n", "\n")
     return text.replace("\r", " " if text.count("\n") > 1 else "\n"), encoding

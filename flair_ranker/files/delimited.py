@@ -4,7 +4,7 @@ import csv
 import io
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 
 from flair_ranker.data.limits import MAX_CHARACTERS
@@ -70,10 +70,9 @@ def _detect_separator(text: str) -> str:
     head, shares = text[: 4 * MAX_CHARACTERS], dict.fromkeys(_SEPARATORS, 0.0)
     for separator in _SEPARATORS:
         for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
-            try:
-                rows = list(islice(_rows(head, separator, quoting, strict=False), _SAMPLED_ROWS))
-            except RankerValueError:
-                continue
+            rows: list[Row] = []
+            with suppress(RankerValueError):  # Reading the whole file will name the line.
+                rows.extend(islice(_rows(head, separator, quoting, strict=False), _SAMPLED_ROWS))
             shares[separator] = max(shares[separator], _regularity(rows)[0])
     best = max(shares.values())
     if best < 0.5:

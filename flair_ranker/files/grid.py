@@ -21,9 +21,16 @@ def to_table(rows: list[Row], options: ReadOptions) -> Table:
     if width > MAX_COLUMNS:
         raise RankerValueError(f"Rows have {width:,} cells; the limit is {MAX_COLUMNS:,}. Check the separator.")
 
+    warnings: list[str] = []
+    rows = [row for row in rows if _filled(row[1]) > 1 or not row[1][0].startswith("```")]
     position = None if options.header is False else _find_header(rows, options)
     if position is None:
         names, detected = [str(number) for number in range(width)], ["no header"]
+        # A multi-label task would take a title for a text without labels.
+        start = next((i for i, (_, cells) in enumerate(rows) if _filled(cells) > 1 or len(cells) == width == 2), 0)
+        if start:
+            warnings.append(f"The {start:,} rows above line {rows[start][0]} have one cell, and are taken for a title.")
+        rows = rows[start:]
     else:
         line, header = rows[position]
         width = max(width, max(number for number, cell in enumerate(header, start=1) if cell.strip()))
@@ -45,7 +52,14 @@ def to_table(rows: list[Row], options: ReadOptions) -> Table:
         name: [(cells[number].strip() or None) if number < len(cells) else None for _, cells in rows]
         for number, name in enumerate(names)
     }
-    return Table(columns, named=position is not None, detected=detected)
+    # A separator at the end of each line makes an empty last column, which is no loss.
+    if empty := [name for name in names[:-1] if rows and not any(columns[name]) and not name.startswith("unnamed")]:
+        warnings.append(f"The columns {listing(empty)} are empty.")
+    return Table(columns, named=position is not None, detected=detected, warnings=warnings)
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
 
 
 def _padded(cells: list[str], width: int) -> list[str]:
@@ -61,7 +75,7 @@ def _unique(header: list[str]) -> list[str]:
 def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
     """The first row with two or more cells is the header if it is unlike the rest. A later row needs known names."""
     asked = {name.casefold() for name in options.names}
-    candidates = [(i, cells) for i, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]) if sum(map(bool, cells)) > 1]
+    candidates = [(i, cells) for i, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]) if _filled(cells) > 1]
     for position, cells in candidates:
         names = [cell.strip() for cell in cells]
         if asked and asked <= {name.casefold() for name in names}:

@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
@@ -17,7 +18,7 @@ def as_cell(value: Any) -> Any:
     if isinstance(value, list):
         return None if any(isinstance(item, list | dict) for item in value) else list(map(as_cell, value))
     cell = None if isinstance(value, dict | bytes) else label_value(value)
-    return None if isinstance(cell, Skip) else cell
+    return None if isinstance(cell, Skip) else unicodedata.normalize("NFC", cell)
 
 
 def from_records(records: list[dict[str, Any]]) -> Table:

@@ -2,6 +2,7 @@
 
 import re
 from collections import Counter
+from collections.abc import Callable
 from typing import Any
 
 import conllu
@@ -12,13 +13,21 @@ from flair_ranker.errors import RankerValueError
 from flair_ranker.files.table import Table
 
 _CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
-_COMMENT = re.compile(r"# [^\t]*\s[^\t]*|# *newdoc.*|# *newpar.*")
+_MARKER = "-DOCSTART-"
+_COMMENT = re.compile(r"# +[^\s=][^\t]* = .*|# *new(doc|par)")
+_TABLE_ROW = re.compile(r"[^\t]*\S[,;|]\S[^\t]*")
 
 
-def _splitter(lines: list[str]) -> Any:
+def _word_lines(lines: list[str]) -> list[str]:
+    """A sample of the lines that hold a word."""
+    return [
+        line for line in lines[:2000] if line.strip() and not line.startswith(_MARKER) and not _COMMENT.fullmatch(line)
+    ]
+
+
+def _splitter(sample: list[str]) -> Callable[[str], list[str]]:
     """Tabs if the file has them, since a word may then hold a space."""
-    filled = [line for line in lines[:2000] if line.strip()]
-    if 2 * sum("\t" in line.strip() for line in filled) > len(filled):
+    if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
         return lambda line: [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
     return lambda line: re.split(r"[ \t]+", line.strip(" \t"))
 
@@ -29,8 +38,11 @@ def looks_like_conllu(lines: list[str]) -> bool:
 
 
 def looks_like_columns(lines: list[str]) -> bool:
-    split = _splitter(lines)
-    rows = [split(line) for line in lines if line.strip() and not _COMMENT.fullmatch(line)]
+    sample = _word_lines(lines)
+    if 2 * sum(bool(_TABLE_ROW.fullmatch(line)) for line in sample) > len(sample):
+        return False
+    split = _splitter(sample)
+    rows = [split(line) for line in sample if not line.startswith("# ")] or list(map(split, sample))
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     if width < 2 or count < 0.9 * len(rows) or sum(" " in "".join(row) for row in rows) > 0.05 * len(rows):
         return False
@@ -39,16 +51,19 @@ def looks_like_columns(lines: list[str]) -> bool:
 
 
 def read_columns(lines: list[str]) -> Table:
-    split = _splitter(lines)
-    width = Counter(len(split(line)) for line in lines[:2000] if line.strip()).most_common(1)[0][0]
+    sample = _word_lines(lines)
+    split = _splitter(sample)
+    widths = Counter(len(split(line)) for line in sample)
+    if (width := max(widths, key=widths.__getitem__, default=0)) < 2:
+        raise RankerValueError("Column format needs a word and its tags on each line. Add the tags, or pass format.")
     sentences: list[list[list[str]]] = [[]]
     markers = comments = 0
     for number, line in enumerate(lines, start=1):
         cells = split(line)
-        if not line.strip() or cells[0] == "-DOCSTART-":
+        if not line.strip() or line.startswith(_MARKER):
             markers += bool(line.strip())
             sentences.append([])
-        elif not sentences[-1] and _COMMENT.fullmatch(line) and (len(cells) != width or " = " in line):
+        elif not sentences[-1] and (_COMMENT.fullmatch(line) or (line.startswith("#") and len(cells) != width)):
             comments += 1
         elif len(cells) != width:
             raise RankerValueError(

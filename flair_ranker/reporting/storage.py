@@ -83,4 +83,5 @@ def _by_layer(scores: dict[str, float]) -> dict[int, float]:
 
 def _report(data: dict[str, Any]) -> DataReport:
     parts: dict[str, Any] = {name: tuple(data[name]) for name in ("detected", "warnings")}
-    return DataReport(**data | parts | {"tasks": tuple(map(_report, data["tasks"]))})
+    parts["tasks"] = tuple(map(_report, data["tasks"]))
+    return DataReport(**data | parts)

@@ -70,7 +70,9 @@ def _attempt(
     truncated = extractor.texts_cut / sum(len(problem.sample) for problem in workload.problems)
     notes = []
     if truncated:
-        notes.append(f"{extractor.texts_cut:,} texts ({truncated:.1%}) were cut at {extractor.max_length:,} subwords.")
+        notes.append(
+            f"{truncated:.1%} of the texts ({extractor.texts_cut:,}) were cut at {extractor.max_length:,} subwords."
+        )
     if extractor.ran_out_of_memory:
         notes.append("Some batches ran out of memory and were halved.")
     return Entry(

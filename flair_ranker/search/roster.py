@@ -3,6 +3,7 @@
 import os
 from collections.abc import Container, Iterable
 from itertools import count
+from typing import TypeAlias
 
 from flair.embeddings import Embeddings, StackedEmbeddings
 
@@ -11,7 +12,7 @@ from flair_ranker.extraction.frozen import Frozen
 from flair_ranker.presets import PRESETS
 from flair_ranker.ranking import Entry
 
-Model = str | os.PathLike[str] | Embeddings | Entry
+Model: TypeAlias = str | os.PathLike[str] | Embeddings | Entry
 
 
 class Roster:

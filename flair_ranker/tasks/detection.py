@@ -17,7 +17,7 @@ from flair_ranker.tasks.texts import (
     as_number,
 )
 
-_TASKS = {
+_TASKS: dict[str, Task] = {
     task.name: task
     for task in (
         SpanTagging(),

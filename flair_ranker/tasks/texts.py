@@ -1,7 +1,7 @@
 """Tasks with one label on a text or on a pair of texts."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -114,7 +114,7 @@ class MultiLabelClassification(_Classification):
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         if all(isinstance(label, Skip) for label in labels):  # Not labelled at all, as test sets often are.
             return list(labels)
-        sets = (frozenset() if label is Skip.MISSING_LABEL else label for label in labels)
+        sets: Iterator[Any] = (frozenset() if label is Skip.MISSING_LABEL else label for label in labels)
         return [s if isinstance(s, Skip) else (s,) if isinstance(s, str) else tuple(sorted(s)) for s in sets]
 
     def classes(self, target: Any) -> Sequence[str]:

@@ -110,7 +110,8 @@ def test_advice_is_reworded_as_flags_and_users_text_is_not():
     message = (
         "/a/text_column.csv: 'label_column' in this format. Pass label_column, or task='regression', or pass encoding."
     )
-    reworded = "/a/text_column.csv: 'label_column' in this format. Pass --label-column, or --task regression, or pass --encoding."
+    reworded = "/a/text_column.csv: 'label_column' in this format. "
+    reworded += "Pass --label-column, or --task regression, or pass --encoding."
     assert as_flags(message) == reworded
 
 

@@ -4,11 +4,12 @@ import csv
 import gzip
 import io
 import json
+import unicodedata
 
 import openpyxl
 import pandas
 import pytest
-from datasets import ClassLabel, Dataset
+from datasets import Dataset
 from flair.data import Sentence
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -98,7 +99,7 @@ def test_every_format_gives_the_same_corpus(load, tmp_path):
     for row in [["A title"], [], ["text", "label"], *ROWS]:
         workbook.active.append(row)
     workbook.save(excel)
-    coded = Dataset.from_pandas(frame).cast_column("label", ClassLabel(names=["good", "bad"]))
+    coded = Dataset.from_pandas(frame).class_encode_column("label")
     coded.to_parquet(tmp_path / "coded.parquet")
     coded.save_to_disk(tmp_path / "saved")
     files = {
@@ -107,6 +108,8 @@ def test_every_format_gives_the_same_corpus(load, tmp_path):
         "mac.csv": frame.to_csv(index=False, lineterminator="\r"),
         "excel.csv": "sep=;\n" + frame.to_csv(index=False, sep=";"),
         "joined.csv": frame[:6].to_csv(index=False) + frame[6:].to_csv(index=False),
+        "decomposed.csv": unicodedata.normalize("NFD", frame.to_csv(index=False)),
+        "fenced.csv": f"```csv\n{frame.to_csv(index=False)}```\n",
         "data.jsonl": frame.to_json(orient="records", lines=True),
         "data.json": frame.to_json(orient="records", indent=2),
         "data.parquet": frame.to_parquet(),
@@ -218,3 +221,15 @@ CLEAN = written([("text", "label"), *ROWS])
 def test_what_cannot_be_read_is_refused_with_its_cause(content, options, message, load):
     with pytest.raises(RankerError, match=message):
         load(content, **options)
+
+
+def test_a_title_is_no_multi_label_example(load):
+    corpus = load(
+        "My export\n" + written(zip(TEXTS, ["1,2,3", "1", "2", "3", "", "1"], strict=True), delimiter="\t"), "a.tsv"
+    )
+    assert len(corpus.train) == len(TEXTS)
+    assert "taken for a title" in corpus.check().warnings[0]
+
+
+def test_an_empty_column_is_warned_of(load):
+    assert "'1' are empty" in load(written((text, "", label) for text, label in ROWS)).check().warnings[0]

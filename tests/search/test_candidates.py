@@ -49,7 +49,7 @@ def test_max_parameters_leaves_out_exactly_the_larger_models(family, tiny_model)
 
 
 def test_objects_and_names_meet_in_one_ranking(bert, tmp_path):
-    corpus, words = tiny.corpus("span_tagging"), static()
+    corpus, words = tiny.corpus("span_tagging"), static().train()
     stack = StackedEmbeddings([static(), contextual()])
     ranking = ModelSelector(corpus).rank([words, words, static(), stack, bert, DocumentPoolEmbeddings([static()])])
     assert len({entry.model for entry in ranking}) == 4
