@@ -3,6 +3,7 @@
 import os
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -55,9 +56,9 @@ def load_corpus(
     task = None if task is None else task_name(task)
     options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header)
     formats.check_options(options)
-    location = Path(path).expanduser()
+    location = Path(os.path.expanduser(path))
     source: Source
-    if location.exists() and not by_name.is_saved_dataset(location):
+    if os.path.exists(location) and not by_name.is_saved_dataset(location):
         source = assembly.read_path(
             location, label_type, task, options, text=text_column, text_pair=text_pair_column, label=label_column
         )
@@ -77,22 +78,32 @@ class LoadedCorpus(Corpus):
 
     def __init__(self, source: Source, task: str | None, name: str) -> None:
         self._source, self._requested_task, self.label_type = source, task, source.label_type
-        self._task, self._task_line = choose_task(source, task)
+        self._task, _ = choose_task(source, task)
         self._as_loaded = {split: _Split(source, split, self._task) for split in source.sizes}
         if not any(self._as_loaded.values()):
             raise RankerValueError(f"No row of {name!r} has both a text and a label. Check the columns.")
         super().__init__(**self._as_loaded, name=name, sample_missing_splits=False)
 
     def check(self) -> DataReport:
-        """The data check, without drawing a sample."""
-        report = check_data(self._source, self._task, *usable(self._source, self._task, "train"), seed=0)
-        return replace(report, detected=(*report.detected, self._task_line))
+        """The data check, as `flair-ranker inspect` shows it."""
+        source, requested = _source_of(self, None, {})
+        task, task_line = choose_task(source, requested)
+        report = check_data(source, task, *usable(source, task, "train"), seed=0)
+        return replace(report, detected=(*report.detected, task_line))
 
-    def with_all_splits(self, seed: int) -> "LoadedCorpus":
-        """The corpus with a tenth of train set aside for each of dev and test that it lacks."""
-        targets = self._task.parse(self._source.labels("train"), "train")
-        classes = [None if isinstance(target, Skip) else self._task.classes(target) for target in targets]
-        return LoadedCorpus(CarvedSource(self._source, classes, seed), self._requested_task, self.name)
+
+def with_all_splits(corpora: Sequence[LoadedCorpus], seed: int) -> list[LoadedCorpus]:
+    """Set a tenth of train aside for each of dev and test that is missing.
+
+    The corpora are one file's rows with different labels. They are carved alike, or one task would train the shared
+    encoder on another's test texts.
+    """
+    classes: list[set[str] | None] = [None] * corpora[0]._source.sizes["train"]
+    for number, corpus in enumerate(corpora):
+        for row, target in usable(corpus._source, corpus._task, "train")[0].items():
+            classes[row] = (classes[row] or set()) | {f"{number} {name}" for name in corpus._task.classes(target)}
+    missing = [split for split in ("test", "dev") if not any(getattr(corpus, split) for corpus in corpora)]
+    return [LoadedCorpus(CarvedSource(c._source, missing, classes, seed), c._requested_task, c.name) for c in corpora]
 
 
 def sources_of(
@@ -110,7 +121,15 @@ def sources_of(
             raise RankerValueError(f"label_type {label_type!r} must name different labels, without label_column.")
     if not label_types or len(label_types) != len(corpora):
         raise RankerValueError(f"label_type must be one name, or a list with one for each corpus; got {label_type!r}.")
-    return [_source_of(part, name, columns) for part, name in zip(corpora, label_types, strict=True)]
+    sources = [_source_of(part, name, columns) for part, name in zip(corpora, label_types, strict=True)]
+    for (first, task), (second, other_task) in combinations(sources, 2):
+        same_labels = first.labels("train") == second.labels("train")
+        if task == other_task and same_labels and first.sketches("train") == second.sketches("train"):
+            raise RankerValueError(
+                f"The tasks {first.label_type!r} and {second.label_type!r} have the same texts and labels. "
+                "Name a different label column for each."
+            )
+    return sources
 
 
 def _source_of(corpus: Any, label_type: str | None, columns: dict[str, str | int | None]) -> tuple[Source, str | None]:

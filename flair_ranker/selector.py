@@ -22,6 +22,7 @@ from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training import handoff
+from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
 
 Choice: TypeAlias = Ranking | Model | Iterable[Model]
@@ -129,7 +130,8 @@ class ModelSelector:
                 replaces the recipe's default.
         """
         check_options(options, frozen=None)
-        folder = handoff.writable_folder(base_path)
+        check_trainable(self.data)
+        folder = handoff.output_folder(base_path)
         return handoff.fine_tune(folder, self._pick(choice), self._workload, options)
 
     def _pick(self, choice: Choice) -> handoff.Pick:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from fractions import Fraction
 from typing import NoReturn
 
 from flair_ranker.presets import PRESETS
@@ -35,7 +36,7 @@ def count(value: str) -> int | None:
 
 def size(value: str) -> int:
     unit = {"k": 10**3, "m": 10**6, "b": 10**9}.get(value[-1:].lower())
-    return int(value) if unit is None else round(float(value[:-1]) * unit)
+    return int(value) if unit is None else int(Fraction(value[:-1]) * unit)
 
 
 def build_parser() -> argparse.ArgumentParser:

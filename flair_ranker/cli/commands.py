@@ -12,13 +12,15 @@ from flair_ranker.cli import arguments
 from flair_ranker.errors import RankerValueError
 from flair_ranker.extraction.hardware import choose_device
 from flair_ranker.isolation import isolated
-from flair_ranker.loading import LoadedCorpus, load_corpus
+from flair_ranker.loading import LoadedCorpus, load_corpus, with_all_splits
 from flair_ranker.log import log
 from flair_ranker.ranking import Ranking
 from flair_ranker.reporting import data_check, storage
 from flair_ranker.reporting.tables import printable
 from flair_ranker.selector import ModelSelector
-from flair_ranker.training.handoff import writable_folder
+from flair_ranker.tasks.workload import merge_reports
+from flair_ranker.training.handoff import output_folder, writable_folder
+from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
 
 
@@ -31,10 +33,7 @@ class Outcome:
 
 def inspect(args: Namespace) -> Outcome:
     reports = [corpus.check() for corpus in _load(args)]
-    documents = [
-        {name: value for name, value in asdict(r).items() if name not in ("used", "seed", "tasks")} for r in reports
-    ]
-    document = documents[0] if len(reports) == 1 else {"task": "multitask", "tasks": documents}
+    document = {name: value for name, value in asdict(merge_reports(reports)).items() if name not in ("used", "seed")}
     return Outcome("\n\n".join(map(data_check.as_text, reports)), document)
 
 
@@ -50,8 +49,10 @@ def train(args: Namespace) -> Outcome:
     _check_save(args)
     device = choose_device(getattr(args, "device", None))
     saved = Ranking.load(args.ranking) if "ranking" in args else None
-    selector = _select([corpus.with_all_splits(seed) for corpus in _load(args)], args)
-    folder = writable_folder(args.base_path)
+    selector = _select(with_all_splits(_load(args), seed), args)
+    check_trainable(selector.data)
+    folder = output_folder(args.base_path)
+    _check_ranking_file(folder / "ranking.json", "--base-path")
     ranking = _rank(selector, args, saved)
     ranking.save(folder / "ranking.json")
     with isolated(seed, device):
@@ -94,10 +95,14 @@ def _select(corpora: list[LoadedCorpus], args: Namespace) -> ModelSelector:
 
 def _check_save(args: Namespace) -> None:
     if "save" in args:
-        target = Path(args.save).expanduser()
-        if target.is_dir() or target.resolve() == Path(args.path).expanduser().resolve():
-            raise RankerValueError(f"--save {args.save!r} is a folder or the data itself. Name a new JSON file.")
-        writable_folder(target.parent, "--save")
+        _check_ranking_file(Path(args.save).expanduser(), "--save")
+
+
+def _check_ranking_file(target: Path, flag: str) -> None:
+    """Before the long work: the file can be written, and replaces nothing but an earlier ranking."""
+    writable_folder(target.parent, flag)
+    if target.is_dir() or (target.is_file() and target.stat().st_size and not storage.is_ranking(target)):
+        raise RankerValueError(f"{str(target)!r} exists and is not a saved ranking. Give another {flag}.")
 
 
 def _rank(selector: ModelSelector, args: Namespace, saved: Ranking | None = None) -> Ranking:

@@ -2,11 +2,12 @@
 
 import json
 import logging
+import os
 import re
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from flair_ranker.cli import arguments
 from flair_ranker.errors import RankerError
@@ -53,7 +54,7 @@ def main(argv: list[str] | None = None) -> int:
 
 def as_flags(message: str) -> str:
     """Reword the library's advice for the shell: "Pass task='regression'" becomes "Pass --task regression"."""
-    message = message.replace("header=False", "--no-header")
+    message = message.replace("header=False", "--no-header").replace("header=True", "--header")
     message = re.sub(rf"(?<![\w'/-])({_OPTIONS})='([\w-]+)'", lambda m: f"--{m[1].replace('_', '-')} {m[2]}", message)
     quoted_or_option = rf"""'[^']*'|"[^"]*"|(?<![\w/.-])((?=[a-z]+_)|(?<=[Pp]ass ))({_OPTIONS})(?![\w/]|\.\w)"""
     return re.sub(quoted_or_option, lambda m: f"--{m[2].replace('_', '-')}" if m[2] else m[0], message)
@@ -70,7 +71,9 @@ def _log_to_stderr(*, quiet: bool) -> Iterator[None]:
     ours.setLevel(logging.WARNING if quiet else level)
     logger.handlers = [handler]
     try:
-        yield
+        # Flair's evaluation draws a progress bar whatever the log level. The handler keeps the real stream.
+        with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere if quiet else sys.stderr):
+            yield
     finally:
         logger.handlers = before
         ours.setLevel(level)

@@ -13,7 +13,9 @@ _FEWEST = 2  # Fewer examples give no correlation.
 class CarvedSource:
     """Copies of a text stay in one split, and each class keeps an example in train."""
 
-    def __init__(self, source: Source, classes: Sequence[Collection[str] | None], seed: int) -> None:
+    def __init__(
+        self, source: Source, missing: Sequence[str], classes: Sequence[Collection[str] | None], seed: int
+    ) -> None:
         """`classes` has those of each train row, or None for a row that cannot be used."""
         self._source = source
         self.label_type, self.shape, self.declares_classes = source.label_type, source.shape, source.declares_classes
@@ -29,9 +31,7 @@ class CarvedSource:
         size = round(_SHARE * sum(map(len, groups)))
 
         self._rows: dict[str, list[int]] = {}
-        for split in ("test", "dev"):
-            if split in source.sizes and not all(isinstance(label, Skip) for label in source.labels(split)):
-                continue
+        for split in missing:
             rows: list[int] = []
             while groups and len(rows) < size and size >= _FEWEST:
                 group = groups.pop()

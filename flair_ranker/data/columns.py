@@ -28,7 +28,7 @@ _LABEL_NAMES = frozenset(
     | {"intent", "topic", "sentiment", "emotion", "similarity", "relatedness", "entailment", "stars", "y"}
 )
 _TEXT_NAMES = frozenset({"text", "token", "word", "sentence", "document", "content", "tweet", "review", "utterance"})
-_ID_NAMES = frozenset({"id", "idx", "index", "uid", "uuid", "guid", "unnamed"})
+_ID_NAMES = frozenset({"id", "idx", "index", "uid", "qid", "uuid", "guid", "unnamed"})
 _PAIR_NAMES = (("premise", "hypothesis"), ("question", "sentence"), ("question", "answer"), ("query", "passage"))
 _PAIR_ENDINGS = (("1", "2"), ("a", "b"), ("", "pair"), ("", "2"))
 
@@ -91,6 +91,10 @@ def is_label_name(name: str) -> bool:
 
 def is_text_name(name: str) -> bool:
     return _mentions(name, _TEXT_NAMES)
+
+
+def is_bare_text_name(name: str) -> bool:
+    return name.casefold() in _TEXT_NAMES - {"word", "token", "content"} | {"message", "comment", "body"}
 
 
 def is_score_name(name: str) -> bool:

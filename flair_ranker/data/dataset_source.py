@@ -41,6 +41,9 @@ class DatasetSource:
         self.shape = Shape.TEXT if columns.text_pair is None else Shape.PAIR
         if self.shape is Shape.TEXT and _is_list(features[columns.label]) and _is_list(features[columns.text]):
             self.shape = Shape.WORDS
+        self._has_indicators = self.shape is not Shape.WORDS and _are_indicators(self._splits["train"], columns.label)
+        if self._has_indicators:
+            self.notes.append("Each label is a list of 0 and 1, and is read as the positions that hold a 1.")
 
     def _find_splits(self, dataset: datasets.Dataset | datasets.DatasetDict) -> dict[str, datasets.Dataset]:
         given = dict(dataset) if isinstance(dataset, datasets.DatasetDict) else {"train": dataset}
@@ -95,6 +98,8 @@ class DatasetSource:
     def _read(self, label: Any, texts: list[Any], names: list[str] | None, where: str) -> RawLabel | Skip:
         if any(all(map(is_blank, text if isinstance(text, list) else [text])) for text in texts):
             return Skip.EMPTY_TEXT
+        if self._has_indicators and label:
+            return frozenset(str(position) for position, item in enumerate(label) if label_value(item) in ("1", "True"))
         if self.shape is not Shape.WORDS and isinstance(label, list):
             return frozenset(value for item in label if not isinstance(value := _value(item, names, where), Skip))
         if self.shape is not Shape.WORDS:
@@ -110,6 +115,14 @@ class DatasetSource:
             )
         tags = tuple(_value(tag, names, where) for tag in label)
         return Skip.MISSING_LABEL if any(isinstance(tag, Skip) for tag in tags) else tags
+
+
+def _are_indicators(table: datasets.Dataset, column: str) -> bool:
+    if not _is_list(table.features[column]):
+        return False
+    rows = [row for row in table.select_columns(column)[:2000][column] if row is not None]
+    lengths, values = set(map(len, rows)), {label_value(item) for row in rows for item in row}
+    return len(lengths) == 1 and min(lengths) > 1 and values <= {"0", "1", "True", "False"}
 
 
 def _is_list(feature: Any) -> bool:

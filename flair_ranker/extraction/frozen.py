@@ -9,6 +9,8 @@ import flair
 import numpy as np
 import torch
 from flair.data import Sentence
+from flair.embeddings import TransformerEmbeddings
+from flair.embeddings.base import load_embeddings
 
 from flair_ranker.data.source import Query
 from flair_ranker.errors import ModelError
@@ -43,7 +45,7 @@ class Frozen:
 
     def frozen_copy(self) -> Any:
         """For training, which renames embeddings, and would change their weights where they ask for it."""
-        embeddings = copy.deepcopy(self.embeddings).requires_grad_(False)
+        embeddings = _copy(self.embeddings).requires_grad_(False)
         for module in embeddings.modules():
             if isinstance(module, flair.embeddings.Embeddings):
                 module.fine_tune, module.static_embeddings = False, True
@@ -61,7 +63,7 @@ class FrozenExtractor:
         self.parameters, self._gives_words = candidate.count_parameters(), candidate.gives_words
         self._embeddings = candidate.embeddings
         if any(weight.device != torch.zeros(1, device=flair.device).device for weight in self._embeddings.parameters()):
-            self._embeddings = copy.deepcopy(self._embeddings).to(flair.device)
+            self._embeddings = _copy(self._embeddings).to(flair.device)
         self._uses: dict[tuple[str, ...], list[tuple[int, Query]]] = {}  # The first row and the query, by text.
         first_row = 0
         for query in queries:
@@ -101,3 +103,16 @@ class FrozenExtractor:
                 module.training = training
         groups = [sentence.tokens if self._gives_words else [sentence] for sentence in sentences]
         return [torch.stack([point.get_embedding() for point in points]) for points in groups]
+
+
+def _copy(embeddings: Any) -> Any:
+    """Flair's own classes are saved and loaded, not deep-copied.
+
+    Its transformers fail on a deep copy. And some classes lose their name on a reload, which reorders a stack's
+    vectors: training must see the order that the saved model will have.
+    """
+    parts = [module for module in embeddings.modules() if isinstance(module, flair.embeddings.Embeddings)]
+    if all(type(part).__module__.startswith("flair.") for part in parts):
+        return load_embeddings(embeddings.save_embeddings())
+    transformers = [part for part in parts if isinstance(part, TransformerEmbeddings)]
+    return copy.deepcopy(embeddings, {id(part): load_embeddings(part.save_embeddings()) for part in transformers})

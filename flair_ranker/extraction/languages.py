@@ -19,6 +19,8 @@ def fix_language(embeddings: Any, language: str | None, texts: Sequence[Text]) -
     """
     known = getattr(embeddings.tokenizer, "lang2id", None)
     if not embeddings.use_lang_emb or not known:
+        if language is not None:
+            log.info(f"{embeddings.base_model_name!r} takes no language id, so language has no effect on it.")
         return
     detectors = DetectorFactory()
     detectors.load_profile(PROFILES_DIRECTORY)

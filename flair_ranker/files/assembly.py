@@ -1,5 +1,6 @@
 """From a file or a folder to a source."""
 
+from collections import Counter
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,9 +10,10 @@ import pyarrow
 
 from flair_ranker.data.dataset_source import DatasetSource
 from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.files.delimited import OneColumnError
 from flair_ranker.files.folders import Part, find_splits
 from flair_ranker.files.formats import read_file, read_pair_of_files
-from flair_ranker.files.labels import as_list, read_labels
+from flair_ranker.files.labels import as_list, as_tagged, is_number, read_labels
 from flair_ranker.files.roles import Roles, find_roles
 from flair_ranker.files.table import Column, ReadOptions, Table
 
@@ -22,17 +24,32 @@ def read_path(
     """`columns` are `text`, `text_pair` and `label`."""
     splits, unused = find_splits(path)
     asked = tuple(name for name in columns.values() if isinstance(name, str) and not name.isdecimal())
-    parts = [(split, part, _read(part, replace(options, names=asked))) for split in splits for part in splits[split]]
+    parts: list[tuple[str, Part, Table]] = []
+    warnings = []
+    for split, part in [(name, part) for name, files in splits.items() for part in files]:
+        try:
+            parts.append((split, part, _read(part, replace(options, names=asked, sheet=part.sheet))))
+        except OneColumnError:
+            if split != "test" or not parts:
+                raise
+            warnings.append(f"{part.path.name} has a single column, so no labels, and is not used.")
     first = parts[0][2]
     try:
         roles = find_roles(first, label_type, **columns)
     except RankerValueError as error:
         raise RankerValueError(f"{parts[0][1].path}: {error}") from error
 
-    cells: dict[str, dict[str, list[Any]]] = {split: {} for split in splits}
+    cells: dict[str, dict[str, list[Any]]] = {split: {} for split, _, _ in parts}
     for split, part, table in parts:
-        for role, column in _select(table, first, roles, part).items():
+        selected = _select(table, first, roles, part)
+        if options.header is None and not table.named:
+            _refuse_unknown_header(selected, part)
+        for role, column in selected.items():
             cells[split].setdefault(role, []).extend(column)
+    if roles.text_pair is None and (task is None or task.startswith(("span", "token"))):
+        for columns_of_split in cells.values():
+            if tagged := as_tagged(columns_of_split["text"], columns_of_split["label"]):
+                columns_of_split["text"], columns_of_split["label"] = tagged
     labels, label_form = read_labels(roles.label, [split["label"] for split in cells.values()], task)
     tables = {
         name: _dataset(split | {"label": column}) for (name, split), column in zip(cells.items(), labels, strict=True)
@@ -47,6 +64,7 @@ def read_path(
     source.detected += [f"Files not used: {listing(file.name for file in unused)}"] if unused else []
     source.detected += _describe(roles, first, label_form)
     source.notes += [f"{part.path.name}: {warning}" for _, part, table in parts for warning in table.warnings]
+    source.notes += warnings
     return source
 
 
@@ -76,6 +94,18 @@ def _select(table: Table, first: Table, roles: Roles, part: Part) -> dict[str, l
         texts = [" ".join(filter(None, pieces)) for pieces in zip(*map(column, roles.text), strict=True)]
     selected = {"text": _word_lists(texts), "label": column(roles.label)}
     return selected if roles.text_pair is None else selected | {"text_pair": _word_lists(column(roles.text_pair))}
+
+
+def _refuse_unknown_header(columns: dict[str, list[Any]], part: Part) -> None:
+    """A first row with a short text and the only class of one example may be a header in words unknown here."""
+    text, labels = columns["text"][0], columns["label"]
+    if isinstance(text, str) and isinstance(labels[0], str) and len(text.split()) <= 2 and len(labels) > 8:
+        singles = [label for label, count in Counter(map(str, labels)).items() if count == 1]
+        if singles == [labels[0]] and not is_number(labels[0]):
+            raise RankerValueError(
+                f"{part.path}: Cannot tell whether the first row ({text!r}, {labels[0]!r}) is a header. "
+                "Pass header=True or header=False."
+            )
 
 
 def _word_lists(texts: list[Any]) -> list[Any]:

@@ -1,6 +1,7 @@
 """Data sets that Flair or the hub knows by name, and folders that `datasets` saved."""
 
 import inspect
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,15 +20,15 @@ def is_saved_dataset(path: Path) -> bool:
 
 def fetch(name: str) -> Any:
     """A Flair corpus for a class name such as "WNUT_17", or a DatasetDict for "owner/name" or "owner/name:config"."""
-    path = Path(name).expanduser()
+    path = Path(os.path.expanduser(name))
     corpus_class = getattr(flair.datasets, name, None)
     is_flair = inspect.isclass(corpus_class) and issubclass(corpus_class, Corpus)
-    is_path = path.is_absolute() or name.startswith(".") or len(path.parts) > 2 or path.suffix[1:].isalpha()
-    if not path.exists() and (is_path or (len(path.parts) == 2 and path.parent.is_dir())):
-        beside = [file.name for file in path.parent.iterdir()] if path.parent.is_dir() else []
+    is_path = path.is_absolute() or name.startswith((".", "~")) or len(path.parts) > 2 or path.suffix[1:].isalpha()
+    if not os.path.exists(path) and (is_path or (len(path.parts) == 2 and os.path.isdir(path.parent))):
+        beside = [file.name for file in path.parent.iterdir()] if os.path.isdir(path.parent) else []
         raise RankerValueError(f"There is no file or folder {name!r}.{did_you_mean(path.name, beside)}")
     try:
-        if path.exists():
+        if os.path.exists(path):
             return datasets.load_from_disk(str(path))
         if corpus_class is not None and is_flair:
             with isolated(0, torch.device("cpu")):  # Flair carves out missing splits at random.

@@ -10,11 +10,15 @@ from itertools import islice
 from flair_ranker.data.limits import MAX_CHARACTERS
 from flair_ranker.errors import RankerValueError
 
-# Commas come last: they also stand in texts, decimals and label lists.
-_SEPARATORS = "\t;|,"
+# On a tie the earlier wins: commas also stand in texts and decimals, and bars in label lists.
+_SEPARATORS = "\t;,|"
 _SAMPLED_ROWS = 500
 
 Row = tuple[int, list[str]]  # The line number, and the cells.
+
+
+class OneColumnError(RankerValueError):
+    """The lines have no cells."""
 
 
 def split_rows(text: str, separator: str | None) -> tuple[list[Row], str]:
@@ -26,7 +30,7 @@ def split_rows(text: str, separator: str | None) -> tuple[list[Row], str]:
             quoted = list(_rows(text, separator, csv.QUOTE_MINIMAL))
         except RankerValueError as error:
             quoted = error
-        if '"' in text and (isinstance(quoted, RankerValueError) or separator == "\t"):
+        if '"' in text and (isinstance(quoted, RankerValueError) or separator == "\t" or _has_line_breaks(quoted)):
             plain = list(_rows(text, separator, csv.QUOTE_NONE))
             if _quotes_are_text(plain, quoted, separator):
                 return plain, f"separator {separator!r}, quotes as plain text"
@@ -59,6 +63,10 @@ def _rows(text: str, separator: str, quoting: int, *, strict: bool = True) -> It
         ) from error
 
 
+def _has_line_breaks(rows: list[Row]) -> bool:
+    return any("\n" in cell for _, cells in rows for cell in cells)
+
+
 def _regularity(rows: list[Row]) -> tuple[float, int]:
     """The share of rows that have the usual number of cells, and that number."""
     widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
@@ -76,7 +84,7 @@ def _detect_separator(text: str) -> str:
             shares[separator] = max(shares[separator], _regularity(rows)[0])
     best = max(shares.values())
     if best < 0.5:
-        raise RankerValueError(
+        raise OneColumnError(
             "No tab, semicolon, bar or comma splits the lines into the same columns. Each row needs a text and a "
             f"label, and a text at most {MAX_CHARACTERS:,} characters. Pass separator or format."
         )
@@ -91,6 +99,12 @@ def _quotes_are_text(plain: list[Row], quoted: list[Row] | RankerValueError, sep
     # Counted in rows: a title is irregular in both readings, and the pieces of a quoted line break in only one.
     if width != quoted_width or round((1 - share) * len(plain)) > round((1 - quoted_share) * len(quoted)):
         return False
+    if separator != "\t":
+        # Only if the rows that quoting would swallow carry the labels of the others.
+        def values(rows: list[Row], column: int) -> set[str]:
+            return {cells[column] for _, cells in rows if len(cells) == width}
+
+        return len(plain) > len(quoted) and any(values(plain, n) <= values(quoted, n) for n in range(width))
     # Either quoting swallows whole rows, or the file has quotes that a CSV writer would have escaped.
     return len(plain) > len(quoted) or any('"' in cell and cell[0] != '"' for _, cells in plain for cell in cells)
 

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.files.binary import sheet_names
 
 _SPLIT_WORDS = {
     "train": {"train", "training", "trainset"},
-    "dev": {"dev", "devel", "development", "val", "valid", "validation", "trial", "testa", "devset"},
+    "dev": {"dev", "devel", "development", "val", "valid", "validation", "trial", "eval", "testa", "devset"},
     "test": {"test", "testing", "testb", "testset"},
 }
 _LABEL_WORDS = {"label", "labels", "tags", "y"}
@@ -22,11 +23,15 @@ class Part:
 
     path: Path
     labels: Path | None = None
+    sheet: str | None = None
 
 
 def find_splits(path: Path) -> tuple[dict[str, list[Part]], list[Path]]:
     """The parts of each split, and the files that belong to none. A single file is train, whatever its name."""
     if not path.is_dir():
+        sheets = {split: [Part(path, sheet=name)] for name in sheet_names(path) if (split := _split_of(Path(name)))}
+        if len(sheets) > 1 and len(sheets) == len(sheet_names(path)):
+            return {split: sheets[split] for split in _SPLIT_WORDS if split in sheets}, []
         return {"train": [Part(path, _labels_beside(path))]}, []
     files = [file for file in _listed(path) if file.suffix.lower() not in _NO_DATA]
     files = [file for file in files if not file.name.lower().startswith(("readme", "license", "licence"))]
@@ -47,7 +52,7 @@ def find_splits(path: Path) -> tuple[dict[str, list[Part]], list[Path]]:
         if len(parts) > 1 and not all(_SHARD.search(part.path.name) for part in parts):
             raise RankerValueError(
                 f"{path} has several {split} files: {listing(part.path.name for part in parts)}. "
-                "Keep one of them in the folder, or give the path of one file."
+                "Give the path of one file, or keep one for each split, with its texts and its labels."
             )
     return splits, [file for file in files if not any(file in used for used in found.values())]
 
@@ -78,11 +83,11 @@ def _are_parallel(texts: Path, labels: Path) -> bool:
     same_rest = _split_of(texts) == _split_of(labels) and re.findall(r"\d+", texts.name) == re.findall(
         r"\d+", labels.name
     )
-    return is_plain and same_rest and len(only_first) == len(only_second) == 1 and only_second <= _LABEL_WORDS
+    return is_plain and same_rest and len(only_first) <= len(only_second) == 1 and only_second <= _LABEL_WORDS
 
 
 def _labels_beside(texts: Path) -> Path | None:
-    if not set(_words(texts)) & {"text", "texts", "sentences", "words", "tokens", "x"}:
+    if not set(_words(texts)) & {"text", "texts", "sentences", "words", "tokens", "x"}:  # Not any table.
         return None
     return next((file for file in _listed(texts.parent) if _are_parallel(texts, file)), None)
 

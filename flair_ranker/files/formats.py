@@ -59,17 +59,17 @@ def refuse_unused(options: ReadOptions, kind: str, *names: str) -> None:
 
 
 def _detect(text: str, path: Path, options: ReadOptions) -> str:
-    if options.separator is not None or options.header is not None:
+    if options.separator is not None:
         return "csv"
     head, suffixes = text[:1_000_000].split("\n")[:2000], {suffix.lower() for suffix in path.suffixes}
     if suffixes & {".json", ".jsonl", ".ndjson"} or "".join(text[:200].split()).startswith(('{"', '[{"')):
         return "jsonl"
     if ".conllu" in suffixes or tagged.looks_like_conllu(head):
         return "conllu"
-    if ".csv" in suffixes:
-        return "csv"
     if lines.looks_like_fasttext(head):
         return "fasttext"
+    if ".csv" in suffixes:
+        return "csv"
     return "column" if suffixes & {".conll", ".bio", ".iob"} or tagged.looks_like_columns(head) else "csv"
 
 
@@ -98,4 +98,4 @@ def _naming(path: Path) -> Iterator[None]:
     try:
         yield
     except RankerValueError as error:
-        raise RankerValueError(f"{path}: {error}") from error
+        raise type(error)(f"{path}: {error}") from error

@@ -3,7 +3,7 @@
 from collections import Counter
 from statistics import median
 
-from flair_ranker.data.columns import is_known_name
+from flair_ranker.data.columns import is_bare_text_name, is_known_name
 from flair_ranker.data.limits import MAX_COLUMNS
 from flair_ranker.errors import RankerValueError, listing
 from flair_ranker.files.delimited import Row
@@ -89,8 +89,11 @@ def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
 
 def _is_header(cells: list[str], below: list[Row]) -> bool:
     names = [cell.strip() for cell in cells]
-    if names == [str(number) for number in range(len(names))]:
+    numbered = names if names[0] else names[1:]
+    if numbered == [str(number) for number in range(len(numbered))]:
         return True  # What pandas writes for columns without names.
+    if any(map(is_bare_text_name, names)) and not any(map(is_number, names)):
+        return True  # Even if a class has the name of its column, as in "message,spam".
     sample = [_padded(row, len(names)) for _, row in spread_out(below) if row != cells]
     heads_numbers = heads_classes = is_shorter = False
     for number, name in enumerate(names):
@@ -98,7 +101,9 @@ def _is_header(cells: list[str], below: list[Row]) -> bool:
         if not name or not values:
             continue
         is_categorical = 2 * len(set(values)) <= len(values) + 1
-        if is_number(name) or any(row[number : number + 1] == [name] and row != cells for _, row in below):
+        if is_number(name.replace(",", "")) or any(
+            row[number : number + 1] == [name] and row != cells for _, row in below
+        ):
             return False
         heads_numbers |= all(map(is_number, values))
         heads_classes |= is_categorical

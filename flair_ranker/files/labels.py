@@ -5,7 +5,9 @@ import re
 from typing import Any
 
 from flair_ranker.data.columns import is_score_name
+from flair_ranker.data.tags import marks_spans
 from flair_ranker.errors import RankerValueError
+from flair_ranker.files.table import spread_out
 
 _NUMBER = re.compile(r"[-+]?(\d+[.,]?\d*|\.\d+)([eE][-+]?\d+)?")
 _ONE_COMMA = re.compile(r"[-+]?\d+,\d+")
@@ -15,6 +17,28 @@ _GAPS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "No
 
 def is_number(cell: str) -> bool:
     return bool(_NUMBER.fullmatch(cell))
+
+
+def as_tagged(texts: list[Any], labels: list[Any]) -> tuple[list[Any], list[Any]] | None:
+    """Words and their tags, if nearly every label cell has one tag for each word of its text."""
+
+    def split(cell: Any) -> list[str]:
+        return cell if isinstance(cell, list) else (cell or "").split()
+
+    def split_tags(cell: Any) -> list[str]:
+        if isinstance(cell, str) and cell.startswith("["):
+            return as_list(cell) or []
+        return cell.split(",") if isinstance(cell, str) and " " not in cell else split(cell)
+
+    sample = [
+        (len(split(text)), split_tags(cell)) for text, cell in spread_out(list(zip(texts, labels, strict=True))) if cell
+    ]
+    aligned = [row for words, row in sample if words == len(row)]
+    # Two-word texts with two-word classes are no tagging.
+    is_evidence = len(set(map(len, aligned))) > 1 or marks_spans(tag for row in aligned for tag in row if tag)
+    if len(aligned) > 0.9 * len(sample) and 2 * sum(len(row) > 1 for row in aligned) > len(aligned) and is_evidence:
+        return list(map(split, texts)), list(map(split_tags, labels))
+    return None
 
 
 def read_labels(name: str, splits: list[list[Any]], task: str | None) -> tuple[list[list[Any]], str | None]:
@@ -29,7 +53,10 @@ def read_labels(name: str, splits: list[list[Any]], task: str | None) -> tuple[l
 def _interpret(name: str, distinct: set[str], task: str) -> tuple[dict[str, Any], str | None]:
     if distinct and all(cell.startswith("[") and cell.endswith("]") for cell in distinct):
         lists = {cell: as_list(cell) for cell in distinct}
-        if None not in lists.values():
+        # "[deleted]" and "[kept]" are plain classes.
+        if None not in lists.values() and any(
+            len(items or ()) != 1 or "'" in cell or '"' in cell for cell, items in lists.items()
+        ):
             return lists, "labels written as lists"
     values = distinct - _GAPS
     numeric = bool(values) and all(map(is_number, values))
@@ -55,9 +82,11 @@ def _interpret(name: str, distinct: set[str], task: str) -> tuple[dict[str, Any]
 
 
 def as_list(cell: str) -> list[str] | None:
-    """A list as Python or JSON writes it into a cell."""
+    """A list as Python, JSON or NumPy writes it into a cell, or as people type it."""
+    if not re.search(r"""['"]""", cell):
+        return [item.strip() for item in cell[1:-1].split("," if "," in cell else None) if item.strip()]
     if re.search(r"""['"]\s+['"]""", cell) and not re.search(r"""['"],\s*['"]""", cell):
-        return None  # NumPy's form has no commas, and Python would join its strings into one.
+        return [item[1:-1] for item in re.findall(r"""'[^']*'|"[^"]*\"""", cell)]
     try:
         value = ast.literal_eval(cell)
     except (ValueError, SyntaxError, MemoryError, RecursionError):
@@ -78,7 +107,8 @@ def _are_decimals(name: str, commas: list[str], values: set[str]) -> bool:
     no_list = any(first == second or (len(second) > 1 and second[0] == "0") for first, second in pairs)
     if no_list or not alone or is_score_name(name):
         return True
-    if seconds != {"5"} and 2 * len(seconds & alone) >= len(seconds):
+    unsorted_digits = all(len(second) == 1 for second in seconds) and any(int(a) > int(b) for a, b in pairs)
+    if seconds != {"5"} and not unsorted_digits and 2 * len(seconds & alone) >= len(seconds):
         return False
     raise RankerValueError(
         f"In {name!r}, {commas[0]!r} may be a decimal number or two labels. Pass task='regression' or "

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable
 from typing import Any
 
+from flair_ranker.data.columns import is_known_name
 from flair_ranker.data.source import Skip, label_value
 from flair_ranker.errors import RankerValueError
 from flair_ranker.files.table import Table
@@ -16,8 +17,8 @@ _FASTTEXT_LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 def as_cell(value: Any) -> Any:
     """A typed value as a string, a list of them or None. What is nested deeper is no text or label."""
     if isinstance(value, list):
-        return None if any(isinstance(item, list | dict) for item in value) else list(map(as_cell, value))
-    cell = None if isinstance(value, dict | bytes) else label_value(value)
+        return None if any(isinstance(item, list | dict | tuple) for item in value) else list(map(as_cell, value))
+    cell = Skip.MISSING_LABEL if isinstance(value, dict | bytes | tuple) else label_value(value)
     return None if isinstance(cell, Skip) else unicodedata.normalize("NFC", cell)
 
 
@@ -45,7 +46,7 @@ def read_json(text: str) -> Table:
 
 def looks_like_fasttext(lines: list[str]) -> bool:
     filled = [line for line in lines if line.strip()]
-    return 2 * sum(bool(_FASTTEXT_LABEL.search(line)) for line in filled) > len(filled)
+    return 2 * sum(bool(re.search(r"(?<!\S)__label__[^\s,;]+(?!\S)", line)) for line in filled) > len(filled)
 
 
 def read_fasttext(lines: list[str]) -> Table:
@@ -66,9 +67,14 @@ def read_parallel(texts: str, labels: str) -> Table:
         raise RankerValueError(
             f"There are {filled[0]:,} lines of text and {filled[1]:,} of labels. Each text needs a line in both."
         )
-    columns: list[list[Any]] = [[line.strip() or None for line in lines[:rows]] for lines in (text_lines, label_lines)]
-    words, tags = ([line.split() for line in lines[:rows]] for lines in (text_lines, label_lines))
-    aligned = sum(len(row) == len(row_tags) for row, row_tags in zip(words, tags, strict=True))
-    if aligned > 0.9 * rows and any(len(row) > 1 for row in tags):
-        columns = [words, tags]
-    return Table(dict(zip(("text", "label"), columns, strict=True)), named=True, text="text", label="label")
+    start = int(
+        is_known_name(text_lines[0]) and is_known_name(label_lines[0]) and label_lines.count(label_lines[0]) == 1
+    )
+    columns = [[line.strip() or None for line in lines[start:rows]] for lines in (text_lines, label_lines)]
+    return Table(
+        dict(zip(("text", "label"), columns, strict=True)),
+        named=True,
+        text="text",
+        label="label",
+        detected=["header in line 1"] * start,
+    )

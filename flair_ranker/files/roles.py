@@ -35,14 +35,29 @@ def find_roles(
         "text_pair": names.named("text_pair_column", text_pair, known),
         "label": names.named("label_column", label, known),
     }
-    given["label"] = given["label"] or (label_type if label_type in known else table.label)
+    given["label"] = given["label"] or _implied_label(table, label_type)
     profiles = {name: _profile(cells) for name, cells in table.columns.items()}
     contents = {name: profile.content for name, profile in profiles.items()}
+    if any(profile.is_prose for profile in profiles.values()):
+        # Beside prose, review_date or word_count is not the text, whatever its name.
+        for name, profile in profiles.items():
+            is_plain = profile.content is names.Content.STRING and not profile.is_prose
+            if is_plain and name not in (given["text"], given["text_pair"]) and not names.is_bare_text_name(name):
+                contents[name] = names.Content.NUMBERS
     free = [name for name in known if name not in given.values() and not names.is_id(name)]
+    for name in free if given["label"] is None else ():
+        if name.casefold() in ("label", "labels") and contents[name] is names.Content.OTHER:
+            raise RankerValueError(
+                f"The column {name!r} is empty, or holds nested values such as character offsets, which cannot be "
+                "read. Give one value or a list of values in each row, or pass label_column."
+            )
 
     if given["label"] is None and not any(map(names.is_label_name, free)):
-        given["label"] = _only_label([name for name in free if profiles[name].is_label], table)
-    if given["text"] is None and not any(map(names.is_text_name, free)):
+        candidates = [name for name in free if profiles[name].is_label and not names.is_bare_text_name(name)]
+        given["label"] = _only_label(candidates, table)
+    if given["text"] is None and not any(
+        names.is_text_name(n) and contents[n] is not names.Content.NUMBERS for n in free
+    ):
         others = [name for name in free if name != given["label"] and not names.is_label_name(name)]
         prose = [name for name in others if profiles[name].is_prose]
         if len(prose) == 2 and given["text_pair"] is None and not names.pair_among(prose):
@@ -57,6 +72,18 @@ def find_roles(
     return Roles((found.text,), found.text_pair, found.label)
 
 
+def _implied_label(table: Table, label_type: str | None) -> str | None:
+    """The column that the label type names, or else the format's own, unless the label type may mean another."""
+    if label_type is None:
+        return table.label
+    named = next((name for name in table.columns if name.casefold() == label_type.casefold()), None)
+    if named is None and table.label is not None and len(table.columns) > 2:
+        raise RankerValueError(
+            f"label_type {label_type!r} is none of the columns {listing(table.columns)}. Pass label_column as well."
+        )
+    return named or table.label
+
+
 def _profile(cells: list[Any]) -> _Profile:
     values = [cell for cell in spread_out(cells) if cell] or [cell for cell in cells if cell]
     if not values:
@@ -69,7 +96,8 @@ def _profile(cells: list[Any]) -> _Profile:
         return _Profile(content, length, is_prose=False, is_label=not is_id)
     # Scripts without spaces count as prose too. An id is one ASCII word that never repeats.
     wordy = mean(" " in string or not string.isascii() for string in strings) > 0.5
-    is_prose = wordy and (variety > 0.5 or length > 40)
+    is_prose = wordy and mean(sum(map(str.isalpha, string)) / len(string or " ") for string in strings) > 0.4
+    is_prose = is_prose and (variety > 0.5 or length > 40)
     return _Profile(content, length, is_prose, is_label=not is_prose and (variety < 0.9 or len(strings) < 10))
 
 

@@ -14,6 +14,7 @@ class ReadOptions:
     encoding: str | None = None
     separator: str | None = None
     header: bool | None = None
+    sheet: str | None = None
     names: tuple[str, ...] = ()  # Columns that the user asked for by name, which a header must therefore hold.
 
 

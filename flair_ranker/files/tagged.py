@@ -9,6 +9,7 @@ import conllu
 from conllu.exceptions import ParseException
 
 from flair_ranker.data import tags
+from flair_ranker.data.columns import is_known_name
 from flair_ranker.errors import RankerValueError
 from flair_ranker.files.table import Table
 
@@ -42,7 +43,7 @@ def looks_like_columns(lines: list[str]) -> bool:
     if 2 * sum(bool(_TABLE_ROW.fullmatch(line)) for line in sample) > len(sample):
         return False
     split = _splitter(sample)
-    rows = [split(line) for line in sample if not line.startswith("# ")] or list(map(split, sample))
+    rows = [split(line) for line in sample if not line.startswith("#")] or list(map(split, sample))
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     if width < 2 or count < 0.9 * len(rows) or sum(" " in "".join(row) for row in rows) > 0.05 * len(rows):
         return False
@@ -73,18 +74,35 @@ def read_columns(lines: list[str]) -> Table:
         else:
             sentences[-1].append(cells)
     sentences = list(filter(None, sentences))
+    header = sentences[0][0]
+    has_header = all(map(is_known_name, header)) and sum(c[-1] == header[-1] for s in sentences for c in s) == 1
+    if has_header:
+        sentences = list(filter(None, [sentences[0][1:], *sentences[1:]]))
     columns = [[[cells[number] for cells in sentence] for sentence in sentences] for number in range(width)]
 
-    numbered = width > 2 and all(row == [str(i + 1) for i in range(len(row))] for row in columns[0])
+    text, label, holds_spans = _roles(columns)
     names = [str(number) for number in range(width)]
-    names[numbered] = "text"
-    names[-1] = "ner" if tags.marks_spans(tag for row in columns[-1] for tag in row) else "tag"
+    names[text], names[label] = "text", "ner" if holds_spans else "tag"
     detected = [
         f"{count:,} {what} passed over"
-        for count, what in ((markers, "-DOCSTART- lines"), (comments, "comments"))
+        for count, what in ((markers, "-DOCSTART- lines"), (comments, "comments"), (int(has_header), "header"))
         if count
     ]
-    return Table(dict(zip(names, columns, strict=True)), named=False, text="text", label=names[-1], detected=detected)
+    return Table(
+        dict(zip(names, columns, strict=True)), named=False, text="text", label=names[label], detected=detected
+    )
+
+
+def _roles(columns: list[list[list[str]]]) -> tuple[int, int, bool]:
+    """The columns of the words and of the labels, and whether those mark spans."""
+    tag_sets = [{cell for row in column for cell in row} for column in columns]
+    spans = [number for number, found in enumerate(tag_sets) if tags.marks_spans(found)]
+    numbered = len(columns) > 2 and all(row == [str(i + 1) for i in range(len(row))] for row in columns[0])
+    text = next((number for number in range(numbered, len(columns)) if number not in spans), 0)
+    if not (spans := [number for number in spans if number != text]):
+        return text, len(columns) - 1, False
+    # Chunks come before entities (CoNLL-2003), and outer entities before nested ones of the same types (GermEval).
+    return text, next(n for n in spans if (tag_sets[n] & tag_sets[spans[-1]]) - {tags.OUTSIDE}), True
 
 
 def read_conllu(text: str) -> Table:

@@ -36,6 +36,14 @@ def save(ranking: Ranking, path: str | os.PathLike[str]) -> None:
         ) from error
 
 
+def is_ranking(path: Path) -> bool:
+    try:
+        with path.open("rb") as file:
+            return FORMAT.encode() in file.read(200)
+    except OSError:
+        return False
+
+
 def load(path: str | os.PathLike[str]) -> Ranking:
     name = repr(str(path))
     try:

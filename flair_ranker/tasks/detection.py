@@ -4,7 +4,8 @@ import math
 from collections.abc import Sequence
 
 from flair_ranker.data.source import Links, RawLabel, Shape, Skip, Source
-from flair_ranker.errors import RankerValueError, not_one_of
+from flair_ranker.data.tags import OUTSIDE, marks_spans
+from flair_ranker.errors import RankerValueError, listing, not_one_of
 from flair_ranker.tasks.base import Task
 from flair_ranker.tasks.spans import RelationExtraction, SpanClassification
 from flair_ranker.tasks.tagging import SpanTagging, TokenTagging, holds_spans
@@ -64,6 +65,13 @@ def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str
         if holds_spans(labels):
             return "span_tagging", "the labels mark spans"
         return "token_tagging", "the labels are on single words"
+    found = {name for row in set(labels) for name in (row if isinstance(row, frozenset) else [str(row)])}
+    if OUTSIDE in found and marks_spans(found):
+        raise RankerValueError(
+            f"The labels {listing(sorted(found), most=4)} are span tags, but each is on a whole text. Tagging needs a "
+            "sentence's words and tags together: as lists in one row, or in column format with an empty line after "
+            "each sentence. If they are classes, pass task='classification'."
+        )
     if any(isinstance(label, frozenset) and len(label) != 1 for label in labels):
         return "multi_label_classification", "a text may have several labels, or none"
     if source.declares_classes or any(isinstance(label, frozenset) for label in labels):

@@ -48,6 +48,11 @@ class Problem:
         for message in report.warnings:
             warnings.warn(printable(message), stacklevel=3)
 
+    @property
+    def task_id(self) -> str:
+        """Its name in a MultitaskModel, where it must be a free attribute name."""
+        return "task_" + self.label_type.replace(".", "_")
+
     def without_repeats(self) -> "Problem":
         """The same problem, with one copy of each sampled example."""
         distinct: dict[Any, Example] = {}

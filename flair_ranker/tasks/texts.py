@@ -61,9 +61,12 @@ class _Classification(_WholeText):
         return list(labels)
 
     def doubts(self, classes: Sequence[str]) -> list[str]:
+        doubts = []
         if "O" in classes:
-            return ["Flair reads the class 'O' as no label and never predicts it. Rename it before training."]
-        return []
+            doubts.append("Flair reads the class 'O' as no label and never predicts it. Rename it before training.")
+        if gaps := sorted({"NA", "N/A", "n/a", "#N/A", "NaN", "NULL", "null"} & set(classes)):
+            doubts.append(f"{listing(gaps)} is taken as a class. If it marks a missing label, leave those empty.")
+        return doubts
 
     def classes(self, target: str) -> Sequence[str]:
         return [target]

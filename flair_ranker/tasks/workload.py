@@ -31,30 +31,33 @@ class Workload:
 
     @property
     def report(self) -> DataReport:
-        """For several tasks, the sums over their reports, which are kept whole in `tasks`."""
-        parts = [problem.report for problem in self.problems]
-        if len(parts) == 1:
-            return parts[0]
+        return merge_reports([problem.report for problem in self.problems])
 
-        def summed(field: str) -> dict[str, int]:
-            total: Counter[str] = Counter()
-            for part in parts:
-                total.update(getattr(part, field))
-            return dict(total)
 
-        return DataReport(
-            task="multitask",
-            label_type=" + ".join(part.label_type for part in parts),
-            examples=summed("examples"),
-            used=sum(part.used for part in parts),
-            labels={},
-            rare={},
-            skipped=summed("skipped"),
-            duplicates=sum(part.duplicates for part in parts),
-            leaked=summed("leaked"),
-            words={},
-            seed=self.seed,
-            detected=(),
-            warnings=tuple(f"{part.label_type}: {warning}" for part in parts for warning in part.warnings),
-            tasks=tuple(parts),
-        )
+def merge_reports(parts: Sequence[DataReport]) -> DataReport:
+    """For several tasks, the sums over their reports, which are kept whole in `tasks`."""
+    if len(parts) == 1:
+        return parts[0]
+
+    def summed(field: str) -> dict[str, int]:
+        total: Counter[str] = Counter()
+        for part in parts:
+            total.update(getattr(part, field))
+        return dict(total)
+
+    return DataReport(
+        task="multitask",
+        label_type=" + ".join(part.label_type for part in parts),
+        examples=summed("examples"),
+        used=sum(part.used for part in parts),
+        labels={},
+        rare={},
+        skipped=summed("skipped"),
+        duplicates=sum(part.duplicates for part in parts),
+        leaked=summed("leaked"),
+        words={},
+        seed=parts[0].seed,
+        detected=(),
+        warnings=tuple(f"{part.label_type}: {warning}" for part in parts for warning in part.warnings),
+        tasks=tuple(parts),
+    )

@@ -37,14 +37,14 @@ def build_corpus(workload: Workload, *, in_memory: bool, dev_limit: int | None =
     datasets: dict[str, Any] = {}
     for name in ("train", "dev", "test"):
         parts = {}
-        for number, problem in enumerate(workload.problems):
+        for problem in workload.problems:
             if examples := problem.splits.get(name):
                 if name == "dev" and dev_limit is not None and len(examples) > dev_limit:
                     examples = random.Random(problem.seed).sample(examples, dev_limit)
                 lazy = ExampleDataset(problem, examples)
-                parts[f"Task_{number}"] = FlairDatapointDataset(list(lazy)) if in_memory else lazy
+                parts[problem.task_id] = FlairDatapointDataset(list(lazy)) if in_memory else lazy
         if parts:
             # Not a MultiCorpus, which gives a split's examples to the wrong task if another task lacks that split.
             several = len(workload.problems) > 1
-            datasets[name] = ConcatFlairDataset(parts.values(), parts) if several else parts["Task_0"]
+            datasets[name] = ConcatFlairDataset(parts.values(), parts) if several else next(iter(parts.values()))
     return Corpus(**datasets, sample_missing_splits=False)

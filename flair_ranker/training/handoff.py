@@ -114,6 +114,15 @@ def writable_folder(base_path: str | os.PathLike[str], option: str = "base_path"
     return folder
 
 
+def output_folder(base_path: str | os.PathLike[str]) -> Path:
+    """Flair writes its predictions to dev.tsv and test.tsv, which are also common names for the data itself."""
+    folder = writable_folder(base_path)
+    is_earlier_run = any((folder / name).exists() for name in ("training.log", "final-model.pt", "best-model.pt"))
+    if not is_earlier_run and (taken := [name for name in ("dev.tsv", "test.tsv") if (folder / name).exists()]):
+        raise RankerValueError(f"Training would overwrite {taken[0]!r} in base_path {str(folder)!r}. Choose another.")
+    return folder
+
+
 def fine_tune(folder: Path, pick: Pick, workload: Workload, options: Mapping[str, Any]) -> FineTuneResult:
     check_options(options, frozen=isinstance(pick.model, Frozen))
     with isolated(workload.seed), _bfloat16_autocast():

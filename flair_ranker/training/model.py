@@ -16,6 +16,7 @@ from flair_ranker.extraction.embeddings import load_embeddings
 from flair_ranker.extraction.extractor import Extractor, LayerAggregator
 from flair_ranker.extraction.frozen import Frozen
 from flair_ranker.log import log
+from flair_ranker.ranking import DataReport
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 
@@ -39,13 +40,17 @@ class Prepared:
         return isinstance(self.candidate, Frozen)
 
 
-def prepare(candidate: Candidate, workload: Workload) -> Prepared:
-    problems = workload.problems
-    if len(problems) > 1 and (regressors := [problem.label_type for problem in problems if problem.task.regression]):
+def check_trainable(report: DataReport) -> None:
+    if regressors := [part.label_type for part in report.tasks if part.task.endswith("regression")]:
         raise RankerValueError(
             f"Flair's MultitaskModel cannot evaluate or reload a regression head ({listing(regressors)}). "
-            "Train that task with a ModelSelector of its own."
+            "Train that task on its own."
         )
+
+
+def prepare(candidate: Candidate, workload: Workload) -> Prepared:
+    check_trainable(workload.report)
+    problems = workload.problems
     embeddings = candidate.frozen_copy() if isinstance(candidate, Frozen) else _load(candidate, workload)
     models, heads, scales = [], [], []
     for problem in problems:
@@ -61,9 +66,8 @@ def prepare(candidate: Candidate, workload: Workload) -> Prepared:
 
     if len(models) > 1:
         # Flair sums a loss over words, which would drown a task that has one label for each text.
-        model = MultitaskModel(
-            models, loss_factors=[len(problem.sample) / len(problem.targets) for problem in problems]
-        )
+        factors = [len(problem.sample) / len(problem.targets) for problem in problems]
+        model = MultitaskModel(models, task_ids=[problem.task_id for problem in problems], loss_factors=factors)
     spread = problems[0].task.head_start(problems[0].targets)[1]
     return Prepared(model, embeddings, candidate, heads, spread, min(scales))
 

@@ -72,10 +72,11 @@ def test_rank_passes_its_flags_on_and_train_takes_the_saved_ranking(run, data, b
         20,
         3,
     )
-    code, out, _ = run(
+    code, out, err = run(
         "train", data, "--ranking", tmp_path / "r.json", "--base-path", tmp_path, "--max-epochs", 1, "--quiet"
     )
     assert (code, "knn on bestlayer" in out, "test accuracy" in out) == (0, True, True)
+    assert "%|" not in err
     assert "EPOCH 1 done" in (tmp_path / "training.log").read_text()
 
 
@@ -92,7 +93,7 @@ def test_a_repeated_label_column_is_several_tasks(run, data, bert):
         ("inspect DATA --models x", 2, "unrecognized arguments"),
         ("rank DATA --max-examples many", 2, "--max-examples"),
         ("rank DATA --models ./absent --dataset-downsample 5", 2, "use --max-examples"),
-        ("rank DATA --models ./absent --save DATA", 2, "the data itself"),
+        ("rank DATA --models ./absent --save DATA", 2, "not a saved ranking"),
         ("rank DATA --models ./absent", 1, "No model could be ranked"),
         ("train DATA", 2, "--base-path"),
         ("train DATA --base-path DATA --models ./absent", 1, "Cannot write to --base-path"),
@@ -144,3 +145,9 @@ def test_each_public_corpus_is_ranked_with_its_true_counts(argv, task, sizes, cl
     ]
     assert (data["task"], list(data["examples"].values()), data["skipped"]) == (task, sizes, {})
     assert (len(data["labels"]), sum(data["labels"].values())) == (classes, labels)
+
+
+def test_train_does_not_overwrite_the_data(run, data, bert, tmp_path):
+    (tmp_path / "dev.tsv").write_text("my own data")
+    code, _, err = run("train", data, "--models", bert, "--base-path", tmp_path)
+    assert (code, "would overwrite 'dev.tsv'" in err, (tmp_path / "dev.tsv").read_text()) == (2, True, "my own data")

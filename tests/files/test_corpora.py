@@ -1,11 +1,15 @@
 """Folders, names, and the corpus that comes out."""
 
+import io
+
 import datasets
 import flair.datasets
+import pandas
 import pytest
 from flair.data import Corpus, Sentence
 
 from flair_ranker import ModelSelector, RankerError, load_corpus
+from flair_ranker.loading import with_all_splits
 from tests import tiny
 
 
@@ -103,9 +107,41 @@ def test_the_task_is_remembered_also_after_flair_changes_the_corpus(folder):
 def test_carved_splits_are_seeded_keep_copies_together_and_leave_each_class_in_train(seed, folder):
     rare = "".join(f"rare text {n},class{n}\n" for n in range(20))
     corpus = load_corpus(folder({"data.csv": table(40) + table(40).removeprefix("text,label\n") + rare}))
-    carved, again, other = (corpus.with_all_splits(s) for s in (seed, seed, seed + 1))
+    carved, again, other = (with_all_splits([corpus], s)[0] for s in (seed, seed, seed + 1))
     report = carved.check()
     assert (report.examples, report.leaked) == ({"train": 80, "dev": 10, "test": 10}, {"dev": 0, "test": 0})
     assert len(report.labels) == 22
     assert [s.text for s in carved.test] == [s.text for s in again.test] != [s.text for s in other.test]
     assert f"No labelled dev split: 10 train examples are set aside (seed {seed})" in report.detected
+
+
+def test_several_tasks_are_carved_alike(folder):
+    path = folder(
+        {"a.csv": "text,a,b\n" + "".join(f"text {n},{n % 2},{n % 3 if n % 10 else ''}\n" for n in range(200))}
+    )
+    first, second = with_all_splits([load_corpus(path, label_column=name) for name in "ab"], 0)
+    assert {s.text for s in second.test} <= {s.text for s in first.test}
+    assert {s.text for s in second.train} <= {s.text for s in first.train}
+
+
+def test_a_test_file_without_labels_is_left_out(folder):
+    report = load_corpus(folder({"train.csv": table(8), "test.csv": "text\none more\nand another\n"})).check()
+    assert (report.examples, "single column" in report.warnings[0]) == ({"train": 8}, True)
+
+
+def test_parallel_files_may_have_a_header(folder):
+    corpus = load_corpus(folder({"train.txt": "text\none a\ntwo b\n", "train_labels.txt": "label\nx\ny\n"}))
+    assert [(s.text, s.tag) for s in corpus.train] == [("one a", "x"), ("two b", "y")]
+
+
+def test_sheets_named_like_splits_are_splits(tmp_path):
+    with pandas.ExcelWriter(tmp_path / "a.xlsx") as workbook:
+        for name, rows in (("Test", 9), ("Train", 4)):
+            pandas.read_csv(io.StringIO(table(rows))).to_excel(workbook, sheet_name=name, index=False)
+    assert load_corpus(tmp_path / "a.xlsx").check().examples == {"train": 4, "test": 9}
+
+
+def test_two_tasks_on_one_column_are_refused(folder):
+    path = folder({"a.csv": table(8)})
+    with pytest.raises(RankerError, match="same texts and labels"):
+        ModelSelector([load_corpus(path, "topic"), load_corpus(path, "mood")])

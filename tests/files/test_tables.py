@@ -154,6 +154,9 @@ def test_a_line_separator_character_within_a_text_is_no_line_end(load):
             [["fear", "joy"], ["joy"], ["fear"], ["joy"]],
         ),
         (["['a', 'b']", "['a']", "[]", "['b']"], "multi_label_classification", [["a", "b"], ["a"], [], ["b"]]),
+        (["[1 2]", "[1]", "[]", "[2]"], "multi_label_classification", [["1", "2"], ["1"], [], ["2"]]),
+        (["[a, b]", "['a' 'b']", "[a]", "[b]"], "multi_label_classification", [["a", "b"], ["a", "b"], ["a"], ["b"]]),
+        (["[1, 0, 1]", "[0, 0, 0]"] * 2, "multi_label_classification", [["0", "2"], []] * 2),
         (["Arts, culture", "Sport"] * 2, "text_classification", [["Arts, culture"], ["Sport"]] * 2),
         (["1.0", "2", "NA", "1"], "text_classification", [["1"], ["2"], ["1"]]),
     ],
@@ -213,6 +216,14 @@ CLEAN = written([("text", "label"), *ROWS])
         (CLEAN, {"format": "jsonl", "header": True}, "header does not apply"),
         (CLEAN.replace("label", "text", 1), {}, "'text' more than once"),
         (written((text, label, label * 2) for text, label in ROWS), {}, r"'1' \(2 values.*'2' \(2 values"),
+        (
+            "text;value\n" + "".join(f"a b;{v}\n" for v in ["1", "1,2", "2", "2,4", "3", "3,1", "4"]),
+            {},
+            "decimal number or two",
+        ),
+        (written([("Satz", "Bewertung der Stimmung im Satz"), *ROWS]), {}, "header=True or header=False"),
+        (json.dumps({"text": "a b", "label": [[0, 1, "PER"]], "source": "x"}), {}, "nested values"),
+        ("sentence_id,word,tag\n1,to,O\n1,Rome,B-LOC\n2,go,O\n", {}, "span tags, but each is on a whole text"),
         ("text;price\na b;1,200\nc d;3,400\n", {}, "decimals or thousands"),
         (json.dumps({"text": "a", "label": "b"}) + "\n{oops\n", {}, "Line 2 is not valid JSON"),
     ],
@@ -233,3 +244,34 @@ def test_a_title_is_no_multi_label_example(load):
 
 def test_an_empty_column_is_warned_of(load):
     assert "'1' are empty" in load(written((text, "", label) for text, label in ROWS)).check().warnings[0]
+
+
+@pytest.mark.parametrize("header", ["message,good", "tweet,bad", "text,good", "0,1"])
+def test_a_header_is_never_an_example(header, load):
+    assert contents(load(f"{header}\n{written(ROWS)}")) == expected(ROWS)
+
+
+@pytest.mark.parametrize("header", ["word_count,body,label", "review_date,comment,label", "text_length,body,label"])
+def test_a_number_or_a_date_is_not_the_text_whatever_its_name(header, load):
+    rows = [(f"2020-01-{n + 1} 10:00" if "date" in header else n * 7, *row) for n, row in enumerate(ROWS)]
+    assert contents(load(f"{header}\n{written(rows)}")) == expected(ROWS)
+
+
+def test_question_pairs_are_not_their_ids(load):
+    rows = [(n, 2 * n, 2 * n + 1, text, text.upper(), n % 2) for n, (text, _) in enumerate(ROWS)]
+    corpus = load("id,qid1,qid2,question1,question2,is_duplicate\n" + written(rows))
+    assert (corpus.train[1].second.text, corpus.label_type) == ("PLAIN WORDS HERE 1", "is_duplicate")
+
+
+def test_nested_values_in_other_columns_do_no_harm(load):
+    records = [{"text": text, "label": label, "meta": {"a": 1}} for text, label in ROWS]
+    assert contents(load("\n".join(map(json.dumps, records)), "a.jsonl")) == expected(ROWS)
+    parquet = pandas.DataFrame(records).assign(raw=b"x").to_parquet()
+    assert contents(load(parquet, "a.parquet")) == expected(ROWS)
+
+
+def test_stray_quotes_in_a_csv_swallow_no_row_and_real_line_breaks_stay(load):
+    rows = [("a b", "x"), ('"opens here', "y"), ("c d", "x"), ('it is 5"', "y"), ("e f", "y")]
+    assert contents(load("text,label\n" + "".join(f"{a},{b}\n" for a, b in rows))) == expected(rows)
+    rows = [("a b", "x"), ("one, two\nthree", "y"), ("e f", "y")]
+    assert contents(load("text,label\n" + written(rows))) == expected(rows)

@@ -80,11 +80,24 @@ def test_conllu_leaves_out_ranges_and_empty_nodes(tmp_path):
     [
         {"a.jsonl": '{"tokens": ["to", "Rome"], "ner_tags": ["O", "B-LOC"]}\n' * 2},
         {"a.csv": "tokens,tags\n" + "\"['to', 'Rome']\",\"['O', 'B-LOC']\"\n" * 2},
+        {"a.csv": "sentence,tags\n" + "to Rome,O B-LOC\n" * 2},
+        {"a.jsonl": '{"text": "to Rome", "ner_tags": ["O", "B-LOC"]}\n' * 2},
+        {"a.bio": "O\tto\nB-LOC\tRome\n\n" * 2},
+        {"a.txt": "to O TO\nRome B-LOC NNP\n\n" * 2},
+        {"a.txt": "to TO B-PP O\nRome NNP B-NP B-LOC\n\n" * 2},
+        {"a.tsv": "#\turl\t[date]\n1\tto\tO\tO\n2\tRome\tB-LOC\tO\n\n" * 2},
+        {"a.txt": "word\ttag\n" + "to\tO\nRome\tB-LOC\n\n" * 2},
         {"train.words.txt": "to Rome\n" * 2, "train.tags.txt": "O B-LOC\n" * 2},
     ],
-    ids=["jsonl", "csv", "parallel"],
 )
 def test_tagged_sentences_in_other_forms(files, tmp_path):
     for name, content in files.items():
         (tmp_path / name).write_text(content)
     assert contents(load_corpus(tmp_path)) == [(["to", "Rome"], [("Rome", "LOC")])] * 2
+
+
+def test_a_label_type_that_names_no_column_is_refused_where_there_are_several(tmp_path):
+    (tmp_path / "a.txt").write_text("to TO O\nRome NNP B-LOC\n\n" * 2)
+    assert load_corpus(tmp_path / "a.txt", "pos", label_column=1).check().labels == {"TO": 2, "NNP": 2}
+    with pytest.raises(RankerError, match="'pos' is none of the columns"):
+        load_corpus(tmp_path / "a.txt", "pos")

@@ -85,8 +85,8 @@ def test_an_object_is_trained_frozen_and_reloads(task, tmp_path):
     assert directions == ([] if task in ("span_classification", "relation_extraction") else [True])
 
 
-def test_a_stack_with_a_language_model_trains_and_reloads(tmp_path):
-    stack = StackedEmbeddings([static(), contextual()])
+def test_a_stack_with_a_language_model_and_a_transformer_trains_and_reloads(bert, tmp_path):
+    stack = StackedEmbeddings([static(), contextual(), TransformerWordEmbeddings(bert)])
     result = tiny.selector("span_tagging").fine_tune(tmp_path, stack, max_epochs=4, mini_batch_size=4)
     reloaded = Model.load(result.path).evaluate(tiny.corpus("span_tagging").test, "y")
     assert reloaded.main_score == result.test_score > 0.8

@@ -74,8 +74,8 @@ def test_the_heads_share_an_encoder_learn_and_reload(use_amp, bert, tmp_path):
 def test_a_task_without_dev_does_not_shift_the_others(bert):
     corpora = [tiny.corpus("span_tagging", held_out=0), tiny.corpus("pair_classification")]
     trainer = ModelSelector(corpora).trainer(bert)
-    assert {point.get_label("multitask_id").value for point in trainer.corpus.dev} == {"Task_1"}
-    assert trainer.model.tasks["Task_1"].sep == " [SEP] "
+    assert {point.get_label("multitask_id").value for point in trainer.corpus.dev} == {"task_y_2"}
+    assert trainer.model.tasks["task_y_2"].sep == " [SEP] "
 
 
 def test_a_regression_head_is_refused_at_the_hand_off(bert):
