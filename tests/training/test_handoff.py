@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -231,3 +232,11 @@ def test_a_ranking_for_another_task_is_warned_of(bert, flair_log):
 def test_a_single_held_out_example_gives_no_correlation(bert, tmp_path):
     result = ModelSelector(tiny.corpus("text_regression", train=8, held_out=1)).fine_tune(tmp_path, bert, max_epochs=1)
     assert (result.dev_score, result.test_score) == (None, None)
+
+
+def test_a_model_with_card_version_1_opens_and_predicts():
+    model, sentence = Model.load(Path(__file__).parents[1] / "fixtures" / "model-v1.pt"), Sentence("anna bob saw rome")
+    model.predict(sentence)
+    assert [(span.text, span.tag) for span in sentence.get_spans("y")] == [("anna bob", "PER"), ("rome", "LOC")]
+    card = model.model_card["flair_ranker"]
+    assert (card["version"], card["model"], card["ranking"]["entries"][0]["model"]) == (1, "tiny-bert", "tiny-bert")
