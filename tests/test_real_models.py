@@ -48,10 +48,9 @@ def test_hscore_of_a_tagging_corpus_equals_transformer_rankers(aggregator, publi
 
 @pytest.mark.parametrize("model", [MINILM, "answerdotai/ModernBERT-base"])
 def test_bfloat16_moves_the_hscore_by_under_half_a_percent(model, public_data):
-    selector = ModelSelector(open_corpus(public_data, "wnut17", train=80))
-    exact, half = (selector.rank(model, estimator="hscore", precision=p).best for p in ("float32", "bfloat16"))
-    assert half.precision == "bfloat16"
-    assert half.score == pytest.approx(exact.score, rel=0.005)
+    job = speed.Job(public_data, "ner", 400, model, "layermean")
+    exact, half = (speed.run_ours(job, precision).score for precision in ("float32", "bfloat16"))
+    assert 0 < abs(half / exact - 1) < 0.005
 
 
 def test_a_pinned_revision_is_ranked_and_built():
