@@ -47,14 +47,40 @@ def _stsb(path: Path) -> Rows:
     return [{"text": first, "text_pair": second, "label": float(score)} for first, second, score in _table(path)]
 
 
+def _germeval(path: Path) -> Rows:
+    """The tweets of up to 140 characters. English tokenizers make the longer ones costly."""
+    rows = _table(path, delimiter="\t", quoting=csv.QUOTE_NONE)
+    return [{"text": text, "label": label} for text, label, _ in rows if len(text) <= 140]
+
+
+def _irony(path: Path) -> Rows:
+    files = (path, path.with_name(path.name.replace("text", "labels")))
+    texts, labels = (file.read_text(encoding="utf-8").removesuffix("\n").split("\n") for file in files)
+    return [{"text": text.strip(), "label": f"irony={label}"} for text, label in zip(texts, labels, strict=True)]
+
+
+def _headlines(path: Path) -> Rows:
+    return [{"text": title, "label": f"topic {topic}"} for topic, title, _ in _table(path)]
+
+
+def _emotions(path: Path) -> Rows:
+    """The comments with exactly one emotion. 27 is "neutral"."""
+    rows = _table(path, delimiter="\t", quoting=csv.QUOTE_NONE)
+    return [{"text": text, "label": f"emotion {ids}"} for text, ids, _ in rows if "," not in ids and ids != "27"]
+
+
 # The reader, and the files for train, dev and test. The treebank's dev file serves as train.
-CORPORA: dict[str, tuple[Callable[[Path], Rows], tuple[str, str | None, str]]] = {
+CORPORA: dict[str, tuple[Callable[[Path], Rows], tuple[str, str | None, str | None]]] = {
     "wnut17": (_bio, ("wnut17train.conll", "emerging.dev.conll", "emerging.test.annotated")),
     "crossner-science": (_bio, ("train.txt", "dev.txt", "test.txt")),
     "ud-english-ewt": (_upos, ("en_ewt-ud-dev.conllu", None, "en_ewt-ud-test.conllu")),
     "banking77": (_banking, ("train.csv", None, "test.csv")),
     "sick": (_sick, ("SICK_train.txt", "SICK_trial.txt", "SICK_test_annotated.txt")),
     "stsb": (_stsb, ("stsb-en-train.csv", "stsb-en-dev.csv", "stsb-en-test.csv")),
+    "germeval2018": (_germeval, ("germeval2018.training.txt", None, "germeval2018.test.txt")),
+    "tweeteval-irony": (_irony, ("train_text.txt", "val_text.txt", "test_text.txt")),
+    "ag-news": (_headlines, ("test.csv", None, None)),
+    "goemotions": (_emotions, ("train.tsv", "dev.tsv", "test.tsv")),
 }
 
 

@@ -1,0 +1,138 @@
+"""Fine-tunes every model of the pool on every task: python -m benchmarks.ground_truth DATA
+
+Each run is one line of the results file, and a run that is already there is not repeated.
+"""
+
+import argparse
+import json
+import multiprocessing
+import os
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor, as_completed
+from itertools import product
+from pathlib import Path
+from typing import Any
+
+import flair
+import torch
+from datasets import DatasetDict, concatenate_datasets
+from flair.trainers.plugins import MetricRecord, TrainerPlugin
+
+from benchmarks.corpora import CORPORA, open_corpus
+from flair_ranker import ModelSelector, RankerError
+from flair_ranker.extraction.hardware import Precision, fastest_precision
+from flair_ranker.extraction.kernels import install_kernels
+
+RESULTS = Path(__file__).parent / "results" / "ground_truth.jsonl"
+TASKS = ["banking77", "wnut17", "tweeteval-irony", "sick", "stsb", "germeval2018"]
+POOL = [
+    "answerdotai/ModernBERT-base",
+    "google-bert/bert-base-cased",
+    "distilbert/distilroberta-base",
+    "distilbert/distilgpt2",
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
+    "intfloat/e5-small-v2",
+    "google-t5/t5-small",
+    "sentence-transformers/all-MiniLM-L6-v2",
+    "cross-encoder/ms-marco-MiniLM-L6-v2",
+    "google/bert_uncased_L-2_H-128_A-2",
+]
+TRAIN, HELD_OUT = 1072, 2000  # 67 full batches, which the default recipe goes through six times.
+
+
+def open_task(data: Path, task: str) -> DatasetDict:
+    """Nothing is chosen on dev, so it joins test. A corpus with train alone gives up the rows that are not used."""
+    splits = open_corpus(data, task)
+    train = splits.pop("train").shuffle(seed=0)
+    rest = concatenate_datasets(list(splits.values())) if splits else train.select(range(TRAIN, len(train)))
+    rest = rest.shuffle(seed=0).select(range(min(HELD_OUT, len(rest))))
+    lengths = [len(str(row)) for row in rest]  # Sorted, so that evaluation spends little on padding.
+    return DatasetDict(
+        train=train.select(range(min(TRAIN, len(train)))),
+        test=rest.select(sorted(range(len(rest)), key=lengths.__getitem__)),
+    )
+
+
+class Observer(TrainerPlugin):
+    """Keeps each epoch's loss, and runs the test in the precision of training."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.losses: list[float] = []
+
+    @TrainerPlugin.hook
+    def metric_recorded(self, record: MetricRecord) -> None:
+        if tuple(record.name) == ("train", "loss"):
+            self.losses.append(round(float(record.value), 4))
+
+    @TrainerPlugin.hook
+    def after_training_loop(self) -> None:
+        if fastest_precision(flair.device) is not Precision.BFLOAT16:
+            return
+        encoder = self.model.embeddings.model
+        install_kernels(encoder, torch.bfloat16, flair.device)
+        forward = torch.autocast(flair.device.type, torch.bfloat16)(encoder.forward)
+
+        def in_float32(*inputs: Any, **options: Any) -> Any:
+            output = forward(*inputs, **options)
+            output["hidden_states"] = tuple(state.float() for state in output["hidden_states"])
+            return output
+
+        encoder.forward = in_float32
+
+
+def run(data: Path, task: str, model: str, seed: int) -> dict[str, Any]:
+    flair.logger.setLevel("ERROR")
+    start, observer = time.process_time(), Observer()
+    selector = ModelSelector(open_task(data, task), seed=seed)
+    with tempfile.TemporaryDirectory() as folder:
+        result = selector.fine_tune(folder, model, save_final_model=False, plugins=[observer])
+    if result.interrupted or result.test_score is None:
+        raise RankerError("The run did not finish.")
+    options = result.model.model_card["training_parameters"]
+    return {
+        "task": task,
+        "model": model,
+        "seed": seed,
+        "score": round(100 * result.test_score, 2),
+        "metric": result.metric,
+        "losses": observer.losses,
+        "learning_rate": round(options["learning_rate"], 7),
+        "mixed_precision": options["use_amp"],
+        "cpu_seconds": round(time.process_time() - start),
+    }
+
+
+def read_results(path: Path = RESULTS) -> list[dict[str, Any]]:
+    return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="the folder that holds the corpora")
+    parser.add_argument("--results", type=Path, default=RESULTS, help="the file to continue")
+    parser.add_argument("--tasks", nargs="+", choices=CORPORA, default=TASKS)
+    parser.add_argument("--models", nargs="+", default=POOL)
+    parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1])
+    parser.add_argument("--workers", type=int, default=2, help="runs at a time, which share the cores")
+    args = parser.parse_args()
+
+    done = {(row["task"], row["model"], row["seed"]) for row in read_results(args.results)}
+    runs = [(task, model, seed) for seed, task, model in product(args.seeds, args.tasks, args.models)]
+    os.environ["OMP_NUM_THREADS"] = str(max((os.cpu_count() or 1) // args.workers, 1))
+    # glibc otherwise maps and unmaps each large gradient in every step, which takes a third of the time.
+    os.environ |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34), "THP_MEM_ALLOC_ENABLE": "1"}
+    with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
+        futures = {pool.submit(run, args.data, *key): key for key in runs if key not in done}
+        for future in as_completed(futures):
+            if error := future.exception():
+                print(f"{futures[future]} failed: {error!r}", flush=True)
+                continue
+            with args.results.open("a") as file:
+                file.write(json.dumps(future.result()) + "\n")
+            print(*futures[future], future.result()["score"], flush=True)
+
+
+if __name__ == "__main__":
+    main()
