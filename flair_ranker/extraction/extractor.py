@@ -2,7 +2,8 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import dataclass, replace
 from enum import StrEnum
 from typing import Any
 
@@ -14,6 +15,7 @@ from flair_ranker.errors import ModelError
 from flair_ranker.extraction.batching import plan_batches
 from flair_ranker.extraction.checkpoints import is_out_of_memory
 from flair_ranker.extraction.embeddings import separator
+from flair_ranker.extraction.fusion import Float32Attention, fuse_activations
 from flair_ranker.extraction.hardware import Precision
 from flair_ranker.extraction.kernels import install_kernels
 from flair_ranker.extraction.languages import language_id
@@ -57,6 +59,9 @@ class Extractor:
         """Move to the fastest kernels for `precision`. This spoils the embeddings for any other use."""
         install_kernels(self._model, precision.dtype, self._device)
         self.precision = precision
+        trial = [replace(self._windows[0], ids=self._windows[0].ids[:8])]
+        with torch.inference_mode():
+            fuse_activations(self._model, lambda: self._hidden_states(trial)[-1])
 
     def batches(self, aggregator: LayerAggregator, mini_batch_size: int | None = None) -> Iterator[Batch]:
         """Every row once, in no particular order. A batch that does not fit in memory is halved."""
@@ -115,6 +120,9 @@ class Extractor:
         if self._language is not None:
             optional["langs"] = torch.full(mask.shape, self._language, device=self._device)
         half = self.precision is not Precision.FLOAT32
-        with torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half):
+        with (
+            torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half),
+            Float32Attention() if half and self._device.type == "cpu" else nullcontext(),
+        ):
             output = self._model(torch.from_numpy(ids).to(self._device), output_hidden_states=True, **optional)
         return output.hidden_states

@@ -35,11 +35,14 @@ class Kernel(torch.nn.Module):
 class PackedKernel(Kernel):
     """oneDNN, with the weights laid out for it once. These are private torch operators."""
 
+    activation = ("none", "")
+
     def _prepare(self, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
         return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS), bias
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
-        return torch.ops.mkldnn._linear_pointwise(x.to(self._dtype), self._weight, self._bias, "none", [], "")
+        name, algorithm = self.activation
+        return torch.ops.mkldnn._linear_pointwise(x.to(self._dtype), self._weight, self._bias, name, [], algorithm)
 
 
 class WidenedKernel(Kernel):
@@ -87,5 +90,6 @@ def fastest_cpu_kernel(dtype: torch.dtype) -> type[Kernel]:
             start = time.perf_counter()
             layer(x)
             seconds[kernel] = min(seconds[kernel], time.perf_counter() - start)
-    # The default needs no copy of the weights, so another kernel has to win clearly.
-    return min(seconds, key=lambda kernel: seconds[kernel] * (1.0 if kernel is Kernel else 1.15), default=Kernel)
+    # In float32 the default needs no copy of the weights. Otherwise it ties only in so small a trial.
+    handicap = 1 / 1.15 if dtype is torch.float32 else 1.15
+    return min(seconds, key=lambda kernel: seconds[kernel] * (handicap if kernel is Kernel else 1), default=Kernel)

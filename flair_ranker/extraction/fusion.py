@@ -1,0 +1,62 @@
+"""Speeds up what lies between a frozen model's matrix products on a CPU: activations and attention."""
+
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from transformers.activations import GELUActivation, NewGELUActivation
+
+from flair_ranker.extraction.kernels import PackedKernel
+
+# oneDNN's name and algorithm for each.
+_ACTIVATIONS = {GELUActivation: ("gelu", "none"), NewGELUActivation: ("gelu", "tanh"), torch.nn.ReLU: ("relu", "")}
+_SHORT = 64
+
+
+def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor]) -> None:
+    """Let each kernel apply the activation that follows it, while the values are still in registers.
+
+    `run` is a small forward pass. It shows which activation reads which kernel, and then that nothing else did.
+    """
+    kernels = [module for module in model.modules() if isinstance(module, PackedKernel)]
+    activations = {name: module for name, module in model.named_modules() if type(module) in _ACTIVATIONS}
+    if not kernels or not activations:
+        return
+    outputs: list[tuple[PackedKernel, torch.Tensor]] = []
+    feeders: dict[str, PackedKernel] = {}
+
+    def note_feeder(name: str, activation: torch.nn.Module, inputs: tuple[torch.Tensor]) -> None:
+        if outputs and inputs[0] is outputs[-1][1]:
+            feeders[name] = outputs[-1][0]
+
+    with ExitStack() as hooks:
+        for kernel in kernels:
+            hooks.enter_context(kernel.register_forward_hook(lambda k, _, output: outputs.append((k, output))))
+        for name, activation in activations.items():
+            hooks.enter_context(activation.register_forward_pre_hook(partial(note_feeder, name)))
+        expected = run().float()
+    for name, kernel in feeders.items():
+        kernel.activation = _ACTIVATIONS[type(activations[name])]
+        model.set_submodule(name, torch.nn.Identity())
+    if feeders and not (run() - expected).norm() <= 0.02 * expected.norm():
+        for name, kernel in feeders.items():
+            kernel.activation = PackedKernel.activation
+            model.set_submodule(name, activations[name])
+
+
+class Float32Attention(TorchFunctionMode):
+    """For short inputs, torch's CPU attention is up to twice as fast in float32 as in half precision."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if func is not torch.nn.functional.scaled_dot_product_attention or not args or args[0].shape[-2] > _SHORT:
+            return func(*args, **kwargs)
+        with torch.autocast("cpu", enabled=False):
+            return func(*map(_widen, args), **{name: _widen(value) for name, value in kwargs.items()})
+
+
+def _widen(value: Any) -> Any:
+    return value.float() if isinstance(value, torch.Tensor) and value.is_floating_point() else value
