@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from flair_ranker import estimators as estimators
     from flair_ranker.loading import load_corpus
     from flair_ranker.selector import ModelSelector
-    from flair_ranker.training.handoff import FineTuneResult
+    from flair_ranker.training.results import FineTuneResult
 
 __all__ = ["Entry", "FineTuneResult", "ModelSelector", "RankerError", "Ranking", "__version__", "load_corpus"]
 
 # Importing Flair and torch takes seconds, which --help or opening a saved ranking should not pay.
-_IMPORTED_ON_USE = {"FineTuneResult": "training.handoff", "ModelSelector": "selector", "load_corpus": "loading"}
+_IMPORTED_ON_USE = {"FineTuneResult": "training.results", "ModelSelector": "selector", "load_corpus": "loading"}
 
 
 def __getattr__(name: str) -> Any:

@@ -52,13 +52,19 @@ class Entry:
 
     Attributes:
         model: The name as it was given.
-        score: Higher is better. Comparable only within one ranking.
+        score: Higher is better. Comparable only within one ranking, between entries with the same `examples`.
+        interval: The 95% interval of the score, for the luck of the sample. None if the user's own estimator fails on
+            parts of the sample.
+        measure: From the probe, the task's own measure, such as accuracy or span F1. Otherwise None.
+        examples: The examples behind the score. In a race, those of the last round that the model reached.
         layer_scores: The score of each layer that was scored alone; -1 is the top layer.
         best_layer: The layer that gave the score with "bestlayer", otherwise None.
         task_scores: With several tasks, the score of each by label type. `score` then combines them.
+        task_measures: With several tasks, the `measure` of each.
         task_layer_scores: With several tasks, the `layer_scores` of each.
         parameters: The number of weights.
         seconds: Time to load, embed and score.
+        cached: Whether the score came from the cache. `seconds` is then that of the first time.
         precision: The precision that gave the score.
         revision: The hub commit of the weights, or None for a local folder.
         truncated: The share of the sample's texts that were cut at the model's length limit.
@@ -67,12 +73,17 @@ class Entry:
 
     model: str
     score: float
+    interval: tuple[float, float] | None
+    measure: float | None
+    examples: int
     layer_scores: dict[int, float] = field(hash=False)
     best_layer: int | None
     task_scores: dict[str, float] = field(hash=False)
+    task_measures: dict[str, float] = field(hash=False)
     task_layer_scores: dict[str, dict[int, float]] = field(hash=False)
     parameters: int
     seconds: float
+    cached: bool = field(compare=False)
     precision: str
     revision: str | None
     truncated: float
@@ -87,14 +98,34 @@ class Failure:
     reason: str
 
 
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """What the probe reaches on a bag of words. `metric` names what `measure` is, here and in the entries."""
+
+    label_type: str
+    score: float
+    metric: str
+    measure: float
+
+
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Ranking(Sequence[Entry]):
-    """A sequence of entries, best first, with the settings and data behind them."""
+    """A sequence of entries, best first, with the settings and data behind them.
+
+    Attributes:
+        tied: The other models that are too close to the best to call.
+        baselines: With the probe, one for each task.
+        warnings: Reasons to doubt the order, and what a time limit left undone.
+    """
 
     entries: tuple[Entry, ...]
     failures: tuple[Failure, ...]
+    tied: tuple[str, ...]
+    baselines: tuple[Baseline, ...]
+    warnings: tuple[str, ...]
     estimator: str
     layer_aggregator: str
+    strategy: str
     precision: str
     device: str
     data: DataReport
@@ -102,7 +133,7 @@ class Ranking(Sequence[Entry]):
 
     @property
     def best(self) -> Entry:
-        """The entry with the highest score."""
+        """The first entry."""
         return self.entries[0]
 
     @overload

@@ -8,22 +8,26 @@ import flair
 import torch
 from flair.trainers import ModelTrainer
 
+from flair_ranker.backends.base import check_backend, open_backend
+from flair_ranker.cache.store import open_cache
 from flair_ranker.data.sampling import check_limits
-from flair_ranker.errors import whole_number
+from flair_ranker.errors import RankerValueError, whole_number
 from flair_ranker.estimators import Estimator
 from flair_ranker.extraction.checkpoints import LoadOptions
 from flair_ranker.isolation import isolated
 from flair_ranker.loading import sources_of
 from flair_ranker.ranking import DataReport, Entry, Ranking
-from flair_ranker.search.full import rank_all
 from flair_ranker.search.roster import Model, Roster, unused_name
-from flair_ranker.search.settings import read_settings
+from flair_ranker.search.run import rank_all
+from flair_ranker.search.settings import Plan, Strategy, read_name, read_settings
 from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training import handoff
 from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
+from flair_ranker.training.results import FineTuneResult
+from flair_ranker.training.shortlist import Shortlist, check_shortlist
 
 Choice: TypeAlias = Ranking | Model | Iterable[Model]
 
@@ -94,54 +98,97 @@ class ModelSelector:
         device: str | torch.device | None = None,
         mini_batch_size: int | None = None,
         max_parameters: int | None = None,
+        strategy: str = "auto",
+        time_limit: float | None = None,
+        cache: bool | str | os.PathLike[str] = True,
+        backend: str = "local",
     ) -> Ranking:
         """Score each model's frozen features. A model that fails is listed in `failures`, and the rest are ranked.
 
         Args:
             models: Hub names (also as "name@revision"), local folders, Flair embeddings objects, or the presets
                 "small", "base", "large" and "multilingual".
-            estimator: "auto" (LogME), "hscore", "logme", "knn", or an object with `score(features, targets)`.
+            estimator: "auto" (LogME), "probe", "hscore", "logme", "knn", or an object with `score(features, targets)`.
             layer_aggregator: "layermean", "lastlayer", or "bestlayer", which scores every layer.
             precision: "auto" (the fastest that the hardware has), "float32", "bfloat16" or "float16".
             device: Where the models run. By default `flair.device`.
             mini_batch_size: Texts in a forward pass. By default batches are sized by their number of subwords.
             max_parameters: Larger models are listed in `failures`, and their weights are not downloaded.
+            strategy: "full" scores every model on the whole sample. "race" drops clear losers on smaller ones.
+            time_limit: Seconds after which the ranking so far is returned, with what was left undone.
+            cache: A folder for finished scores, True for the user's cache folder, or False.
+            backend: "local", or "ray" to run the models side by side, here or on a cluster.
         """
         candidates = self._roster.read(models)
-        settings = read_settings(estimator, layer_aggregator, precision, device, mini_batch_size, max_parameters)
-        self._rankings.append(rank_all(candidates, self._workload, settings, self._options))
+        settings = read_settings(estimator, layer_aggregator, mini_batch_size)
+        plan = Plan(
+            strategy=read_name("strategy", strategy, Strategy),
+            time_limit=time_limit,
+            max_parameters=max_parameters,
+            cache=open_cache(cache),
+            backend=backend,
+            device=device,
+            precision=precision,
+        )
+        self._rankings.append(rank_all(candidates, self._workload, settings, plan, self._options))
         return self._rankings[-1]
 
     def build_model(self, choice: Choice) -> flair.nn.Model:
         """The task's Flair model, untrained, on fresh float32 weights. `choice` is as for `fine_tune`."""
-        return handoff.build_model(self._pick(choice), self._workload)
+        return handoff.build_model(self._picks(choice)[0], self._workload)
 
     def trainer(self, choice: Choice) -> ModelTrainer:
         """Flair's trainer around `build_model(choice)` and a copy of the corpus. It records the ranking."""
-        return handoff.build_trainer(self._pick(choice), self._workload)
+        return handoff.build_trainer(self._picks(choice)[0], self._workload)
 
-    def fine_tune(self, base_path: str | os.PathLike[str], choice: Choice, **options: Any) -> handoff.FineTuneResult:
+    def fine_tune(
+        self,
+        base_path: str | os.PathLike[str],
+        choice: Choice,
+        *,
+        top_k: int = 1,
+        backend: str = "local",
+        **options: Any,
+    ) -> FineTuneResult:
         """Fine-tune on the whole train split, on `flair.device`, and save the model for plain Flair.
 
         Args:
             base_path: The folder for the model and its logs.
             choice: A ranking or some of its entries (the best is taken), a model's name, or names to rank first.
+            top_k: Train this many of the best, keep the one that does best on dev, and test only that one. The same
+                call after an interruption skips those that finished.
+            backend: "local", or "ray" to train them side by side, here or on a cluster.
             **options: Options of Flair's `ModelTrainer.fine_tune`, or of its `train` for an embeddings object. Each
                 replaces the recipe's default.
         """
         check_options(options, frozen=None)
         check_trainable(self.data)
+        check_backend(backend)
+        if whole_number("top_k", top_k, minimum=1) > 1 or backend != "local":
+            check_shortlist(options)
         folder = handoff.output_folder(base_path)
-        return handoff.fine_tune(folder, self._pick(choice), self._workload, options)
+        picks = self._picks(choice, backend)[:top_k]
+        if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
+            raise RankerValueError(f"top_k={top_k} needs a ranking or several models; got one model.")
+        if len(picks) == 1 and backend == "local":
+            return handoff.fine_tune(folder, picks[0], self._workload, options)
+        shortlist = Shortlist(folder, picks, self._workload, options)
+        with open_backend(backend, None) as runner:
+            return shortlist.run(runner)
 
-    def _pick(self, choice: Choice) -> handoff.Pick:
+    def _picks(self, choice: Choice, backend: str = "local") -> list[handoff.Pick]:
+        """Best first."""
         given = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
         entries = [model for model in given if isinstance(model, Entry)]
         if entries and len(entries) == len(given):  # A ranking, or a part of one.
-            best = max(entries, key=lambda entry: entry.score)
-            ranking = choice if isinstance(choice, Ranking) else next((r for r in self._rankings if best in r), None)
-            return handoff.Pick(best.model, self._roster.read(best)[best.model], self._options, best.revision, ranking)
+            entries = sorted(dict.fromkeys(entries), key=lambda entry: (-entry.examples, -entry.score))
+            rankings = [choice] if isinstance(choice, Ranking) else self._rankings
+            ranking = next((ranking for ranking in rankings if entries[0] in ranking), None)
+            return [
+                handoff.Pick(e.model, self._roster.read(e)[e.model], self._options, e.revision, ranking, e.score)
+                for e in entries
+            ]
         (name, model), *others = self._roster.read(given).items()
         if others or given[0] is not choice:  # A list or a preset.
-            return self._pick(self.rank(given))
-        return handoff.Pick(name, model, self._options)
+            return self._picks(self.rank(given, backend=backend))
+        return [handoff.Pick(name, model, self._options)]

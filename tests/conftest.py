@@ -6,10 +6,19 @@ import flair
 import pytest
 from hypothesis import settings
 
+from flair_ranker.extraction import candidates
 from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def cache_folder(tmp_path_factory, monkeypatch):
+    """No test sees the user's cache, or another test's."""
+    folder = tmp_path_factory.mktemp("cache")
+    monkeypatch.setenv("FLAIR_RANKER_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session")
@@ -52,11 +61,31 @@ class Recorder:
         self.features, self.targets = [], None
 
     def score(self, features, targets):
-        self.features.append(features)
-        self.targets = targets
+        if self.targets is None or len(targets) >= len(self.targets):  # The calls for the interval have fewer rows.
+            self.features.append(features)
+            self.targets = targets
         return float(features.std())
 
 
 @pytest.fixture
 def recorder():
     return Recorder()
+
+
+@pytest.fixture(scope="session")
+def graded(tmp_path_factory):
+    """Five tiny models, best first, for `tiny.graded_corpus`."""
+    return tiny.graded_models(tmp_path_factory.mktemp("graded"), [6, 3, 1.5, 0.7, 0])
+
+
+@pytest.fixture
+def loads(monkeypatch):
+    """The names of the models whose weights were loaded for ranking."""
+    names, load = [], candidates.load_embeddings
+
+    def noting(checkpoint, *args, **options):
+        names.append(checkpoint.name)
+        return load(checkpoint, *args, **options)
+
+    monkeypatch.setattr(candidates, "load_embeddings", noting)
+    return names

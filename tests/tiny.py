@@ -5,6 +5,7 @@ import json
 import random
 import string
 
+import datasets
 import sentencepiece
 import torch
 import transformers as hf
@@ -230,3 +231,28 @@ TASKS = [
     "span_classification",
     "relation_extraction",
 ]
+
+
+def graded_models(folder, strengths):
+    """Models whose word vectors hold the mood of `graded_corpus` with these strengths, in noise."""
+    paths = []
+    for number, strength in enumerate(strengths):
+        path = folder / f"model-{number}"
+        path.mkdir()
+        save_model("bert", path, seed=number)
+        model, tokenizer = hf.AutoModel.from_pretrained(path), hf.AutoTokenizer.from_pretrained(path)
+        table = model.embeddings.word_embeddings.weight.data
+        moods = tokenizer.convert_tokens_to_ids([*MOODS["good"], *MOODS["bad"]])
+        table[moods] = table[moods[0]].clone()
+        table[moods[:2], 0] += 0.02 * strength
+        model.save_pretrained(path)
+        paths.append(str(path))
+    return paths
+
+
+def graded_corpus(size, *, shuffled=False):
+    """Different texts, each with one word that tells its label."""
+    rng = random.Random(0)
+    moods = rng.choices(list(MOODS), k=size)
+    texts = [" ".join([rng.choice(MOODS[mood]), *rng.choices(string.ascii_lowercase, k=6)]) for mood in moods]
+    return datasets.Dataset.from_dict({"text": texts, "label": rng.sample(moods, size) if shuffled else moods})

@@ -12,7 +12,8 @@ from flair_ranker.version import __version__
 COLUMNS = ("text_column", "text_pair_column", "label_column")
 READING = ("task", "label_type", *COLUMNS, "format", "encoding", "separator", "header")
 SAMPLING = ("dataset_downsample", "max_examples", "seed")
-RANKING = ("estimator", "layer_aggregator", "precision", "device", "mini_batch_size", "max_parameters")
+SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend")
+RANKING = ("estimator", "layer_aggregator", "precision", "device", "mini_batch_size", *SEARCH)
 LOADING = ("language", "trust_remote_code")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
 
@@ -62,7 +63,14 @@ def build_parser() -> argparse.ArgumentParser:
             _add_training(command)
         command.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
         command.add_argument("--quiet", action="store_true", default=False, help="no log and no progress bar")
+    _add_cache(commands.add_parser("cache", help="list or clear the scores that are kept", allow_abbrev=False))
     return parser
+
+
+def _add_cache(command: argparse.ArgumentParser) -> None:
+    command.add_argument("action", nargs="?", choices=("list", "clear"), default="list")
+    command.add_argument("--cache", default=True, metavar="FOLDER", help="by default the user's cache folder")
+    command.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
 def _add_data(command: argparse.ArgumentParser) -> None:
@@ -99,7 +107,7 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
     add("--max-parameters", type=size, metavar="N", help="leave out larger models; such as 100M")
     add("--language", metavar="CODE", help="for models that take a language id (XLM)")
     add("--trust-remote-code", action="store_true", help="run the code that some models bring with them")
-    add("--estimator", choices=("auto", "logme", "hscore", "knn"))
+    add("--estimator", choices=("auto", "probe", "logme", "hscore", "knn"))
     add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer"))
     add("--precision", choices=("auto", "float32", "bfloat16", "float16"))
     add("--device", help="such as cpu or cuda:1")
@@ -107,6 +115,11 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
     add("--dataset-downsample", type=float, metavar="FRACTION", help="rank on this fraction of train")
     add("--max-examples", type=count, metavar="N", help="rank on at most this many examples, or 'all'")
     add("--seed", type=int, metavar="N")
+    add("--strategy", choices=("auto", "full", "race"), help="race drops clear losers on smaller samples")
+    add("--time-limit", type=float, metavar="SECONDS", help="return the ranking so far after this time")
+    add("--cache", metavar="FOLDER", help="where finished scores are kept; by default the user's cache folder")
+    add("--no-cache", dest="cache", action="store_false", help="neither read nor keep scores")
+    add("--backend", choices=("local", "ray"), help="ray runs models side by side, here or at RAY_ADDRESS")
     add("--save", metavar="FILE", help="also write the ranking to this JSON file")
 
 
@@ -114,6 +127,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("training").add_argument
     add("--base-path", required=True, metavar="FOLDER", help="where the model and its logs are saved")
     add("--ranking", metavar="FILE", help="take the winner of a saved ranking instead of ranking")
+    add("--top-k", type=int, metavar="N", help="train this many of the best, and keep the best on dev")
     add("--max-epochs", type=int, metavar="N", help="by default enough for the size of the corpus")
     add("--learning-rate", type=float, metavar="RATE", help="by default set from the size of the model")
 
@@ -121,7 +135,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
 def parse(argv: list[str] | None) -> argparse.Namespace:
     parser = build_parser()
     args = parser.parse_args(argv)
-    only_for_ranking = {"models", *RANKING, *SAMPLING} - {"device", "seed", *TRAINING}
+    only_for_ranking = {"models", *RANKING, *SAMPLING} - {"device", "seed", "backend", *TRAINING}
     if "ranking" in args and (unused := sorted(only_for_ranking & vars(args).keys())):
         parser.error(f"--{unused[0].replace('_', '-')} has no effect with --ranking")
     return args

@@ -3,13 +3,15 @@
 import math
 from argparse import Namespace
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
+from flair_ranker.backends.base import check_backend
 from flair_ranker.cli import arguments
-from flair_ranker.errors import RankerValueError
+from flair_ranker.cli.outcome import Outcome
+from flair_ranker.errors import RankerValueError, whole_number
 from flair_ranker.extraction.hardware import choose_device
 from flair_ranker.isolation import isolated
 from flair_ranker.loading import LoadedCorpus, load_corpus, with_all_splits
@@ -22,13 +24,6 @@ from flair_ranker.tasks.workload import merge_reports
 from flair_ranker.training.handoff import output_folder, writable_folder
 from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
-
-
-@dataclass(frozen=True)
-class Outcome:
-    text: str
-    document: dict[str, Any]
-    interrupted: bool = False
 
 
 def inspect(args: Namespace) -> Outcome:
@@ -46,6 +41,8 @@ def rank(args: Namespace) -> Outcome:
 def train(args: Namespace) -> Outcome:
     options, seed = _given(args, arguments.TRAINING), getattr(args, "seed", 0)
     check_options(options, frozen=False)
+    whole_number("top_k", getattr(args, "top_k", 1), minimum=1)
+    check_backend(getattr(args, "backend", "local"))
     _check_save(args)
     device = choose_device(getattr(args, "device", None))
     saved = Ranking.load(args.ranking) if "ranking" in args else None
@@ -56,23 +53,22 @@ def train(args: Namespace) -> Outcome:
     ranking = _rank(selector, args, saved)
     ranking.save(folder / "ranking.json")
     with isolated(seed, device):
-        result = selector.fine_tune(folder, ranking, **options)
+        result = selector.fine_tune(folder, ranking, **_given(args, ("top_k", "backend")), **options)
 
     scores = {"dev": result.dev_score, "test": result.test_score}
-    lines = [f"{'Interrupted while fine-tuning' if result.interrupted else 'Fine-tuned'} {result.base_model}"]
-    lines += [f"  {split} {result.metric}: {score:.4f}" for split, score in scores.items() if score is not None]
     document = {
         "model": result.base_model,
         "path": str(result.path),
         "metric": result.metric,
         # A constant prediction has no correlation, and JSON has no NaN.
         **{f"{split}_score": None if score is None or math.isnan(score) else score for split, score in scores.items()},
+        "learning_rate": result.learning_rate,
         "interrupted": result.interrupted,
+        "finalists": list(map(asdict, result.finalists)),
         "data": asdict(selector.data),
         "ranking": storage.to_document(ranking),
     }
-    text = "\n".join([str(ranking), "", *map(printable, [*lines, f"Saved as {result.path}"])])
-    return Outcome(text, document, result.interrupted)
+    return Outcome(f"{ranking}\n\n{result}", document, result.interrupted)
 
 
 def _given(args: Namespace, names: Iterable[str]) -> dict[str, Any]:

@@ -6,10 +6,12 @@ import os
 import re
 import sys
 import warnings
+from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 
 from flair_ranker.cli import arguments
+from flair_ranker.cli.outcome import Outcome
 from flair_ranker.errors import RankerError
 from flair_ranker.reporting.tables import printable
 
@@ -25,6 +27,7 @@ _OPTIONS = "|".join(
         "base_path",
         "learning_rate",
         "max_epochs",
+        "top_k",
     )
 )
 
@@ -32,14 +35,7 @@ _OPTIONS = "|".join(
 def main(argv: list[str] | None = None) -> int:
     args = arguments.parse(argv)
     try:
-        with redirect_stdout(sys.stderr), warnings.catch_warnings():
-            from flair_ranker.cli import commands
-
-            with _log_to_stderr(quiet=args.quiet or args.command == "inspect"):
-                # The data's warnings are part of each result. Flair's deprecations are nothing that a user can fix.
-                warnings.simplefilter("ignore", FutureWarning)
-                warnings.filterwarnings("ignore", module=r"flair_ranker\.cli")
-                outcome = getattr(commands, args.command)(args)
+        outcome = _run(args)
     except RankerError as error:
         print("flair-ranker:", "\n".join(map(printable, as_flags(str(error)).split("\n"))), file=sys.stderr)
         return BAD_INPUT if isinstance(error, ValueError) else FAILED
@@ -50,6 +46,22 @@ def main(argv: list[str] | None = None) -> int:
     encoding = sys.stdout.encoding or "utf-8"
     print(text.encode(encoding, "backslashreplace").decode(encoding))
     return INTERRUPTED if outcome.interrupted else 0
+
+
+def _run(args: Namespace) -> Outcome:
+    if args.command == "cache":
+        from flair_ranker.cli.caching import cache
+
+        return cache(args)
+    with redirect_stdout(sys.stderr), warnings.catch_warnings():
+        from flair_ranker.cli import commands
+
+        with _log_to_stderr(quiet=args.quiet or args.command == "inspect"):
+            # The data's warnings are part of each result. Flair's deprecations are nothing that a user can fix.
+            warnings.simplefilter("ignore", FutureWarning)
+            warnings.filterwarnings("ignore", module=r"flair_ranker\.cli")
+            warnings.showwarning = lambda message, *_: logging.getLogger("flair").warning(f"Warning: {message}")
+            return getattr(commands, args.command)(args)
 
 
 def as_flags(message: str) -> str:

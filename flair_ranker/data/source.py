@@ -68,9 +68,14 @@ class Sketch(NamedTuple):
 _PUNCTUATION = re.compile(r"""[\s!"'(),.:;?\u2018-\u201f\u2026]+""")
 
 
+def plain(text: str) -> str:
+    """Without case, spacing and punctuation."""
+    return _PUNCTUATION.sub("", text.casefold()) or text
+
+
 def sketch(*texts: str) -> Sketch:
     """Of one text, or of a pair."""
-    key = hash(tuple(_PUNCTUATION.sub("", text.casefold()) or text for text in texts))
+    key = hash(tuple(map(plain, texts)))
     return Sketch(key, sum(len(text.split()) for text in texts), max(map(len, texts)))
 
 

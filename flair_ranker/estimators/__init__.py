@@ -8,5 +8,6 @@ from flair_ranker.estimators.base import Estimator
 from flair_ranker.estimators.hscore import HScore
 from flair_ranker.estimators.knn import KNN
 from flair_ranker.estimators.logme import LogME
+from flair_ranker.estimators.probe import Probe
 
-__all__ = ["KNN", "Estimator", "HScore", "LogME"]
+__all__ = ["KNN", "Estimator", "HScore", "LogME", "Probe"]

@@ -3,7 +3,7 @@
 import torch
 
 from flair_ranker.errors import RankerValueError
-from flair_ranker.estimators.base import MomentEstimator
+from flair_ranker.estimators.base import Estimate, Kept, MomentEstimator, errors_of_a_mean
 from flair_ranker.estimators.inputs import TargetKind
 from flair_ranker.estimators.moments import Moments
 
@@ -19,7 +19,7 @@ class HScore(MomentEstimator):
                 "H-score needs classes, and these targets are numbers to regress on. Use LogME: estimator='logme'."
             )
 
-    def _from_moments(self, moments: Moments) -> float:
+    def _estimate(self, moments: Moments, kept: Kept) -> Estimate:
         n, width = moments.rows, len(moments.mean)
         covariance = moments.scatter / n
         sphere = torch.eye(width, dtype=covariance.dtype) * covariance.trace() / width
@@ -35,4 +35,20 @@ class HScore(MomentEstimator):
             solved = torch.cholesky_solve(means, torch.linalg.cholesky(shrunk))
         else:  # Nothing keeps the covariance from being singular.
             solved = torch.linalg.pinv(shrunk, hermitian=True) @ means
-        return (1 - shrinkage) * float((means * solved).sum()) / (n - 1)
+        by_class = (1 - shrinkage) * (means * solved).sum(dim=0) / (n - 1)
+
+        def errors() -> torch.Tensor:
+            # A class's term is the variance that a ridge regression explains of its indicator, over its frequency.
+            x, share = kept.features.double() - moments.mean, moments.target_mean
+            fitted, y = x @ solved * (1 - shrinkage) / n**0.5, moments.centred_targets(kept.rows)
+            penalty = shrinkage * (1 - shrinkage) * solved.square().sum() / n * x.square().mean(dim=1)
+            explained = (2 * fitted * y / share.sqrt() - fitted.square()).sum(dim=1) - penalty
+            terms = explained - y @ (by_class / share)
+            if 0 < shrinkage < 1:  # It is estimated from the same rows.
+                norms = x.square().sum(dim=1)
+                overlap = 2 * ((x @ covariance) * x).sum(dim=1) - norms.square() / n
+                change = (norms.square() - overlap) / n - shrinkage * (overlap - 2 * sphere[0, 0] * norms)
+                terms -= sphere[0, 0] * solved.square().sum() / n * change / distance
+            return errors_of_a_mean(terms, n)
+
+        return Estimate(float(by_class.sum()), errors)

@@ -29,6 +29,11 @@ class Targets:
     def __len__(self) -> int:
         return len(self.values)
 
+    def dense(self, rows: torch.Tensor) -> torch.Tensor:
+        """A new float64 [rows, columns], one-hot for classes."""
+        values = self.values[rows]
+        return torch.nn.functional.one_hot(values, self.columns).double() if values.ndim == 1 else values
+
 
 def as_tensor(name: str, array: Array) -> torch.Tensor:
     if isinstance(array, torch.Tensor):
@@ -77,6 +82,13 @@ def read_features(features: Array, rows: int) -> torch.Tensor:
     if not values.isfinite().all():
         raise RankerValueError("features hold NaN or infinite values. Remove those rows.")
     return with_float64(values)
+
+
+def read_groups(groups: Array | None, rows: int) -> torch.Tensor:
+    values = torch.arange(rows) if groups is None else as_tensor("groups", groups).cpu()
+    if values.shape != (rows,):
+        raise RankerValueError(f"groups must have one value for each of the {rows} rows; got {tuple(values.shape)}.")
+    return values
 
 
 def with_float64(tensor: torch.Tensor) -> torch.Tensor:

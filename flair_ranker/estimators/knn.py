@@ -3,9 +3,12 @@
 import torch
 
 from flair_ranker.errors import RankerValueError, whole_number
-from flair_ranker.estimators.inputs import Array, TargetKind, as_tensor, read_features, read_targets
+from flair_ranker.estimators.base import Estimate
+from flair_ranker.estimators.inputs import Array, TargetKind, Targets, read_features, read_groups, read_targets
 
 _DISTANCES_AT_ONCE = 2**23
+# A row is also its neighbours' evidence, so their errors are linked. Simulations put the variance at these multiples.
+_LINKED = {TargetKind.CLASSES: 1.4, TargetKind.MULTI_LABEL: 1.4, TargetKind.REGRESSION: 2.0}
 
 
 class KNN:
@@ -28,27 +31,29 @@ class KNN:
             groups: An integer for each row. Rows that share one, such as the copies of a text, are left out together.
         """
         y = read_targets(targets)
-        x = read_features(features, len(y))
-        votes = y.values[self._neighbours(x, self._read_groups(groups, len(y)))]
+        return self._estimate(read_features(features, len(y)), y, self._read_groups(groups, len(y))).score
 
+    def _estimate(self, x: torch.Tensor, y: Targets, groups: torch.Tensor) -> Estimate:
+        votes = y.values[self._neighbours(x, groups)]
         if y.kind is TargetKind.CLASSES:
             support = (votes[:, :, None] == votes[:, None, :]).sum(dim=2)
-            predicted = votes.gather(1, support.argmax(dim=1, keepdim=True))[:, 0]
-            return float((predicted == y.values).double().mean())
-        predicted = votes.mean(dim=1)
-        if y.kind is TargetKind.MULTI_LABEL:
-            chosen = predicted > 0.5
-            return float(2 * y.values[chosen].sum() / (chosen.sum() + y.values.sum()))
-        predicted, actual = predicted - predicted.mean(dim=0), y.values - y.values.mean(dim=0)
-        correlation = (predicted * actual).sum(dim=0) / (predicted.norm(dim=0) * actual.norm(dim=0))
-        return float(correlation.nan_to_num(0.0).mean())  # A constant prediction correlates with nothing.
+            correct = (votes.gather(1, support.argmax(dim=1, keepdim=True))[:, 0] == y.values).double()
+            score = correct.mean()
+            errors = (correct - score) / len(y)
+        elif y.kind is TargetKind.MULTI_LABEL:
+            chosen = votes.mean(dim=1) > 0.5
+            found, counted = 2 * (y.values * chosen).sum(dim=1), chosen.sum(dim=1) + y.values.sum(dim=1)
+            score = found.sum() / counted.sum()
+            errors = (found - score * counted) / counted.sum()
+        else:
+            predicted, actual = _unit_columns(votes.mean(dim=1)), _unit_columns(y.values)
+            correlation = (predicted * actual).sum(dim=0)
+            score = correlation.mean()
+            errors = (predicted * actual - correlation * (predicted.square() + actual.square()) / 2).mean(dim=1)
+        return Estimate(float(score), lambda: _LINKED[y.kind] ** 0.5 * errors)
 
     def _read_groups(self, groups: Array | None, rows: int) -> torch.Tensor:
-        values = torch.arange(rows) if groups is None else as_tensor("groups", groups)
-        if values.shape != (rows,):
-            raise RankerValueError(
-                f"groups must have one value for each of the {rows} rows; got {tuple(values.shape)}."
-            )
+        values = read_groups(groups, rows)
         others = rows - int(values.unique(return_counts=True)[1].max())
         if others < self.k:
             raise RankerValueError(
@@ -69,3 +74,8 @@ class KNN:
             distances.masked_fill_(query_groups[:, None] == groups, torch.inf)
             nearest.append(distances.topk(self.k, largest=False).indices)
         return torch.cat(nearest).cpu()
+
+
+def _unit_columns(values: torch.Tensor) -> torch.Tensor:
+    centred = values - values.mean(dim=0)
+    return (centred / centred.norm(dim=0)).nan_to_num(0.0)  # A constant prediction correlates with nothing.

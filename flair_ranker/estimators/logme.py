@@ -4,10 +4,9 @@ import math
 
 import torch
 
-from flair_ranker.estimators.base import MomentEstimator
+from flair_ranker.estimators.base import Estimate, Kept, MomentEstimator, errors_of_a_mean
 from flair_ranker.estimators.moments import Moments
 
-_EPSILON = torch.finfo(torch.float64).eps
 _GRID_STEP = 0.25
 _GRID_MARGIN = 23.0  # The search reaches ten decades past both ends of the spectrum, where the evidence is flat.
 _HALVINGS = 16
@@ -18,7 +17,7 @@ class LogME(MomentEstimator):
 
     name = "logme"
 
-    def _from_moments(self, moments: Moments) -> float:
+    def _estimate(self, moments: Moments, kept: Kept) -> Estimate:
         evidence = _Evidence(moments)
         # The evidence can have several peaks, and the paper's fixed-point iteration stops at the nearest one.
         grid = torch.arange(evidence.low - _GRID_MARGIN, evidence.high + _GRID_MARGIN, _GRID_STEP, dtype=torch.float64)
@@ -29,7 +28,20 @@ class LogME(MomentEstimator):
             for candidate in (peak - step, peak + step):
                 value = evidence.per_column(candidate)
                 peak, best = torch.where(value > best, candidate, peak), torch.maximum(value, best)
-        return float(best.mean())
+        return Estimate(float(best.mean()), lambda: _errors(moments, kept, peak.exp()))
+
+
+def _errors(moments: Moments, kept: Kept, ratios: torch.Tensor) -> torch.Tensor:
+    """From the evidence that is lost with each row, taking the mean of the features as an intercept."""
+    n, (spectrum, basis) = moments.rows, moments.principal_axes
+    inverse = 1 / (spectrum[:, None] + ratios)
+    cross = basis.T @ moments.cross
+    x = (kept.features.double() - moments.mean) @ basis
+    residuals = moments.centred_targets(kept.rows) - x @ (cross * inverse)
+    slack = (1 - 1 / n - x.square() @ inverse).clamp(min=1e-12)
+    total = (moments.target_scatter - (cross.square() * inverse).sum(dim=0)).maximum(1e-12 * moments.target_scatter)
+    share = (residuals.square() / slack / total).clamp(max=1)
+    return errors_of_a_mean((slack.log() - n * share).mean(dim=1) / 2, n)
 
 
 class _Evidence:
@@ -45,15 +57,12 @@ class _Evidence:
 
     def __init__(self, moments: Moments) -> None:
         n, width = moments.rows, len(moments.mean)
-        spectrum, basis = torch.linalg.eigh(moments.scatter)
-        kept = spectrum > spectrum[-1].clamp(min=0) * width * _EPSILON
-        kept[: max(width - (n - 1), 0)] = False
-        mean = basis.T @ moments.mean
-
+        self._spectrum, basis = moments.principal_axes
         self._n, self._target_mean = n, moments.target_mean
-        self._spectrum, self._mean = spectrum[kept], mean[kept]
-        self._mean_outside = mean[~kept].square().sum()
-        cross = basis[:, kept].T @ moments.cross
+        self._mean = basis.T @ moments.mean
+        outside = moments.mean - basis @ self._mean
+        self._mean_outside = outside.square().sum() if len(self._spectrum) < width else outside.new_zeros(())
+        cross = basis.T @ moments.cross
         self._explained = cross.square() / self._spectrum[:, None]
         self._mean_cross = self._mean[:, None] * cross
 
@@ -66,7 +75,7 @@ class _Evidence:
         interpolates = n <= width or 2 * rank > n
         self._rows = torch.where(exact & interpolates, rank, n).double()
 
-        total = float(self._spectrum.sum() + n * mean.square().sum()) or 1.0
+        total = float(self._spectrum.sum() + n * moments.mean.square().sum()) or 1.0
         self.low, self.high = math.log(float(self._spectrum[0]) if rank > 1 else total), math.log(total)
 
     def on_grid(self, log_ratios: torch.Tensor) -> torch.Tensor:

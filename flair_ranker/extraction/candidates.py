@@ -1,8 +1,9 @@
 """The two kinds of candidate: a pretrained transformer by name, and a Flair embeddings object."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 
+from flair_ranker.data.source import Query
 from flair_ranker.extraction.checkpoints import Checkpoint, LoadOptions, look_up
 from flair_ranker.extraction.embeddings import load_embeddings, release
 from flair_ranker.extraction.extractor import Extractor
@@ -20,12 +21,13 @@ def resolve(model: str | Frozen, workload: Workload, options: LoadOptions, revis
 
 
 @contextmanager
-def extractor_for(candidate: Candidate, workload: Workload) -> Iterator[Extractor | FrozenExtractor]:
-    queries = workload.queries()
+def extractor_for(
+    candidate: Candidate, workload: Workload, queries: Sequence[Query]
+) -> Iterator[Extractor | FrozenExtractor]:
     if isinstance(candidate, Frozen):
         yield FrozenExtractor(candidate, queries)
         return
-    texts = [query.text for query in queries]
+    texts = [query.text for query in workload.queries()]
     embeddings = load_embeddings(
         candidate, texts, words=workload.needs_words, documents=workload.needs_texts, fine_tune=False
     )

@@ -54,6 +54,11 @@ class Checkpoint:
     def depth(self) -> int:
         return getattr(self.config, "num_hidden_layers", 12)
 
+    @property
+    def cost(self) -> int:
+        """Of a forward pass for one subword, roughly, and in no unit."""
+        return self.depth * self.width**2
+
     def count_parameters(self) -> int:
         """From the configuration alone, for the model that Flair would build."""
         with torch.device("meta"):
@@ -77,7 +82,7 @@ def look_up(name: str, options: LoadOptions, revision: str | None = None) -> Che
         raise ModelError("The folder has no config.json. Give one that save_pretrained wrote.")
     if not os.path.isdir(folder) and (folder.is_absolute() or name.startswith(".")):
         raise ModelError("There is no such folder. Check the path.")
-    location, _, pinned = (str(folder), "", "") if os.path.isdir(folder) else name.partition("@")
+    location, _, pinned = (str(folder.absolute()), "", "") if os.path.isdir(folder) else name.partition("@")
     try:
         config = AutoConfig.from_pretrained(
             location, revision=revision or pinned or None, trust_remote_code=options.trust_remote_code

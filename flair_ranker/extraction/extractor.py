@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
-from enum import StrEnum
 from typing import Any
 
 import numpy as np
@@ -19,13 +18,8 @@ from flair_ranker.extraction.fusion import Float32Attention, fuse_activations
 from flair_ranker.extraction.hardware import Precision
 from flair_ranker.extraction.kernels import install_kernels
 from flair_ranker.extraction.languages import language_id
+from flair_ranker.extraction.layers import View
 from flair_ranker.extraction.windows import Window, make_windows
-
-
-class LayerAggregator(StrEnum):
-    MEAN = "layermean"
-    LAST = "lastlayer"
-    BEST = "bestlayer"
 
 
 @dataclass(frozen=True)
@@ -63,7 +57,7 @@ class Extractor:
         with torch.inference_mode():
             fuse_activations(self._model, lambda: self._hidden_states(trial)[-1])
 
-    def batches(self, aggregator: LayerAggregator, mini_batch_size: int | None = None) -> Iterator[Batch]:
+    def batches(self, view: View, mini_batch_size: int | None = None) -> Iterator[Batch]:
         """Every row once, in no particular order. A batch that does not fit in memory is halved."""
         lengths = [len(window) for window in self._windows]
         pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
@@ -72,7 +66,7 @@ class Extractor:
             indices = pending.pop()
             windows = [self._windows[index] for index in indices]
             try:
-                features = self._embed(windows, aggregator)
+                features = self._embed(windows, view)
             except (RuntimeError, MemoryError) as error:
                 if not is_out_of_memory(error) or len(indices) == 1:
                     raise
@@ -83,18 +77,8 @@ class Extractor:
             yield Batch(rows, features, sum(map(len, windows)) / total)
 
     @torch.inference_mode()
-    def _embed(self, windows: list[Window], aggregator: LayerAggregator) -> dict[int | None, torch.Tensor]:
+    def _embed(self, windows: list[Window], view: View) -> dict[int | None, torch.Tensor]:
         layers = self._hidden_states(windows)[1:]  # The embedding layer is in no aggregate.
-        states: dict[int | None, torch.Tensor]
-        if aggregator is LayerAggregator.MEAN:
-            total = layers[0].to(torch.float32, copy=True)
-            for layer in layers[1:]:
-                total += layer
-            states = {None: total.div_(len(layers))}
-        else:
-            depth = len(layers) if aggregator is LayerAggregator.BEST else 1
-            states = {-number: layers[-number] for number in range(1, depth + 1)}
-
         length = layers[0].shape[1]
         starts = np.concatenate([window.starts + row * length for row, window in enumerate(windows)])
         sizes = np.concatenate([window.stops - window.starts for window in windows])
@@ -102,8 +86,8 @@ class Extractor:
         positions = np.arange(sizes.sum()) + np.repeat(starts - offsets, sizes)
         bags, bag_starts = (torch.from_numpy(array).to(self._device) for array in (positions, offsets))
         features = {
-            layer: torch.nn.functional.embedding_bag(bags, state.float().flatten(0, 1), bag_starts, mode="mean")
-            for layer, state in states.items()
+            layer: torch.nn.functional.embedding_bag(bags, state.flatten(0, 1), bag_starts, mode="mean")
+            for layer, state in view.states(layers)
         }
         if not all(pooled.sum().isfinite() for pooled in features.values()):
             raise ModelError(f"The model gives NaN or infinite hidden states in {self.precision}.")

@@ -14,8 +14,9 @@ from flair.embeddings.base import load_embeddings
 
 from flair_ranker.data.source import Query
 from flair_ranker.errors import ModelError
-from flair_ranker.extraction.extractor import Batch, LayerAggregator
+from flair_ranker.extraction.extractor import Batch
 from flair_ranker.extraction.hardware import Precision
+from flair_ranker.extraction.layers import View
 
 _BATCH_SIZE = 32
 
@@ -30,6 +31,10 @@ class Frozen:
     @property
     def width(self) -> int:
         return int(self.embeddings.embedding_length)
+
+    @property
+    def cost(self) -> int:
+        return self.width**2
 
     @property
     def gives_words(self) -> bool:
@@ -73,13 +78,14 @@ class FrozenExtractor:
     def tune(self, precision: Precision) -> None:
         """The object is the user's, so it keeps its kernels and its precision."""
 
-    def batches(self, aggregator: LayerAggregator, mini_batch_size: int | None = None) -> Iterator[Batch]:
+    def batches(self, view: View, mini_batch_size: int | None = None) -> Iterator[Batch]:
         texts, size = sorted(self._uses, key=len, reverse=True), mini_batch_size or _BATCH_SIZE
         total = sum(map(len, texts))
         for start in range(0, len(texts), size):
             batch = texts[start : start + size]
             rows, features = [], []
-            for words, vectors in zip(batch, self._embed(batch), strict=True):
+            for words, output in zip(batch, self._embed(batch), strict=True):
+                ((layer, vectors),) = view.states([output])
                 for first_row, query in self._uses[words]:
                     rows.append(np.arange(query.rows) + first_row)
                     ranges = [(0, len(vectors))] if query.ranges is None else query.ranges
@@ -87,7 +93,6 @@ class FrozenExtractor:
             pooled = torch.stack(features).float()
             if not pooled.isfinite().all():
                 raise ModelError("The embeddings give NaN or infinite vectors.")
-            layer = None if aggregator is LayerAggregator.MEAN else -1
             yield Batch(torch.from_numpy(np.concatenate(rows)), {layer: pooled}, sum(map(len, batch)) / total)
 
     @torch.no_grad()

@@ -26,11 +26,10 @@ def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor]) ->
     if not kernels or not activations:
         return
     outputs: list[tuple[PackedKernel, torch.Tensor]] = []
-    feeders: dict[str, PackedKernel] = {}
+    read: dict[str, list[PackedKernel | None]] = {name: [] for name in activations}
 
     def note_feeder(name: str, activation: torch.nn.Module, inputs: tuple[torch.Tensor]) -> None:
-        if outputs and inputs[0] is outputs[-1][1]:
-            feeders[name] = outputs[-1][0]
+        read[name].append(outputs[-1][0] if outputs and inputs[0] is outputs[-1][1] else None)
 
     with ExitStack() as hooks:
         for kernel in kernels:
@@ -38,10 +37,13 @@ def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor]) ->
         for name, activation in activations.items():
             hooks.enter_context(activation.register_forward_pre_hook(partial(note_feeder, name)))
         expected = run().float()
+    # Some models share one activation between layers.
+    feeders = {name: calls[0] for name, calls in read.items() if len(calls) == 1 and calls[0] is not None}
     for name, kernel in feeders.items():
         kernel.activation = _ACTIVATIONS[type(activations[name])]
         model.set_submodule(name, torch.nn.Identity())
-    if feeders and not (run() - expected).norm() <= 0.02 * expected.norm():
+    tolerance = 1e-4 if outputs and outputs[0][1].dtype is torch.float32 else 0.02
+    if feeders and not (run() - expected).norm() <= tolerance * expected.norm():
         for name, kernel in feeders.items():
             kernel.activation = PackedKernel.activation
             model.set_submodule(name, activations[name])

@@ -2,13 +2,13 @@
 
 import json
 import os
-import uuid
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
+from flair_ranker.disk import write_whole
 from flair_ranker.errors import RankerError, RankerValueError
-from flair_ranker.ranking import DataReport, Entry, Failure, Ranking
+from flair_ranker.ranking import Baseline, DataReport, Entry, Failure, Ranking
 
 FORMAT = "flair-ranker/ranking"
 VERSION = 1
@@ -20,16 +20,8 @@ def to_document(ranking: Ranking) -> dict[str, Any]:
 
 
 def save(ranking: Ranking, path: str | os.PathLike[str]) -> None:
-    target = Path(path).expanduser()
-    # Written beside the target and then moved, so that a failed write leaves the earlier file whole.
-    draft = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_text(json.dumps(to_document(ranking), indent=2) + "\n", encoding="utf-8")
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
+        write_whole(Path(path).expanduser(), json.dumps(to_document(ranking), indent=2) + "\n")
     except OSError as error:
         raise RankerError(
             f"Cannot save the ranking to {str(path)!r}: {error.strerror}. Choose another file."
@@ -70,6 +62,9 @@ def _from_document(document: dict[str, Any]) -> Ranking:
     parts: dict[str, Any] = {
         "entries": tuple(map(_entry, document["entries"])),
         "failures": tuple(Failure(**failure) for failure in document["failures"]),
+        "baselines": tuple(Baseline(**baseline) for baseline in document["baselines"]),
+        "tied": tuple(document["tied"]),
+        "warnings": tuple(document["warnings"]),
         "data": _report(document["data"]),
     }
     return Ranking(**document | parts)
@@ -78,6 +73,7 @@ def _from_document(document: dict[str, Any]) -> Ranking:
 def _entry(entry: dict[str, Any]) -> Entry:
     parts: dict[str, Any] = {
         "score": float(entry["score"]),
+        "interval": entry["interval"] and tuple(map(float, entry["interval"])),
         "layer_scores": _by_layer(entry["layer_scores"]),
         "task_layer_scores": {task: _by_layer(scores) for task, scores in entry["task_layer_scores"].items()},
         "notes": tuple(entry["notes"]),

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from tabulate import tabulate
 
 from flair_ranker.ranking import Ranking
+from flair_ranker.reporting.sentences import remarks, size, verdict
 
 if TYPE_CHECKING:
     import pandas
@@ -42,34 +43,37 @@ def _title(ranking: Ranking) -> str:
     )
 
 
+def columns(ranking: Ranking) -> dict[str, list[str]]:
+    """The cells under each heading. A column that says nothing about this ranking is left out."""
+    table = {
+        "Rank": [str(rank) for rank in range(1, len(ranking) + 1)],
+        "Model": [entry.model for entry in ranking],
+        "Score": [f"{entry.score:.4f}" for entry in ranking],
+        "95%": ["-" if e.interval is None else f"+/-{e.interval[1] - e.score:.4f}" for e in ranking],
+    }
+    # The space keeps a label type apart from the fixed headings.
+    table |= {f" {task}": [f"{e.task_scores[task]:.4f}" for e in ranking] for task in ranking.best.task_scores}
+    for baseline in ranking.baselines:
+        heading = f" {baseline.label_type} {baseline.metric}" if ranking.data.tasks else _capital(baseline.metric)
+        table[heading] = [f"{e.task_measures.get(baseline.label_type, e.measure):.3f}" for e in ranking]
+    if ranking.strategy == "race":
+        table["Examples"] = [f"{entry.examples:,}" for entry in ranking]
+    if ranking.best.best_layer is not None:
+        table["Best layer"] = [str(entry.best_layer) for entry in ranking]
+    table["Parameters"] = [size(entry.parameters) for entry in ranking]
+    table["Seconds"] = [f"{entry.seconds:.1f}" for entry in ranking]
+    return {printable(heading): list(map(printable, cells)) for heading, cells in table.items()}
+
+
+def _capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
+
+
 def _table(ranking: Ranking, style: str) -> str:
-    rows = [
-        (
-            str(rank),
-            printable(entry.model),
-            *(f"{score:.4f}" for score in (entry.score, *entry.task_scores.values())),
-            "-" if entry.best_layer is None else str(entry.best_layer),
-            f"{entry.parameters / 1e6:,.1f}M" if entry.parameters >= 100_000 else f"{entry.parameters:,}",
-            f"{entry.seconds:.1f}",
-        )
-        for rank, entry in enumerate(ranking, start=1)
-    ]
-    headers = [
-        "Rank",
-        "Model",
-        "Score",
-        *map(printable, ranking.best.task_scores),
-        "Best layer",
-        "Parameters",
-        "Seconds",
-    ]
-    alignment = ["right", "left"] + ["right"] * (len(headers) - 2)
-    return str(tabulate(rows, headers, tablefmt=style, colalign=alignment, disable_numparse=True))
+    table = columns(ranking)
+    alignment = ["right", "left"] + ["right"] * (len(table) - 2)
+    return str(tabulate(table, "keys", tablefmt=style, colalign=alignment, disable_numparse=True))
 
 
 def _footnotes(ranking: Ranking) -> list[str]:
-    lines = ["Score is the mean over the tasks of standard scores among these models."] if ranking.data.tasks else []
-    lines += [f"Failed: {failure.model}: {failure.reason}" for failure in ranking.failures]
-    lines += [f"Note: {entry.model}: {note}" for entry in ranking for note in entry.notes]
-    lines += [f"Data: {warning}" for warning in ranking.data.warnings]
-    return list(map(printable, lines))
+    return list(map(printable, [*verdict(ranking), *remarks(ranking)]))

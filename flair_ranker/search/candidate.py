@@ -1,93 +1,123 @@
-"""Scores one model."""
+"""Scores one model on the sample, or on a first part of it."""
 
+import math
 import time
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, field
 
 import torch
 
 from flair_ranker.extraction.candidates import Candidate, extractor_for
 from flair_ranker.extraction.checkpoints import Checkpoint, explain, is_out_of_memory
-from flair_ranker.extraction.extractor import LayerAggregator
-from flair_ranker.extraction.hardware import Precision
 from flair_ranker.isolation import isolated
-from flair_ranker.ranking import Entry
 from flair_ranker.search.heads import Head
+from flair_ranker.search.scored import Scored
 from flair_ranker.search.settings import Settings
 from flair_ranker.tasks.workload import Workload
 
 OnProgress = Callable[[float], None]  # Takes the share of this model's work that is done.
 
 
+class OutOfTimeError(Exception):
+    """The time limit came before this model's score."""
+
+
 class _TunedPathError(Exception):
     """The model failed on the fast kernels or in half precision, and may still run without them."""
 
 
-def score_candidate(candidate: Candidate, workload: Workload, settings: Settings, on_progress: OnProgress) -> Entry:
-    """Load, embed, score and free the model. If the tuned path fails, try again in plain float32."""
-    start = time.perf_counter()
+@dataclass
+class Tally:
+    """What a model has embedded so far, so that a larger sample costs only the new texts."""
+
+    heads: list[Head]
+    fallback: str | None = None  # Why the tuned path was given up.
+    fraction: float = 0.0
+    seconds: float = 0.0
+    texts: int = 0
+    texts_cut: int = 0
+    ran_out_of_memory: bool = False
+
+
+@dataclass(frozen=True)
+class Job:
+    candidate: Candidate
+    workload: Workload
+    settings: Settings
+    fraction: float = 1.0
+    deadline: float = math.inf  # On the wall clock, which other machines share.
+    on_progress: OnProgress = field(default=lambda share: None)
+
+    def new_tally(self, fallback: str | None = None) -> Tally:
+        return Tally([Head(self.settings.scoring(problem)) for problem in self.workload.problems], fallback)
+
+
+def score_candidate(job: Job, tally: Tally | None) -> tuple[Scored, Tally | None]:
+    """Load, embed, score and free the model. If the tuned path fails, start again in plain float32."""
+    start, tally, fallback = time.perf_counter(), tally or job.new_tally(), None
     try:
-        entry = _attempt(candidate, workload, settings, on_progress, tuned=True)
+        scored = _attempt(job, tally, start)
     except _TunedPathError as error:
-        entry, note = None, f"Scored again in plain float32, after this error: {error}"
-    if entry is None:  # Outside the handler, whose traceback keeps the first copy of the model alive.
-        plain = replace(settings, precision=Precision.FLOAT32)
-        entry = _attempt(candidate, workload, plain, on_progress, tuned=False)
-        entry = replace(entry, notes=(note, *entry.notes))
-    if settings.device.type == "cuda":
+        fallback = str(error)
+    if fallback is not None:  # Outside the handler, whose traceback keeps the first copy of the model alive.
+        tally = job.new_tally(fallback)
+        scored = _attempt(job, tally, start)
+    if job.settings.device.type == "cuda":
         torch.cuda.empty_cache()
-    return replace(entry, seconds=time.perf_counter() - start)
+    return scored, tally if job.fraction < 1 else None
 
 
-def _attempt(
-    candidate: Candidate, workload: Workload, settings: Settings, on_progress: OnProgress, *, tuned: bool
-) -> Entry:
+def _attempt(job: Job, tally: Tally, start: float) -> Scored:
+    settings, queries, row, done = job.settings, [], 0, 0.0
+    for head in tally.heads:
+        examples = head.problem.units.examples(tally.fraction, job.fraction)
+        queries += [head.problem.task.query(head.problem.sample[example]) for example in examples]
+        row = head.expect(examples, row)
+
+    _check_time(job.deadline)
     # Seeded for each model, so that its score does not depend on the others in the list.
-    with isolated(workload.seed, settings.device):
-        heads: list[Head] = []
-        for problem in workload.problems:
-            heads.append(Head(problem, settings.estimator, heads[-1].stop if heads else 0))
-        done = 0.0
-        with extractor_for(candidate, workload) as extractor:
+    with isolated(job.workload.seed, settings.device):
+        with extractor_for(job.candidate, job.workload, queries) as extractor:
             try:
-                if tuned:
+                if tally.fallback is None:
                     extractor.tune(settings.precision)
-                for batch in extractor.batches(settings.aggregator, settings.mini_batch_size):
-                    for head in heads:
+                for batch in extractor.batches(settings.view, settings.mini_batch_size):
+                    _check_time(job.deadline)
+                    for head in tally.heads:
                         head.add(batch)
                     done += batch.share
-                    on_progress(done)
+                    job.on_progress(done)
             except Exception as error:
-                if tuned and isinstance(candidate, Checkpoint) and not is_out_of_memory(error):
+                may_help = tally.fallback is None and isinstance(job.candidate, Checkpoint)
+                if may_help and not is_out_of_memory(error) and not isinstance(error, OutOfTimeError):
                     raise _TunedPathError(explain(error)) from error
                 raise
-        scores = {problem.label_type: head.scores() for problem, head in zip(workload.problems, heads, strict=True)}
+        tasks = {head.problem.label_type: head.result() for head in tally.heads}
 
-    best = {task: max(layers.values()) for task, layers in scores.items()}
-    by_layer = {task: {n: score for n, score in layers.items() if n is not None} for task, layers in scores.items()}
-    several = len(scores) > 1
-    layer_scores = {} if several else next(iter(by_layer.values()))
-    truncated = extractor.texts_cut / sum(len(problem.sample) for problem in workload.problems)
-    notes = []
-    if truncated:
-        notes.append(
-            f"{truncated:.1%} of the texts ({extractor.texts_cut:,}) were cut at {extractor.max_length:,} subwords."
-        )
-    if extractor.ran_out_of_memory:
-        notes.append("Some batches ran out of memory and were halved.")
-    return Entry(
-        model=candidate.name,
-        score=next(iter(best.values())),  # Several tasks are combined once all models are scored.
-        layer_scores=layer_scores,
-        best_layer=max(layer_scores, key=layer_scores.__getitem__, default=None)
-        if settings.aggregator is LayerAggregator.BEST
-        else None,
-        task_scores=best if several else {},
-        task_layer_scores=by_layer if several else {},
+    tally.fraction = job.fraction
+    tally.seconds += time.perf_counter() - start
+    tally.texts += len(queries)
+    tally.texts_cut += extractor.texts_cut
+    tally.ran_out_of_memory |= extractor.ran_out_of_memory
+    truncated = tally.texts_cut / tally.texts
+    notes = {
+        f"Scored again in plain float32, after this error: {tally.fallback}": tally.fallback,
+        f"{truncated:.1%} of the texts ({tally.texts_cut:,}) were cut at {extractor.max_length:,} subwords.": truncated,
+        "Some batches ran out of memory and were halved.": tally.ran_out_of_memory,
+        "There is no interval: the estimator fails on parts of the sample.": any(
+            task.errors is None for task in tasks.values()
+        ),
+    }
+    return Scored(
+        tasks=tasks,
         parameters=extractor.parameters,
-        seconds=0.0,
+        seconds=tally.seconds,
         precision=extractor.precision.value,
-        revision=candidate.revision,
         truncated=truncated,
-        notes=tuple(notes),
+        notes=tuple(note for note, applies in notes.items() if applies),
     )
+
+
+def _check_time(deadline: float) -> None:
+    if time.time() > deadline:
+        raise OutOfTimeError

@@ -1,43 +1,52 @@
-"""Hands each task its rows of a batch, and combines the tasks' scores."""
+"""Hands each task its rows of a batch, and scores them."""
 
-from collections.abc import Sequence
-from dataclasses import replace
-from statistics import fmean, pstdev
-
+import numpy as np
 import torch
 
-from flair_ranker.estimators import Estimator
 from flair_ranker.extraction.extractor import Batch
-from flair_ranker.ranking import Entry
-from flair_ranker.search.scorers import Scorer, final_score, new_scorer
-from flair_ranker.tasks.problem import Problem
+from flair_ranker.search.scored import TaskScore
+from flair_ranker.search.scorers import LayerScore, Scorer, Scoring
 
 Features = dict[int | None, torch.Tensor]
 
 
 class Head:
-    """Scores one task, whose ranges are the rows of the extraction from `start` up to `stop`."""
+    """Scores one task for one model, on a sample that may grow."""
 
-    def __init__(self, problem: Problem, estimator: Estimator, start: int) -> None:
-        self._problem, self._estimator, self._start = problem, estimator, start
-        self.stop = start + len(problem.targets) * problem.task.ranges_in_a_row
-        self._scorers: dict[int | None, Scorer] = {}
+    def __init__(self, scoring: Scoring) -> None:
+        self.problem, self._scoring = scoring.problem, scoring
+        self.scorers: dict[int | None, Scorer] = {}
         self._waiting: tuple[torch.Tensor, Features] | None = None
+
+    def expect(self, examples: np.ndarray, start: int) -> int:
+        """The ranges of these examples will be the rows of an extraction from `start`. Returns where they stop."""
+        self._rows, self._start = torch.from_numpy(self.problem.units.rows_of(examples)), start
+        self._stop = start + len(self._rows) * self.problem.task.ranges_in_a_row
+        return self._stop
 
     def add(self, batch: Batch) -> None:
         rows, features = batch.rows, batch.features
-        if not (mine := (rows >= self._start) & (rows < self.stop)).all():
+        if not (mine := (rows >= self._start) & (rows < self._stop)).all():
             rows, features = rows[mine], _select(features, mine)
         rows = rows - self._start
-        if self._problem.task.ranges_in_a_row == 2:
+        if self.problem.task.ranges_in_a_row == 2:
             rows, features = self._join(rows, features)
         for layer, values in features.items() if len(rows) else ():
-            if layer not in self._scorers:
-                self._scorers[layer] = new_scorer(self._estimator, self._problem)
-            self._scorers[layer].add(values, rows)
+            if layer not in self.scorers:
+                self.scorers[layer] = Scorer(self._scoring)
+            self.scorers[layer].add(values, self._rows[rows])
 
-    def scores(self) -> dict[int | None, float]:
-        return {layer: final_score(self._scorers.pop(layer)) for layer in list(self._scorers)}
+    def result(self) -> TaskScore:
+        """That of the best layer."""
+        by_layer, best = {}, LayerScore(-np.inf, lambda: None, lambda: None)
+        for layer, scorer in self.scorers.items():
+            result = scorer.result()
+            best = max(best, result, key=lambda one: one.score)
+            if layer is not None:
+                by_layer[layer] = result.score
+        errors = best.errors()
+        known = errors.tolist() if errors is not None and np.isfinite(errors).all() else None
+        return TaskScore(best.score, by_layer, known, best.measure())
 
     def _join(self, rows: torch.Tensor, features: Features) -> tuple[torch.Tensor, Features]:
         """Put ranges 2r and 2r + 1 side by side as row r. In a long sentence they may come in different batches."""
@@ -53,15 +62,3 @@ class Head:
 
 def _select(features: Features, mask: torch.Tensor) -> Features:
     return {layer: values[mask] for layer, values in features.items()}
-
-
-def combine(entries: Sequence[Entry]) -> list[Entry]:
-    """Score each entry by the mean of its standard scores over the tasks, so that no task's scale dominates."""
-    if not entries or not entries[0].task_scores:
-        return list(entries)
-    standard = []
-    for task in entries[0].task_scores:
-        scores = [entry.task_scores[task] for entry in entries]
-        centre, spread = fmean(scores), pstdev(scores)
-        standard.append([(score - centre) / spread if spread else 0.0 for score in scores])
-    return [replace(entry, score=fmean(own)) for entry, own in zip(entries, zip(*standard, strict=True), strict=True)]

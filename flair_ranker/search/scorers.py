@@ -1,79 +1,138 @@
 """Feeds batches of features to an estimator: as running sums where it can take them, otherwise all at once."""
 
 import math
-from typing import Any, Protocol
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
 
+import numpy as np
 import torch
 
 from flair_ranker.errors import ModelError
-from flair_ranker.estimators import KNN, Estimator
-from flair_ranker.estimators.base import MomentEstimator
-from flair_ranker.estimators.inputs import read_targets
+from flair_ranker.estimators import KNN, Estimator, Probe
+from flair_ranker.estimators.base import Estimate, Kept, MomentEstimator
+from flair_ranker.estimators.inputs import Targets, read_targets
 from flair_ranker.estimators.moments import MomentAccumulator
+from flair_ranker.estimators.probe import check_groups
 from flair_ranker.extraction.checkpoints import explain
+from flair_ranker.log import log
 from flair_ranker.tasks.problem import Problem
+from flair_ranker.tasks.units import BLOCKS
+
+# The rows whose features are kept. They bound the memory, and for kNN the time.
+KNN_ROWS = 50_000
+_PROBE_ROWS, _PROBE_ROWS_BY_LAYER = 50_000, 12_000
+_INTERVAL_ROWS = 4_000  # H-score and LogME need rows only for the width of their interval.
+_MOST_OUTPUTS = 2**24  # Rows times classes.
+_JACKKNIFE_PARTS = 8
 
 
 class EstimatorError(ModelError):
     """The features were fine, and scoring them failed."""
 
 
-class Scorer(Protocol):
-    """Scores one layer, or one mix of layers."""
+@dataclass(frozen=True)
+class LayerScore:
+    """The rest is computed on request, because only one layer of a model needs it."""
 
-    def add(self, features: torch.Tensor, rows: torch.Tensor) -> None: ...
-
-    def score(self) -> float: ...
-
-
-def new_scorer(estimator: Estimator, problem: Problem) -> Scorer:
-    """Raises at once where a built-in estimator cannot score this problem."""
-    # A subclass that overrides `score` expects it to be called.
-    if isinstance(estimator, MomentEstimator) and type(estimator).score is MomentEstimator.score:
-        return _Streaming(estimator, problem)
-    return _Collecting(estimator, problem)
+    score: float
+    errors: Callable[[], np.ndarray | None]  # By block.
+    measure: Callable[[], float | None]
 
 
-def final_score(scorer: Scorer) -> float:
-    try:
-        score = float(scorer.score())
-    except Exception as error:
-        raise EstimatorError(f"The estimator failed: {explain(error)}") from error
-    if not math.isfinite(score):
-        raise EstimatorError(f"The estimator returned {score}. It must return a finite number.")
-    return score
+def is_built_in(estimator: Any, kind: type[Any]) -> bool:
+    """A subclass that overrides `score` expects it to be called."""
+    return isinstance(estimator, kind) and type(estimator).score is kind.score
 
 
-class _Streaming:
-    def __init__(self, estimator: MomentEstimator, problem: Problem) -> None:
-        targets = read_targets(problem.targets)
-        estimator._check(targets.kind)
-        self._estimator, self._moments = estimator, MomentAccumulator(targets)
+class Scoring:
+    """How one problem is scored, whatever the layer. Raises at once where a built-in estimator cannot do it."""
 
-    def add(self, features: torch.Tensor, rows: torch.Tensor) -> None:
-        self._moments.add(features, rows)
+    def __init__(self, estimator: Any, problem: Problem, *, by_layer: bool) -> None:
+        self.estimator, self.problem, self.targets = estimator, problem, read_targets(problem.targets)
+        rows, self.dtype = len(self.targets), torch.float32
+        self.is_knn, is_probe = is_built_in(estimator, KNN), is_built_in(estimator, Probe)
+        self.streams = is_probe or is_built_in(estimator, MomentEstimator)
+        most = KNN_ROWS if self.is_knn else rows
+        if self.streams:
+            estimator._check(self.targets.kind)
+            most = _INTERVAL_ROWS if not is_probe else _PROBE_ROWS_BY_LAYER if by_layer else _PROBE_ROWS
+            most = min(most, _MOST_OUTPUTS // self.targets.columns)
+        self.is_kept = torch.from_numpy(problem.units.first_rows(most))
+        if is_probe:
+            check_groups(torch.from_numpy(problem.units.units_of(np.arange(rows))))
+            self.dtype = torch.float16  # Its features are normalised, so they fit.
+        if self.is_knn:
+            estimator._read_groups(problem.groups(), rows)
 
-    def score(self) -> float:
-        return self._estimator._from_moments(self._moments.result())
 
+class Scorer:
+    """Scores one layer, or one mix of layers. More rows may be added after a result."""
 
-class _Collecting:
-    def __init__(self, estimator: Any, problem: Problem) -> None:
-        self._estimator, self._problem = estimator, problem
-        self._is_knn = type(estimator).score is KNN.score if isinstance(estimator, KNN) else False
-        if self._is_knn:
-            estimator._read_groups(problem.groups(), len(problem.targets))
-        self._features = torch.empty(0)
+    def __init__(self, scoring: Scoring) -> None:
+        self._scoring, self._device = scoring, torch.device("cpu")
+        self._moments = MomentAccumulator(scoring.targets) if scoring.streams else None
+        self._parts: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def add(self, features: torch.Tensor, rows: torch.Tensor) -> None:
-        if not len(self._features):
-            self._features = torch.empty(len(self._problem.targets), features.shape[1])
-            self._device = features.device
-        self._features[rows] = features.cpu()
+        # Rounded first: leaving a row out is exact only for the very row that went into the sums.
+        features, self._device = features.to(self._scoring.dtype), features.device
+        if self._moments is not None:
+            self._moments.add(features, rows)
+        is_kept = self._scoring.is_kept[rows]
+        self._parts.append((rows[is_kept], features[is_kept].cpu()))
 
-    def score(self) -> float:
-        if self._is_knn:
-            features = self._features.to(self._device)
-            return self._estimator.score(features, self._problem.targets, groups=self._problem.groups())
-        # The targets are copied because every model must see the same ones, whatever the estimator does to them.
-        return self._estimator.score(self._features.numpy(), self._problem.targets.copy())
+    def kept(self) -> Kept:
+        """In corpus order."""
+        rows = torch.cat([rows for rows, _ in self._parts]).sort().values
+        features = torch.empty(len(rows), self._parts[0][1].shape[1], dtype=self._scoring.dtype)
+        while self._parts:
+            numbers, values = self._parts.pop()
+            features[torch.searchsorted(rows, numbers)] = values
+        self._parts = [(rows, features)]
+        return Kept(features, rows, torch.from_numpy(self._scoring.problem.units.units_of(rows.numpy())))
+
+    def result(self) -> LayerScore:
+        try:
+            result = self._result(self.kept())
+        except Exception as error:
+            raise EstimatorError(f"The estimator failed: {explain(error)}") from error
+        if not math.isfinite(result.score):
+            raise EstimatorError(f"The estimator returned {result.score}. It must return a finite number.")
+        return result
+
+    def _result(self, kept: Kept) -> LayerScore:
+        estimator, problem, y = self._scoring.estimator, self._scoring.problem, self._scoring.targets
+        rows = kept.rows.numpy()
+        blocks = problem.units.blocks_of(rows)
+        estimate: Estimate
+        if self._moments is not None:
+            estimate = estimator._estimate(self._moments.result(), kept)
+        elif self._scoring.is_knn:
+            groups = estimator._read_groups(problem.groups()[rows], len(rows))
+            targets = Targets(y.kind, y.values[kept.rows], y.columns)
+            estimate = estimator._estimate(kept.features.to(self._device), targets, groups)
+        else:
+            return _own_result(estimator, kept.features.numpy(), problem.targets[rows], blocks)
+
+        def measure() -> float | None:
+            outputs = estimate.predictions
+            return None if outputs is None else problem.measure(rows, y.values[kept.rows].numpy(), outputs.numpy())
+
+        return LayerScore(estimate.score, lambda: np.bincount(blocks, estimate.errors().numpy(), BLOCKS), measure)
+
+
+def _own_result(estimator: Estimator, features: np.ndarray, targets: np.ndarray, blocks: np.ndarray) -> LayerScore:
+    """The estimator gets copies, because it may change them."""
+
+    def jackknife() -> np.ndarray | None:
+        parts = np.unique(blocks % _JACKKNIFE_PARTS)
+        try:
+            masks = (blocks % _JACKKNIFE_PARTS != part for part in parts)
+            scores = np.array([float(estimator.score(features[mask], targets[mask])) for mask in masks])
+        except Exception:
+            log.debug("The estimator failed on a part of the rows:", exc_info=True)
+            return None
+        return np.bincount(parts, (scores.mean() - scores) * math.sqrt(1 - 1 / len(parts)), BLOCKS)
+
+    return LayerScore(float(estimator.score(features.copy(), targets.copy())), jackknife, lambda: None)

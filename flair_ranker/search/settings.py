@@ -1,54 +1,99 @@
 """The arguments of `rank`, checked before any model loads."""
 
+import math
 from dataclasses import dataclass
+from enum import StrEnum
+from numbers import Real
+from typing import TypeVar
 
 import torch
 
+from flair_ranker.cache.store import Cache
 from flair_ranker.errors import RankerValueError, not_one_of, whole_number
-from flair_ranker.estimators import KNN, Estimator, HScore, LogME
-from flair_ranker.extraction.extractor import LayerAggregator
-from flair_ranker.extraction.hardware import Precision, choose_device, choose_precision
+from flair_ranker.estimators import KNN, Estimator, HScore, LogME, Probe
+from flair_ranker.extraction.hardware import Precision
+from flair_ranker.extraction.layers import LayerAggregator, View
+from flair_ranker.search.scorers import Scoring, is_built_in
+from flair_ranker.tasks.problem import Problem
 
-_ESTIMATORS: dict[str, type[Estimator]] = {"auto": LogME, "hscore": HScore, "logme": LogME, "knn": KNN}
+_ESTIMATORS: dict[str, type[Estimator]] = {"auto": LogME, "probe": Probe, "hscore": HScore, "logme": LogME, "knn": KNN}
+
+_Name = TypeVar("_Name", bound=StrEnum)
+
+
+class Strategy(StrEnum):
+    AUTO = "auto"
+    FULL = "full"
+    RACE = "race"
 
 
 @dataclass(frozen=True)
 class Settings:
+    """What a model's score depends on. The backend sets the hardware, which may be on another machine."""
+
     estimator: Estimator
     aggregator: LayerAggregator
-    precision: Precision
-    device: torch.device
     mini_batch_size: int | None
-    max_parameters: int | None
+    precision: Precision = Precision.FLOAT32
+    device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
+
+    @property
+    def is_own_estimator(self) -> bool:
+        """A subclass of a built-in estimator is not that estimator."""
+        return type(self.estimator) not in _ESTIMATORS.values()
 
     @property
     def estimator_name(self) -> str:
-        kind = type(self.estimator)
         name = getattr(self.estimator, "name", None)
-        # A subclass of a built-in estimator is not that estimator.
-        borrowed = name in ("hscore", "logme", "knn") and kind not in _ESTIMATORS.values()
-        return name if isinstance(name, str) and not borrowed else kind.__name__
+        borrowed = name in _ESTIMATORS and self.is_own_estimator if isinstance(name, str) else True
+        return type(self.estimator).__name__ if borrowed else str(name)
+
+    @property
+    def is_probe(self) -> bool:
+        return is_built_in(self.estimator, Probe)
+
+    @property
+    def view(self) -> View:
+        return View(self.aggregator, normalised=self.is_probe)
+
+    def scoring(self, problem: Problem) -> Scoring:
+        return Scoring(self.estimator, problem, by_layer=self.aggregator is LayerAggregator.BEST)
 
 
-def read_settings(
-    estimator: str | Estimator,
-    layer_aggregator: str,
-    precision: str,
-    device: str | torch.device | None,
-    mini_batch_size: int | None,
-    max_parameters: int | None,
-) -> Settings:
-    if layer_aggregator not in list(LayerAggregator):
-        raise not_one_of("layer_aggregator", layer_aggregator, map(str, LayerAggregator))
-    chosen_device = choose_device(device)
+@dataclass(frozen=True, kw_only=True)
+class Plan:
+    """Which models are scored, how far and where."""
+
+    strategy: Strategy
+    time_limit: float | None
+    max_parameters: int | None
+    cache: Cache | None
+    backend: str
+    device: str | torch.device | None
+    precision: str
+
+    def __post_init__(self) -> None:
+        limit = self.time_limit
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or not 0 < limit < math.inf):
+            raise RankerValueError(f"time_limit must be a number of seconds above 0; got {limit!r}.")
+        if self.max_parameters is not None:
+            whole_number("max_parameters", self.max_parameters, minimum=1)
+        if self.precision not in ["auto", *Precision]:
+            raise not_one_of("precision", self.precision, ["auto", *map(str, Precision)])
+
+
+def read_settings(estimator: str | Estimator, layer_aggregator: str, mini_batch_size: int | None) -> Settings:
     return Settings(
         _read_estimator(estimator),
-        LayerAggregator(layer_aggregator),
-        choose_precision(precision, chosen_device),
-        chosen_device,
+        read_name("layer_aggregator", layer_aggregator, LayerAggregator),
         None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, minimum=1),
-        None if max_parameters is None else whole_number("max_parameters", max_parameters, minimum=1),
     )
+
+
+def read_name(parameter: str, received: str, names: type[_Name]) -> _Name:
+    if received not in list(names):
+        raise not_one_of(parameter, received, map(str, names))
+    return names(received)
 
 
 def _read_estimator(estimator: str | Estimator) -> Estimator:

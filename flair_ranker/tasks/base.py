@@ -1,7 +1,7 @@
 """What a task defines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -10,6 +10,8 @@ import torch
 from flair.data import Dictionary
 
 from flair_ranker.data.source import Query, RawLabel, Shape, Skip, Text
+from flair_ranker.data.tags import OUTSIDE
+from flair_ranker.tasks import measures
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,6 +51,16 @@ class Task(ABC):
         """Row targets as an estimator takes them. Classes are numbered in the order of their names."""
         numbers = {name: number for number, name in enumerate(sorted(set(values)))}
         return np.array([numbers[value] for value in values], dtype=np.int64)
+
+    def measure(
+        self, examples: Sequence[Example], gold: np.ndarray, outputs: np.ndarray, numbers: Mapping[Any, int]
+    ) -> float:
+        """`metric` for a probe's outputs [rows, columns], given the encoded targets and the number of each class."""
+        if self.regression:
+            return measures.correlation(gold, outputs)
+        if self.metric.endswith("F1") and OUTSIDE in numbers:
+            return measures.row_f1(gold, outputs, numbers[OUTSIDE])
+        return measures.accuracy(gold, outputs)
 
     def head_start(self, targets: np.ndarray) -> tuple[float, float]:
         """Where the head's outputs should start, and their unit, given the encoded targets."""

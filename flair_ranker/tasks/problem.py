@@ -16,6 +16,7 @@ from flair_ranker.reporting.tables import printable
 from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.check import check_data, usable
 from flair_ranker.tasks.detection import choose_task
+from flair_ranker.tasks.units import Units
 
 
 class Problem:
@@ -62,6 +63,25 @@ class Problem:
         problem._set_sample(list(distinct.values()), [key for key, _ in distinct])
         return problem
 
+    def detached(self, *, splits: dict[str, list[Example]] | None = None) -> "Problem":
+        """A copy without the user's corpus, small enough to send to another process. `splits` are for training."""
+        problem = copy.copy(self)
+        for name in ("_source", "_train", "splits", "classes"):
+            vars(problem).pop(name, None)
+        if splits is not None:
+            problem.splits, problem.classes = splits, self.classes
+        return problem
+
+    def varies(self, fraction: float) -> bool:
+        """Whether this first part of the sample has two different targets."""
+        targets = self.targets[self.units.rows_of(self.units.examples(0, fraction))]
+        return bool((targets != targets[:1]).any())
+
+    def measure(self, rows: np.ndarray, gold: np.ndarray, outputs: np.ndarray) -> float:
+        """The task's own measure, given a probe's outputs for all feature rows of some examples."""
+        examples = [self.sample[example] for example in self.units.examples_of(rows)]
+        return self.task.measure(examples, gold, outputs, self.row_classes)
+
     def groups(self) -> np.ndarray:
         """A number for each feature row, shared by the same row in every copy of a text."""
         starts: dict[tuple[int, int], int] = {}
@@ -100,4 +120,6 @@ class Problem:
                 + (", or raise max_examples or dataset_downsample." if sampled else ".")
             )
         self.sample, self._keys, self.targets = sample, keys, self.task.encode(values)
+        self.row_classes = {} if self.task.regression else {name: n for n, name in enumerate(sorted(set(values)))}
+        self.units = Units([example.text for example in sample], [rows for _, rows in keys], self.seed)
         self.report = replace(self.report, used=len(sample))

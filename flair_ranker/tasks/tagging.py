@@ -1,9 +1,10 @@
 """Tasks with a label on each word."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from flair.data import Dictionary, Sentence
 from flair.models import SequenceTagger
@@ -11,6 +12,7 @@ from flair.models import SequenceTagger
 from flair_ranker.data import tags
 from flair_ranker.data.source import RawLabel, Shape, Skip
 from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.tasks import measures
 from flair_ranker.tasks.base import Example, Task, label_dictionary
 
 NAME_THE_TAGS = "Give their names, as in dataset.cast_column(column, Sequence(ClassLabel(names=['O', 'B-PER', ...])))."
@@ -73,6 +75,17 @@ class SpanTagging(_Tagging):
 
     def row_targets(self, example: Example) -> Sequence[str]:
         return tags.word_classes(example.target, len(example.text.words))
+
+    def measure(
+        self, examples: Sequence[Example], gold: np.ndarray, outputs: np.ndarray, numbers: Mapping[Any, int]
+    ) -> float:
+        starts = np.cumsum([0, *(len(example.text.words) for example in examples[:-1])])
+        spans = {
+            (first + start, first + stop, numbers[label])
+            for first, example in zip(starts.tolist(), examples, strict=True)
+            for start, stop, label in example.target
+        }
+        return measures.span_f1(spans, outputs, numbers.get(tags.OUTSIDE), starts)
 
     def data_point(self, example: Example, label_type: str) -> Sentence:
         sentence = Sentence(list(example.text.words))

@@ -1,7 +1,7 @@
 """Tasks with one label on a text or on a pair of texts."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +11,7 @@ from flair.models import TextClassifier, TextPairClassifier, TextPairRegressor, 
 
 from flair_ranker.data.source import RawLabel, Shape, Skip
 from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.tasks import measures
 from flair_ranker.tasks.base import Example, Task, label_dictionary
 
 
@@ -129,6 +130,12 @@ class MultiLabelClassification(_Classification):
         for row, names in enumerate(values):
             matrix[row, [numbers[name] for name in names]] = 1
         return matrix
+
+    def measure(
+        self, examples: Sequence[Example], gold: np.ndarray, outputs: np.ndarray, numbers: Mapping[Any, int]
+    ) -> float:
+        # An estimator reads a single column as two classes.
+        return measures.multi_label_f1(gold, outputs if gold.ndim == 2 else outputs[:, 1])
 
     def head_start(self, targets: np.ndarray) -> tuple[float, float]:
         # At the odds of a label, so that the first steps are not spent on learning that most are absent.

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from flair_ranker.data.source import Query, Shape
 from flair_ranker.ranking import DataReport
@@ -32,6 +32,16 @@ class Workload:
     @property
     def report(self) -> DataReport:
         return merge_reports([problem.report for problem in self.problems])
+
+    def report_on(self, fraction: float) -> DataReport:
+        """For a first part of each sample."""
+        return merge_reports([replace(p.report, used=len(p.units.examples(0, fraction))) for p in self.problems])
+
+    def examples(self, fraction: float) -> int:
+        return self.report_on(fraction).used
+
+    def detached(self) -> "Workload":
+        return Workload([problem.detached() for problem in self.problems])
 
 
 def merge_reports(parts: Sequence[DataReport]) -> DataReport:

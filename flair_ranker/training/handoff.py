@@ -1,10 +1,11 @@
 """Builds Flair's trainer for a choice, and runs it."""
 
+import math
 import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,12 +25,15 @@ from flair_ranker.ranking import Ranking
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training.batches import chunks
 from flair_ranker.training.corpus import build_corpus
+from flair_ranker.training.divergence import DivergedError, DivergencePlugin
 from flair_ranker.training.model import Prepared, prepare
 from flair_ranker.training.numerics import NumericsPlugin
 from flair_ranker.training.plugin import RankingPlugin
-from flair_ranker.training.recipe import check_options, recipe
+from flair_ranker.training.recipe import check_options, lowered, recipe
+from flair_ranker.training.results import FineTuneResult
 
 _FEWEST_MONITORED = 100
+_RETRIES = 2
 
 
 @dataclass(frozen=True)
@@ -41,31 +45,7 @@ class Pick:
     options: LoadOptions
     revision: str | None = None
     ranking: Ranking | None = None
-
-
-@dataclass(frozen=True, kw_only=True)
-class FineTuneResult:
-    """The outcome of a training run.
-
-    Attributes:
-        model: The trained Flair model.
-        base_model: The name of the pretrained model that it started from.
-        path: The saved model, or None if saving was turned off.
-        metric: What the two scores measure.
-        dev_score: None if there is no dev split, or it was trained on.
-        test_score: None if there is no test split, or it was trained on.
-        interrupted: Whether Ctrl-C ended training early. Flair then saves and evaluates the model as it is.
-        ranking: The ranking behind the choice, or None for a model given by name.
-    """
-
-    model: Any = field(repr=False)
-    base_model: str
-    path: Path | None
-    metric: str
-    dev_score: float | None
-    test_score: float | None
-    interrupted: bool
-    ranking: Ranking | None = field(repr=False)
+    estimate: float = math.nan
 
 
 def build_model(pick: Pick, workload: Workload) -> Any:
@@ -73,7 +53,10 @@ def build_model(pick: Pick, workload: Workload) -> Any:
 
 
 def build_trainer(pick: Pick, workload: Workload) -> ModelTrainer:
-    return _trainer(pick, _prepare(pick, workload), workload)[0]
+    prepared = _prepare(pick, workload)
+    trainer, _ = _trainer(pick, prepared, workload)
+    DivergencePlugin(prepared, will_retry=False).attach_to(trainer)
+    return trainer
 
 
 def _prepare(pick: Pick, workload: Workload) -> Prepared:
@@ -124,7 +107,18 @@ def output_folder(base_path: str | os.PathLike[str]) -> Path:
 
 
 def fine_tune(folder: Path, pick: Pick, workload: Workload, options: Mapping[str, Any]) -> FineTuneResult:
+    """A run that diverges is started again from the pretrained weights, at a lower learning rate."""
     check_options(options, frozen=isinstance(pick.model, Frozen))
+    retries = _RETRIES
+    while not isinstance(outcome := _attempt(folder, pick, workload, options, will_retry=retries > 0), FineTuneResult):
+        options, retries = outcome, retries - 1
+    return outcome
+
+
+def _attempt(
+    folder: Path, pick: Pick, workload: Workload, options: Mapping[str, Any], *, will_retry: bool
+) -> FineTuneResult | dict[str, Any]:
+    """The result, or the options to try next."""
     with isolated(workload.seed), _bfloat16_autocast():
         prepared = _prepare(pick, workload)
         model, arguments = prepared.model, recipe(prepared, workload, options)
@@ -139,10 +133,22 @@ def fine_tune(folder: Path, pick: Pick, workload: Workload, options: Mapping[str
         trainer, numerics = _trainer(pick, prepared, workload, dev_limit if only_logged else None)
         if has_dev and (monitored := len(trainer.corpus.dev)) < len(corpus.dev):
             log.info(f"Each epoch is monitored on {monitored:,} dev examples. The final dev score uses all of them.")
-        returned = (trainer.train if prepared.is_frozen else trainer.fine_tune)(folder, **arguments)
+        DivergencePlugin(prepared, will_retry=will_retry).attach_to(trainer)
+        try:
+            returned = (trainer.train if prepared.is_frozen else trainer.fine_tune)(folder, **arguments)
+        except DivergedError as error:
+            if not will_retry:
+                raise
+            retry = lowered(prepared, arguments, options)
+            log.warning(f"{error.symptom} Starting again with learning_rate={retry['learning_rate']:.2g}.")
+            return retry
+        finally:
+            for plugin in options.get("plugins") or ():  # A plugin serves one trainer at a time.
+                if plugin.pluggable is trainer:
+                    plugin.detach()
         model.zero_grad()
         model.eval()
-        dev_score = _evaluate_dev(model, corpus.dev, folder, arguments) if has_dev else None
+        dev_score = evaluate(model, corpus.dev, folder / "dev.tsv", arguments) if has_dev else None
 
     task, metric = workload.problems[0].task, tuple(arguments["main_evaluation_metric"])
     metric_name = task.metric if metric == task.flair_metric else " ".join(metric)
@@ -156,16 +162,17 @@ def fine_tune(folder: Path, pick: Pick, workload: Workload, options: Mapping[str
         metric=metric_name if len(workload.problems) == 1 else f"{' '.join(metric)}, mean of the tasks",
         dev_score=dev_score,
         test_score=float(returned["test_score"]) if has_test else None,
+        learning_rate=arguments["learning_rate"],
         interrupted=numerics.interrupted,
         ranking=pick.ranking,
     )
 
 
-def _evaluate_dev(model: Any, dev: Any, folder: Path, arguments: Mapping[str, Any]) -> float:
+def evaluate(model: Any, split: Any, predictions: Path, arguments: Mapping[str, Any]) -> float:
     result = model.evaluate(
-        dev,
+        split,
         gold_label_type=model.label_type,
-        out_path=folder / "dev.tsv",
+        out_path=predictions,
         mini_batch_size=arguments["eval_batch_size"],
         main_evaluation_metric=arguments["main_evaluation_metric"],
         exclude_labels=arguments.get("exclude_labels"),

@@ -13,8 +13,9 @@ from flair_ranker.errors import RankerValueError, listing
 from flair_ranker.extraction.candidates import Candidate
 from flair_ranker.extraction.checkpoints import Checkpoint
 from flair_ranker.extraction.embeddings import load_embeddings
-from flair_ranker.extraction.extractor import Extractor, LayerAggregator
+from flair_ranker.extraction.extractor import Extractor
 from flair_ranker.extraction.frozen import Frozen
+from flair_ranker.extraction.layers import LayerAggregator, View
 from flair_ranker.log import log
 from flair_ranker.ranking import DataReport
 from flair_ranker.tasks.problem import Problem
@@ -32,6 +33,7 @@ class Prepared:
     embeddings: Any
     candidate: Candidate
     heads: list[torch.nn.Linear]
+    regresses: bool
     target_spread: float  # The standard deviation of regression targets, and 1 for classes.
     head_scale: float  # The change in each of a head's weights that moves an output by up to one unit.
 
@@ -69,7 +71,7 @@ def prepare(candidate: Candidate, workload: Workload) -> Prepared:
         factors = [len(problem.sample) / len(problem.targets) for problem in problems]
         model = MultitaskModel(models, task_ids=[problem.task_id for problem in problems], loss_factors=factors)
     spread = problems[0].task.head_start(problems[0].targets)[1]
-    return Prepared(model, embeddings, candidate, heads, spread, min(scales))
+    return Prepared(model, embeddings, candidate, heads, problems[0].task.regression, spread, min(scales))
 
 
 def _load(checkpoint: Checkpoint, workload: Workload) -> Any:
@@ -98,7 +100,7 @@ def _start_head(head: torch.nn.Linear, problem: Problem, transformer: Any) -> fl
         return spread
     examples = problem.sample[:: max(len(problem.sample) // _CALIBRATION_EXAMPLES, 1)]
     extractor = Extractor(transformer, list(map(problem.task.query, examples)))
-    features = torch.cat([batch.features[-1] for batch in extractor.batches(LayerAggregator.LAST)])
+    features = torch.cat([batch.features[-1] for batch in extractor.batches(View(LayerAggregator.LAST))])
     features = features.repeat(1, head.in_features // features.shape[1])  # A relation's head reads several vectors.
     torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))
     return spread / float(features.abs().sum(dim=1).mean())

@@ -1,14 +1,12 @@
 """Keeps a training run numerically sound, whatever the precision and the units of the targets."""
 
-import math
 import sys
 from typing import Any
 
 import flair
 import torch
-from flair.trainers.plugins import MetricRecord, TrainerPlugin
+from flair.trainers.plugins import TrainerPlugin
 
-from flair_ranker.errors import RankerError
 from flair_ranker.training.model import Prepared
 
 
@@ -37,14 +35,6 @@ class NumericsPlugin(TrainerPlugin):
         for parameter in self.model.parameters():
             if parameter.grad is not None:
                 parameter.grad /= spread if parameter in head else spread**2
-
-    @TrainerPlugin.hook
-    def metric_recorded(self, record: MetricRecord) -> None:
-        if tuple(record.name) == ("train", "batch_loss") and not math.isfinite(record.value):
-            raise RankerError(
-                f"Training diverged: the loss is {record.value} at step {record.global_step}. "
-                "Try a lower learning_rate, or use_amp=False."
-            )
 
     @TrainerPlugin.hook
     def training_interrupt(self) -> None:

@@ -57,16 +57,34 @@ def recipe(prepared: Prepared, workload: Workload, options: Mapping[str, Any]) -
         defaults = _for_frozen(prepared, options)
     else:
         defaults = _for_transformer(prepared, workload, options)
+    defaults["learning_rate"] = _learning_rate(prepared)
     defaults["main_evaluation_metric"] = workload.problems[0].task.flair_metric
     # Flair appends its scheduler to the list that it is given.
     return {**defaults, **options, "plugins": list(options.get("plugins") or ())}
+
+
+def lowered(prepared: Prepared, used: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options to try after a run with `used` diverged: a quarter of its rate, and at most the default."""
+    lower = {"learning_rate": min(used["learning_rate"] / 4, _learning_rate(prepared))}
+    if used.get("decoder_learning_rate"):
+        lower["decoder_learning_rate"] = used["decoder_learning_rate"] / 4
+    return {**options, **lower}
+
+
+def _learning_rate(prepared: Prepared) -> float:
+    if prepared.is_frozen:
+        return 0.1
+    # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
+    return min(5e-5 * (768 / prepared.candidate.width) * math.sqrt(12 / prepared.candidate.depth), 3e-4)
 
 
 def _for_frozen(prepared: Prepared, options: Mapping[str, Any]) -> dict[str, Any]:
     """Flair's `train`: SGD at 0.1, halved whenever dev stalls, and the best epoch is kept."""
     defaults: dict[str, Any] = {"use_final_model_for_eval": False, "eval_batch_size": 64}
     if prepared.target_spread != 1:
-        defaults["decoder_learning_rate"] = options.get("learning_rate", 0.1) * prepared.target_spread
+        defaults["decoder_learning_rate"] = (
+            options.get("learning_rate", _learning_rate(prepared)) * prepared.target_spread
+        )
     return defaults
 
 
@@ -81,10 +99,7 @@ def _for_transformer(prepared: Prepared, workload: Workload, options: Mapping[st
     # A small corpus needs more epochs, and a very small one smaller batches, to reach enough steps.
     batch_size = options.get("mini_batch_size") or min(max(len(texts) * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
     epochs = math.ceil(_FEWEST_STEPS / math.ceil(len(texts) / batch_size))
-    width, depth = prepared.candidate.width, prepared.candidate.depth
     defaults: dict[str, Any] = {
-        # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
-        "learning_rate": min(5e-5 * (768 / width) * math.sqrt(12 / depth), 3e-4),
         "mini_batch_size": batch_size,
         "eval_batch_size": min(max(2 * TOKENS_AT_ONCE // longest, 1), _BATCH_SIZE),
         "max_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),

@@ -7,7 +7,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flair_ranker import RankerError
-from flair_ranker.estimators import KNN, HScore, LogME
+from flair_ranker.estimators import KNN, HScore, LogME, Probe
+from flair_ranker.estimators.base import Kept
 from flair_ranker.estimators.inputs import read_targets
 from flair_ranker.estimators.moments import MomentAccumulator
 
@@ -78,7 +79,7 @@ def test_knn_needs_enough_neighbours():
 @given(
     st.integers(0, 1000),
     st.integers(1, 90),
-    st.sampled_from([(HScore(), Y), (LogME(), Y), (LogME(), Y + X[:, 5] ** 2)]),
+    st.sampled_from([(HScore(), Y), (Probe(), Y), (LogME(), Y), (LogME(), Y + X[:, 5] ** 2)]),
 )
 def test_streaming_in_any_order_equals_one_batch(seed, batch_size, case):
     estimator, y = case
@@ -86,4 +87,5 @@ def test_streaming_in_any_order_equals_one_batch(seed, batch_size, case):
     accumulator = MomentAccumulator(read_targets(y))
     for rows in torch.randperm(90, generator=torch.Generator().manual_seed(seed)).split(batch_size):
         accumulator.add(x[rows], rows)
-    assert estimator._from_moments(accumulator.result()) == pytest.approx(estimator.score(x, y), abs=1e-9)
+    streamed = estimator._estimate(accumulator.result(), Kept(x, torch.arange(90), torch.arange(90)))
+    assert streamed.score == pytest.approx(estimator.score(x, y), abs=1e-9)

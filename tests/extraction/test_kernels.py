@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from flair_ranker import ModelSelector
 from flair_ranker.extraction import hardware, kernels
 from flair_ranker.extraction.batching import plan_batches
+from flair_ranker.extraction.fusion import fuse_activations
 from tests import tiny
 
 CPU = torch.device("cpu")
@@ -74,3 +75,26 @@ def test_batches_of_sentence_like_lengths_have_little_padding():
 
 def test_mini_batch_size_sets_the_batches():
     assert plan_batches([1, 5, 3, 4, 2], CPU, 2) == [[1, 3], [2, 4], [0]]
+
+
+class Block(torch.nn.Module):
+    def __init__(self, reuses):
+        super().__init__()
+        self.linear, self.activation, self.reuses = torch.nn.Linear(8, 8), torch.nn.ReLU(), reuses
+
+    def forward(self, x):
+        x = self.linear(x)
+        return self.activation(x) + (x if self.reuses else 0)
+
+
+@pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
+@pytest.mark.parametrize("reuses", [False, True])
+@torch.no_grad()
+def test_an_activation_is_fused_only_if_nothing_else_reads_its_input(reuses, monkeypatch):
+    monkeypatch.setattr(kernels, "fastest_cpu_kernel", lambda dtype: kernels.PackedKernel)
+    block, x = Block(reuses), torch.randn(5, 8, generator=torch.Generator().manual_seed(0))
+    expected = block(x)
+    kernels.install_kernels(block, torch.float32, CPU)
+    fuse_activations(block, lambda: block(x))
+    assert isinstance(block.activation, torch.nn.ReLU) == reuses
+    assert torch.allclose(block(x), expected, atol=1e-5)

@@ -1,5 +1,5 @@
 import json
-from dataclasses import replace
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import pytest
@@ -27,12 +27,14 @@ def test_format_version_1_opens_whole(ranking):
     stored = json.loads(VERSION_1.read_text())
     for entry, written in zip(ranking, stored["entries"], strict=True):
         layers = {int(layer): score for layer, score in written["layer_scores"].items()}
-        written |= {"layer_scores": layers, "notes": tuple(written["notes"])}
+        written |= {"layer_scores": layers, "notes": tuple(written["notes"]), "interval": tuple(written["interval"])}
         assert {name: getattr(entry, name) for name in written} == written
     stored["data"] |= {name: tuple(stored["data"][name]) for name in ("detected", "warnings", "tasks")}
     assert {name: getattr(ranking.data, name) for name in stored["data"]} == stored["data"]
     assert [{"model": f.model, "reason": f.reason} for f in ranking.failures] == stored["failures"] != []
-    for name in ("estimator", "layer_aggregator", "precision", "device", "versions"):
+    assert list(map(asdict, ranking.baselines)) == stored["baselines"] != []
+    assert (list(ranking.tied), list(ranking.warnings)) == (stored["tied"], stored["warnings"])
+    for name in ("estimator", "strategy", "layer_aggregator", "precision", "device", "versions"):
         assert getattr(ranking, name) == stored[name]
 
 
@@ -60,7 +62,7 @@ def test_bad_paths_are_named(ranking, tmp_path):
 
 def test_the_table_shows_each_entry_in_order(ranking):
     header, _, *rows = str(ranking).splitlines()[1:]
-    assert header.split() == ["Rank", "Model", "Score", "Best", "layer", "Parameters", "Seconds"]
+    assert header.split() == ["Rank", "Model", "Score", "95%", "Span", "F1", "Best", "layer", "Parameters", "Seconds"]
     for rank, entry in enumerate(ranking):
         size, seconds = f"{entry.parameters / 1e6:.1f}M", f"{entry.seconds:.1f}"
         assert rows[rank].split() == [

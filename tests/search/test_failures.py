@@ -90,7 +90,7 @@ def test_a_wrong_name_is_reported_before_any_model_runs(selector, bert, tmp_path
 
 
 def test_a_batch_that_runs_out_of_memory_is_halved(selector, bert, monkeypatch):
-    expected = selector.rank(bert, precision="float32").best.score
+    expected = selector.rank(bert, precision="float32", cache=False).best.score
     run = Extractor._hidden_states
 
     def small_memory(self, windows):
@@ -124,7 +124,7 @@ def test_overflow_in_half_precision_is_retried_in_float32(selector, bert, tmp_pa
 
 
 def test_a_model_that_the_fast_kernel_cannot_run_is_run_without_it(selector, bert, monkeypatch):
-    expected = selector.rank(bert, precision="float32").best.score
+    expected = selector.rank(bert, precision="float32", cache=False).best.score
     monkeypatch.setattr(kernels, "fastest_cpu_kernel", lambda dtype: kernels.WidenedKernel)
     monkeypatch.setattr(kernels.WidenedKernel, "forward", lambda self, x: 1 / 0)
     entry = selector.rank(bert, precision="float32").best

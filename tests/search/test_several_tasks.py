@@ -8,7 +8,8 @@ from flair.nn import Model
 
 from flair_ranker import ModelSelector, RankerError, Ranking
 from flair_ranker.extraction.extractor import Extractor
-from flair_ranker.search.heads import combine
+from flair_ranker.search.comparison import standings
+from flair_ranker.search.scored import Scored, TaskScore
 from tests import tiny
 
 
@@ -32,17 +33,19 @@ def test_each_task_scores_as_it_does_alone(tiny_model, tmp_path):
             assert entry.task_scores[name] == pytest.approx(alone[entry.model].score, abs=0.02)
             assert entry.task_layer_scores[name] == pytest.approx(alone[entry.model].layer_scores, abs=0.02)
     assert [report.task for report in ranking.data.tasks] == ["token_tagging", "pair_regression", "relation_extraction"]
-    assert str(ranking).splitlines()[1].split()[2:6] == ["Score", "y", "y_2", "y_3"]
+    assert str(ranking).splitlines()[1].split()[2:7] == ["Score", "95%", "y", "y_2", "y_3"]
     ranking.save(tmp_path / "ranking.json")
     assert Ranking.load(tmp_path / "ranking.json") == ranking
 
 
-def test_no_tasks_scale_dominates_the_combined_score(bert):
-    entry = tiny.selector("span_tagging").rank(bert).best
+def test_no_tasks_scale_dominates_the_combined_score():
+    blank = Scored(tasks={}, parameters=0, seconds=0, precision="float32", truncated=0, notes=())
     scores = np.random.default_rng(0).normal(size=(5, 2))
 
     def combined(table):
-        return [e.score for e in combine([replace(entry, task_scores={"a": a, "b": b}) for a, b in table.tolist()])]
+        tasks = [{task: TaskScore(score, {}, None, None) for task, score in enumerate(row)} for row in table.tolist()]
+        found = standings({model: replace(blank, tasks=own) for model, own in enumerate(tasks)})
+        return [found[model].score for model in range(len(table))]
 
     assert combined(scores) == pytest.approx(((scores - scores.mean(0)) / scores.std(0)).mean(1))
     assert combined(scores * [1000, 1] + [0, -7]) == pytest.approx(combined(scores))
@@ -50,10 +53,10 @@ def test_no_tasks_scale_dominates_the_combined_score(bert):
 
 
 def test_a_text_is_embedded_once_for_all_its_tasks(bert, monkeypatch):
-    corpus, embedded, run = two_label_types(), [], Extractor._hidden_states
+    corpus, embedded, run = two_label_types(), [], Extractor._embed
     corpus = tiny.train_only([sentence for sentence in corpus.train if sentence.text.count("unusually") < 2])
     monkeypatch.setattr(
-        Extractor, "_hidden_states", lambda self, windows: embedded.extend(windows) or run(self, windows)
+        Extractor, "_embed", lambda self, windows, view: embedded.extend(windows) or run(self, windows, view)
     )
     assert list(ModelSelector(corpus, ["y", "city"]).rank(bert).best.task_scores) == ["y", "city"]
     assert len(embedded) == len({sentence.text for sentence in corpus.train})

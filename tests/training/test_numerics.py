@@ -3,7 +3,7 @@ import pytest
 import torch
 from flair.trainers.plugins import TrainerPlugin, TrainingInterrupt
 
-from flair_ranker import ModelSelector, RankerError
+from flair_ranker import ModelSelector
 from tests import tiny
 
 
@@ -37,12 +37,6 @@ def test_every_family_trains_a_tagger_in_mixed_precision(family, tiny_model, tmp
     assert model.linear.bias.abs().min() > 0
     assert not model.embeddings.model._forward_hooks
     assert not torch.is_autocast_enabled("cpu")
-
-
-def test_a_diverged_run_is_an_error_and_saves_no_model(bert, tmp_path):
-    with pytest.raises(RankerError, match=r"diverged.*lower learning_rate"):
-        ModelSelector(tiny.corpus("text_regression")).fine_tune(tmp_path, bert, learning_rate=1e30)
-    assert not (tmp_path / "final-model.pt").exists()
 
 
 @pytest.mark.parametrize(("stop", "interrupted"), [(KeyboardInterrupt, True), (TrainingInterrupt, False)])

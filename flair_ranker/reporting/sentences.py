@@ -1,0 +1,42 @@
+"""What a ranking says in plain words."""
+
+from collections.abc import Iterator, Sequence
+
+from flair_ranker.ranking import Entry, Ranking
+
+
+def size(parameters: int) -> str:
+    return f"{parameters / 1e6:,.1f}M" if parameters >= 100_000 else f"{parameters:,}"
+
+
+def verdict(ranking: Ranking) -> Iterator[str]:
+    best, tied = ranking.best, [entry for entry in ranking if entry.model in ranking.tied]
+    if tied:
+        yield f"Too close to call: {_names([best, *tied])}."
+        smallest = min([best, *tied], key=lambda entry: entry.parameters)
+        yield f"The smallest of these is {smallest.model} ({size(smallest.parameters)} parameters)."
+    elif len(ranking) > 1:
+        yield f"{best.model} scores clearly higher than the rest, compared on the same examples."
+    yield from (f"Warning: {warning}" for warning in ranking.warnings)
+
+
+def remarks(ranking: Ranking) -> Iterator[str]:
+    for baseline in ranking.baselines:
+        task = f" for {baseline.label_type!r}" if ranking.data.tasks else ""
+        yield f"Bag-of-words baseline{task}: score {baseline.score:.4f}, {baseline.metric} {baseline.measure:.3f}."
+    if ranking.data.tasks:
+        yield "Score is the mean over the tasks of standard scores among these models."
+    if len({entry.examples for entry in ranking}) > 1:
+        yield "A model with fewer examples left the race there. Compare only scores with the same examples."
+    if cached := sum(entry.cached for entry in ranking):
+        yield f"From the cache: {cached} of {len(ranking)} models, with the seconds of their first run."
+    yield from (f"Failed: {failure.model}: {failure.reason}" for failure in ranking.failures)
+    yield from (f"Note: {entry.model}: {note}" for entry in ranking for note in entry.notes)
+    yield from (f"Data: {warning}" for warning in ranking.data.warnings)
+
+
+def _names(entries: Sequence[Entry], most: int = 5) -> str:
+    names = [entry.model for entry in entries]
+    if len(names) > most:
+        names[most - 1 :] = [f"{len(names) - most + 1} more"]
+    return f"{', '.join(names[:-1])} and {names[-1]}"

@@ -1,0 +1,73 @@
+"""Intervals, and which scores of one sample are too close to call."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, pstdev
+
+import numpy as np
+from scipy import stats
+
+from flair_ranker.search.scored import Scored, TaskScore
+
+_ONE_SIDE = 0.975
+_RESAMPLES = 4000
+
+
+@dataclass(frozen=True)
+class Standing:
+    """A score, and each block's part in its sampling error. All models saw the same blocks."""
+
+    score: float
+    errors: np.ndarray | None
+
+    @staticmethod
+    def of(task: TaskScore) -> "Standing":
+        return Standing(task.score, None if task.errors is None else np.array(task.errors))
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        if self.errors is None:
+            return None
+        margin = _quantile(self.errors) * float(np.linalg.norm(self.errors))
+        return self.score - margin, self.score + margin
+
+
+def standings(scored: Mapping[str, Scored]) -> dict[str, Standing]:
+    """Best first. Several tasks count by their standard scores among these models, so that no task's scale rules."""
+    by_model = {name: list(map(Standing.of, result.tasks.values())) for name, result in scored.items()}
+    by_task = list(zip(*by_model.values(), strict=True))
+    combined = by_task[0] if len(by_task) == 1 else map(_mean, zip(*map(_standardised, by_task), strict=True))
+    return dict(sorted(zip(scored, combined, strict=True), key=lambda item: -item[1].score))
+
+
+def is_behind(model: Standing, leader: Standing, rivals: Sequence[Standing] = ()) -> bool:
+    """Whether the gap is more than luck in the sample would give.
+
+    Models err on the same texts, so the blocks are resampled for all at once. The leader may be the luckiest of
+    many, so the gap is held against the largest that any of the `rivals` gets by luck (Hsu's comparison with the best).
+    """
+    if model.errors is None or leader.errors is None:
+        return False
+    gap = leader.errors - model.errors
+    critical = _quantile(gap)
+    others = [rival.errors - model.errors for rival in rivals if rival.errors is not None]
+    if len(directions := [other / norm for other in others if (norm := np.linalg.norm(other))]) > 1:
+        luck = np.random.default_rng(0).standard_normal((_RESAMPLES, len(gap))) @ np.transpose(directions)
+        critical *= max(np.quantile(luck.max(axis=1), _ONE_SIDE) / stats.norm.ppf(_ONE_SIDE), 1.0)
+    # Equal models on different hardware, or in different batches, differ by rounding.
+    return bool(leader.score - model.score > critical * np.linalg.norm(gap) + 1e-6 * abs(leader.score))
+
+
+def _quantile(errors: np.ndarray) -> float:
+    return float(stats.t.ppf(_ONE_SIDE, max(np.count_nonzero(errors) - 1, 1)))
+
+
+def _standardised(models: Sequence[Standing]) -> list[Standing]:
+    scores = [model.score for model in models]
+    centre, unit = fmean(scores), pstdev(scores) or np.inf
+    return [Standing((m.score - centre) / unit, None if m.errors is None else m.errors / unit) for m in models]
+
+
+def _mean(tasks: Sequence[Standing]) -> Standing:
+    errors = [task.errors for task in tasks if task.errors is not None]
+    return Standing(fmean(task.score for task in tasks), np.mean(errors, axis=0) if len(errors) == len(tasks) else None)

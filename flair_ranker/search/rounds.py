@@ -1,0 +1,124 @@
+"""Scores a set of candidates on one sample: from the cache where it can, and until the time is up."""
+
+import logging
+import math
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, replace
+from functools import partial
+
+from flair_ranker.backends import Backend
+from flair_ranker.cache.keys import Keys
+from flair_ranker.cache.store import Cache
+from flair_ranker.extraction.candidates import Candidate
+from flair_ranker.extraction.checkpoints import explain
+from flair_ranker.extraction.downloads import download_ahead
+from flair_ranker.log import log
+from flair_ranker.search.baseline import score_baseline
+from flair_ranker.search.candidate import Job, OutOfTimeError, Tally, score_candidate
+from flair_ranker.search.comparison import Standing, standings
+from flair_ranker.search.progress import Progress
+from flair_ranker.search.scored import Scored, TaskScore
+from flair_ranker.search.settings import Settings
+from flair_ranker.tasks.workload import Workload
+
+
+@dataclass(frozen=True)
+class Round:
+    """Scores that can be compared, because they are from one sample."""
+
+    fraction: float
+    scored: dict[str, Scored]
+    unfinished: tuple[str, ...] = ()  # For lack of time.
+
+    @property
+    def standings(self) -> dict[str, Standing]:
+        return standings(self.scored)
+
+
+class Rounds:
+    def __init__(
+        self,
+        candidates: Mapping[str, Candidate],
+        workload: Workload,
+        settings: Settings,
+        *,
+        backend: Backend,
+        cache: Cache | None,
+        deadline: float,
+    ) -> None:
+        self.candidates, self.workload, self.deadline = candidates, workload, deadline
+        self.failures: dict[str, str] = {}
+        self._settings, self._backend, self._cache, self._keys = settings, backend, cache, Keys(workload, settings)
+        self._known: dict[tuple[str | None, float], Scored] = {}  # None is the baseline.
+        self._tallies: dict[str, Tally] = {}
+
+    def play(self, names: Sequence[str], fraction: float) -> Round:
+        """Models are started in the order of `names`."""
+        self._tallies = {
+            name: tally for name, tally in self._tallies.items() if name in names and tally.fraction < fraction
+        }
+        if time.time() < self.deadline < math.inf:
+            self.baseline(fraction)  # There may be no time for it afterwards.
+        if missing := [name for name in names if not self._recall(name, fraction)]:
+            self._score(missing, fraction)
+        scored = {name: self._known[name, fraction] for name in names if (name, fraction) in self._known}
+        return Round(fraction, scored, tuple(name for name in names if name not in scored | self.failures))
+
+    def baseline(self, fraction: float) -> dict[str, TaskScore]:
+        """By label type. Only the probe has one."""
+        if not self._settings.is_probe:
+            return {}
+        if not self._recall(None, fraction):
+            tasks = {problem.label_type: score_baseline(problem, fraction) for problem in self.workload.problems}
+            scored = Scored(tasks=tasks, parameters=0, seconds=0.0, precision="float32", truncated=0.0, notes=())
+            self._remember(None, fraction, scored)
+        return self._known[None, fraction].tasks
+
+    def _score(self, names: list[str], fraction: float) -> None:
+        candidates = [self.candidates[name] for name in names]
+        later = candidates[1:] if self._backend.is_local else []
+        with closing(Progress(candidates)) as progress, download_ahead(later):
+            calls: dict[str, Callable[[], tuple[Scored, Tally | None]]] = {}
+            for candidate in candidates:
+                job = Job(candidate, self.workload, self._settings, fraction, self.deadline)
+                if self._backend.is_local:
+                    job = replace(job, on_progress=partial(progress.advance, candidate.name))
+                calls[candidate.name] = partial(score_candidate, job, self._tallies.pop(candidate.name, None))
+            for name, outcome in self._backend.run(calls, self.deadline):
+                progress.advance(name, 1.0)
+                if isinstance(outcome, OutOfTimeError):
+                    continue
+                if isinstance(outcome, Exception):  # Whatever went wrong, it must not cost the others their scores.
+                    log.debug("Traceback of the failure:", exc_info=outcome)
+                    self.failures[name] = explain(outcome)
+                    progress.say(logging.WARNING, f"{name} failed: {self.failures[name]}")
+                    continue
+                scored, tally = outcome
+                self._remember(name, fraction, scored)
+                if tally is not None:
+                    self._tallies[name] = tally
+                scores = ", ".join(f"{task.score:.4f}" for task in scored.tasks.values())
+                progress.say(logging.INFO, f"{name}: {scores} ({scored.seconds:.1f} s)")
+
+    def _key(self, name: str | None, fraction: float) -> str | None:
+        return self._keys.of(None if name is None else self.candidates[name], fraction)
+
+    def _recall(self, name: str | None, fraction: float) -> bool:
+        if (name, fraction) not in self._known and self._cache is not None:
+            key = self._key(name, fraction)
+            if key is not None and (scored := self._cache.get(key)) is not None:
+                self._known[name, fraction] = scored
+        return (name, fraction) in self._known
+
+    def _remember(self, name: str | None, fraction: float, scored: Scored) -> None:
+        self._known[name, fraction] = scored
+        if self._cache is not None and (key := self._key(name, fraction)) is not None:
+            about = {
+                "model": name or "(bag of words)",
+                "task": f"{self.workload.report.task} of {self.workload.report.label_type}",
+                "examples": self.workload.examples(fraction),
+                "method": f"{self._settings.estimator_name} on {self._settings.aggregator}",
+            }
+            self._cache.put(key, scored, about)

@@ -1,0 +1,22 @@
+"""What scoring one model on one sample gives, before it is compared with others. Plain data, as the cache keeps it."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    score: float
+    layer_scores: dict[int, float]
+    errors: list[float] | None  # Each block's part in the sampling error, or None if that is not known.
+    measure: float | None  # The task's own measure, from the probe.
+
+
+@dataclass(frozen=True, kw_only=True)
+class Scored:
+    tasks: dict[str, TaskScore]  # By label type.
+    parameters: int
+    seconds: float
+    precision: str
+    truncated: float
+    notes: tuple[str, ...]
+    cached: bool = False

@@ -1,0 +1,119 @@
+"""Turns the rounds' scores into a ranking that says how sure it is."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import flair
+import numpy as np
+import torch
+import transformers
+
+from flair_ranker.errors import listing
+from flair_ranker.extraction.layers import LayerAggregator
+from flair_ranker.ranking import Baseline, Entry, Failure, Ranking
+from flair_ranker.search.comparison import Standing, is_behind
+from flair_ranker.search.rounds import Round, Rounds
+from flair_ranker.search.scored import Scored, TaskScore
+from flair_ranker.search.scorers import KNN_ROWS
+from flair_ranker.search.settings import Settings, Strategy
+from flair_ranker.tasks.units import BLOCKS
+from flair_ranker.tasks.workload import Workload
+from flair_ranker.version import __version__
+
+_FEWEST_TEXTS = 100
+_CHANCE = Standing(0.0, np.zeros(BLOCKS))  # Of the probe.
+
+
+def conclude(
+    rounds: Rounds, played: Sequence[Round], settings: Settings, strategy: Strategy, failures: tuple[Failure, ...]
+) -> Ranking:
+    """Models are ordered by the last round that they reached, and within it by score."""
+    workload, finished = rounds.workload, [one for one in played if one.scored]
+    entries: dict[str, Entry] = {}
+    tied = []
+    for one in reversed(finished):
+        table = one.standings
+        best = table[next(iter(entries or table))]
+        for name, standing in table.items():
+            if name in entries:
+                continue
+            dropped_out = one is not finished[-1] and name not in played[-1].unfinished
+            if entries and not dropped_out and not is_behind(standing, best, list(table.values())):
+                tied.append(name)
+            examples, revision = workload.examples(one.fraction), rounds.candidates[name].revision
+            entries[name] = _entry(name, standing, one.scored[name], examples, revision, settings)
+
+    last = finished[-1]
+    baselines = rounds.baseline(last.fraction)
+    if baselines and not any(_any_beats(_CHANCE, task, last) for task in baselines):
+        tied = list(entries)[1:]
+    libraries = {library.__name__: str(library.__version__) for library in (flair, torch, transformers)}
+    return Ranking(
+        entries=tuple(entries.values()),
+        failures=failures,
+        tied=tuple(tied),
+        baselines=tuple(
+            Baseline(label_type=p.label_type, score=own.score, metric=p.task.metric, measure=own.measure or 0.0)
+            for p in workload.problems
+            if (own := baselines.get(p.label_type)) is not None
+        ),
+        warnings=(*_doubts(workload, last, baselines, settings), *_undone(workload, played)),
+        estimator=settings.estimator_name,
+        layer_aggregator=settings.aggregator.value,
+        strategy=strategy.value,
+        precision=settings.precision.value,
+        device=str(settings.device),
+        data=workload.report_on(last.fraction),
+        versions={"flair_ranker": __version__, **libraries},
+    )
+
+
+def _entry(
+    name: str, standing: Standing, scored: Scored, examples: int, revision: str | None, settings: Settings
+) -> Entry:
+    several = scored.tasks if len(scored.tasks) > 1 else {}
+    only = TaskScore(standing.score, {}, None, None) if several else next(iter(scored.tasks.values()))
+    is_by_layer = settings.aggregator is LayerAggregator.BEST
+    return Entry(
+        model=name,
+        score=standing.score,
+        interval=standing.interval,
+        measure=only.measure,
+        examples=examples,
+        layer_scores=only.layer_scores,
+        best_layer=max(only.layer_scores, key=only.layer_scores.__getitem__, default=None) if is_by_layer else None,
+        task_scores={task: own.score for task, own in several.items()},
+        task_measures={task: own.measure for task, own in several.items() if own.measure is not None},
+        task_layer_scores={task: own.layer_scores for task, own in several.items()},
+        parameters=scored.parameters,
+        seconds=scored.seconds,
+        cached=scored.cached,
+        precision=scored.precision,
+        revision=revision,
+        truncated=scored.truncated,
+        notes=scored.notes,
+    )
+
+
+def _any_beats(bar: Standing, task: str, last: Round) -> bool:
+    models = [Standing.of(scored.tasks[task]) for scored in last.scored.values()]
+    return any(is_behind(bar, model, models) for model in models)
+
+
+def _doubts(workload: Workload, last: Round, baselines: Mapping[str, TaskScore], settings: Settings) -> Iterator[str]:
+    for problem in workload.problems:
+        task, texts = problem.label_type, problem.units.count(last.fraction)
+        if task in baselines and not _any_beats(_CHANCE, task, last):
+            yield f"No model predicts {task!r} better than chance. Check the labels, or give more examples."
+        elif task in baselines and not _any_beats(Standing.of(baselines[task]), task, last):
+            yield f"No model clearly beats the bag-of-words baseline on {task!r}, so the order says little."
+        if texts < _FEWEST_TEXTS:
+            yield f"The sample for {task!r} is too small to rely on: {texts} different texts, under {_FEWEST_TEXTS}."
+        rows = len(problem.units.rows_of(problem.units.examples(0, last.fraction)))
+        if rows > KNN_ROWS and settings.scoring(problem).is_knn:
+            yield f"kNN is quadratic, and scored {task!r} on a seeded {KNN_ROWS:,} of the {rows:,} rows."
+
+
+def _undone(workload: Workload, played: Sequence[Round]) -> Iterator[str]:
+    if unfinished := played[-1].unfinished:
+        examples = workload.examples(played[-1].fraction)
+        yield f"The time_limit came before these were scored on {examples:,} examples: {listing(unfinished)}."

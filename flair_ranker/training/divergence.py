@@ -1,0 +1,86 @@
+"""Notices a run whose learning rate was too high."""
+
+import math
+from contextlib import ExitStack
+from statistics import median
+from typing import Any
+
+import torch
+from flair.trainers.plugins import MetricRecord, TrainerPlugin
+
+from flair_ranker.errors import RankerError
+from flair_ranker.log import log
+from flair_ranker.training.model import Prepared
+
+_BLOWN_UP = 3.0  # Times the loss of guessing.
+_FLAT = 0.02  # The spread of the head's outputs over different texts, in logits or standard deviations of the target.
+_EXAMPLES, _FEWEST_STEPS = 48, 50
+_ADVICE = " Try a lower learning_rate, or use_amp=False."
+
+
+class DivergedError(RankerError):
+    """Training failed in a way that a lower learning rate may mend."""
+
+    @property
+    def symptom(self) -> str:
+        return str(self).removesuffix(_ADVICE)
+
+
+class DivergencePlugin(TrainerPlugin):
+    """A loss that is not finite always raises. A run that ends blown up or collapsed raises if `will_retry`."""
+
+    def __init__(self, prepared: Prepared, *, will_retry: bool) -> None:
+        super().__init__()
+        self._prepared, self._will_retry = prepared, will_retry
+        self._losses: list[float] = []
+
+    @TrainerPlugin.hook
+    def after_setup(self, **parameters: Any) -> None:
+        self._losses = []
+        self._is_bold = parameters["learning_rate"] > 1e-3
+
+    @TrainerPlugin.hook
+    def metric_recorded(self, record: MetricRecord) -> None:
+        if tuple(record.name) == ("train", "batch_loss"):
+            self._losses.append(record.value)
+            if not math.isfinite(record.value):
+                raise DivergedError(_advice(f"the loss is {record.value} at step {record.global_step}"))
+
+    @TrainerPlugin.hook
+    def after_training_loop(self) -> None:
+        if (symptom := self._symptom()) and self._will_retry:
+            raise DivergedError(_advice(symptom))
+        if symptom:
+            log.warning(_advice(symptom))
+
+    def _symptom(self) -> str | None:
+        if not self._losses or self._prepared.is_frozen:  # Flair anneals a frozen model's rate, and keeps its best.
+            return None
+        # A new head guesses, but one batch of regression targets says little about their variance.
+        guessing = max(self._losses[0], self._prepared.target_spread**2 if self._prepared.regresses else 0)
+        if (last := median(self._losses[-max(len(self._losses) // 10, 5) :])) > _BLOWN_UP * guessing:
+            return f"the loss rose from {guessing:.3g} to {last:.3g}"
+        # A short and gentle run has not had the time to tell texts apart.
+        if (self._is_bold or len(self._losses) >= _FEWEST_STEPS) and not self._output_spread() > _FLAT:
+            return "the model gives every text the same output"
+        return None
+
+    @torch.no_grad()
+    def _output_spread(self) -> float:
+        train, outputs = self.corpus.train, dict.fromkeys(self._prepared.heads, torch.empty(0))
+
+        def keep(head: Any, inputs: Any, output: torch.Tensor) -> None:
+            outputs[head] = torch.cat([outputs[head], output.reshape(-1, head.out_features).cpu()])
+
+        self.model.eval()
+        with ExitStack() as hooks:
+            for head in outputs:
+                hooks.enter_context(head.register_forward_hook(keep))
+            for index in range(0, len(train), max(len(train) // _EXAMPLES, 1)):
+                self.model.forward_loss([train[index]])
+        spreads = [float(rows.std(dim=0).max()) for rows in outputs.values() if len(rows) > 1]
+        return max(spreads, default=math.inf) / self._prepared.target_spread
+
+
+def _advice(symptom: str) -> str:
+    return f"Training diverged: {symptom}.{_ADVICE}"

@@ -1,0 +1,150 @@
+"""Fine-tunes the first few models of a ranking, chooses on dev, and tests only the winner."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import flair
+
+from flair_ranker.backends import Backend
+from flair_ranker.errors import RankerError, RankerValueError
+from flair_ranker.extraction.checkpoints import explain
+from flair_ranker.isolation import isolated
+from flair_ranker.log import log
+from flair_ranker.reporting.tables import printable
+from flair_ranker.tasks.problem import Problem
+from flair_ranker.tasks.units import Units
+from flair_ranker.tasks.workload import Workload
+from flair_ranker.training import finalists, handoff
+from flair_ranker.training.corpus import build_corpus
+from flair_ranker.training.finalists import Record
+from flair_ranker.training.results import Finalist, FineTuneResult
+
+_DEV_SHARE = 0.1
+
+
+def check_shortlist(options: Mapping[str, Any]) -> None:
+    if options.get("train_with_dev") or not options.get("save_final_model", True):
+        raise RankerValueError(
+            "A shortlist, like any training on Ray, saves each model and scores it on dev. "
+            "Leave out train_with_dev and save_final_model, or train one model with backend='local'."
+        )
+
+
+class Shortlist:
+    def __init__(self, base: Path, picks: Sequence[handoff.Pick], workload: Workload, options: Mapping[str, Any]):
+        self._base, self._picks, self._workload, self._options = base, {p.name: p for p in picks}, workload, options
+        self._training = Workload([_for_training(p, options, must_choose=len(picks) > 1) for p in workload.problems])
+        self._keys: dict[str, str | None] = {}
+        self._records: dict[str, Record] = {}
+        self._failures: dict[str, str] = {}
+
+    def run(self, backend: Backend) -> FineTuneResult:
+        self._recall()
+        resumed = set(self._records)
+        self._train([name for name in self._picks if name not in self._records | self._failures], backend)
+        # An earlier call that had other finalists may have removed the weights of this one's winner.
+        while (model := self._records[winner := self._winner()].model_in(self._folder(winner), self._base)) is None:
+            if winner not in resumed:
+                raise RankerError(f"The model in {str(self._folder(winner))!r} changed after training. Train again.")
+            resumed.remove(winner)
+            del self._records[winner]
+            self._train([winner], backend)
+        path = finalists.promote(model, self._folder(winner), self._base)
+        for name, record in self._records.items():
+            (self._folder(name) / record.file).unlink(missing_ok=True)
+
+        with isolated(self._workload.seed):
+            trained = flair.nn.Model.load(path)
+            test = None if self._options.get("train_with_test") else build_corpus(self._workload, in_memory=False).test
+            arguments = trained.model_card["training_parameters"]
+            test_score = None if test is None else handoff.evaluate(trained, test, self._base / "test.tsv", arguments)
+        record = self._records[winner]
+        return FineTuneResult(
+            model=trained,
+            base_model=winner,
+            path=path,
+            metric=record.metric,
+            dev_score=record.dev_score,
+            test_score=test_score,
+            learning_rate=record.learning_rate,
+            interrupted=False,
+            finalists=tuple(self._finalist(name, name in resumed) for name in self._picks if len(self._picks) > 1),
+            ranking=self._picks[winner].ranking,
+        )
+
+    def _folder(self, name: str) -> Path:
+        return finalists.folder_of(self._base, name)
+
+    def _recall(self) -> None:
+        for name, pick in self._picks.items():
+            try:
+                self._keys[name] = finalists.key_of(pick, self._training, self._options)
+            except Exception as error:
+                self._fail(name, error)
+                continue
+            if (record := Record.load(self._folder(name), self._keys[name])) is not None:
+                self._records[name] = record
+                log.info(printable(f"{name} was trained earlier, and is not trained again"))
+
+    def _train(self, names: Sequence[str], backend: Backend) -> None:
+        calls: dict[str, Callable[[], Any]] = {}
+        for name in names:
+            train = partial(finalists.train, self._folder(name)) if backend.is_local else finalists.train_elsewhere
+            calls[name] = partial(train, self._picks[name], self._training, self._options, self._keys[name])
+        for name, outcome in backend.run(calls):
+            if isinstance(outcome, Exception):
+                self._fail(name, outcome)
+                continue
+            record, files = (outcome, {}) if backend.is_local else outcome
+            folder = handoff.writable_folder(self._folder(name))
+            for file, content in files.items():
+                (folder / file).write_bytes(content)
+            record.save(folder)
+            self._records[name] = record
+            log.info(printable(f"{name} is trained. Its dev {record.metric} is {record.dev_score}"))
+
+    def _fail(self, name: str, error: Exception) -> None:
+        log.debug("Traceback of the failure:", exc_info=error)
+        self._failures[name] = explain(error)
+        log.warning(printable(f"{name} failed: {self._failures[name]}"))
+
+    def _winner(self) -> str:
+        """A tie goes to the ranking's order."""
+        if not self._records:
+            causes = [printable(f"  {name}: {reason}") for name, reason in self._failures.items()]
+            raise RankerError("\n".join(["No model could be fine-tuned.", *causes]))
+        sign = -1 if {"loss", "mse", "mae"} & set(self._options.get("main_evaluation_metric", ())) else 1
+        scores = {name: self._records[name].dev_score for name in self._picks if name in self._records}
+        return max(scores, key=lambda name: -math.inf if (score := scores[name]) is None else sign * score)
+
+    def _finalist(self, name: str, resumed: bool) -> Finalist:
+        estimate = self._picks[name].estimate
+        if (record := self._records.get(name)) is None:
+            return Finalist(model=name, estimate=estimate, failure=self._failures[name])
+        return Finalist(
+            model=name,
+            estimate=estimate,
+            dev_score=record.dev_score,
+            learning_rate=record.learning_rate,
+            resumed=resumed,
+        )
+
+
+def _for_training(problem: Problem, options: Mapping[str, Any], *, must_choose: bool) -> Problem:
+    """Without test, unless that is to be trained on, and with a dev split to choose on."""
+    splits = {name: rows for name, rows in problem.splits.items() if name != "test" or options.get("train_with_test")}
+    if must_choose and "dev" not in splits:
+        train = splits["train"]
+        aside = set(Units([e.text for e in train], [1] * len(train), problem.seed).examples(0, _DEV_SHARE).tolist())
+        if not 2 <= len(aside) < len(train):
+            raise RankerValueError(
+                f"top_k chooses on a dev split, and {len(train)} train examples are too few to set one aside. "
+                "Give a dev split, or leave top_k out."
+            )
+        splits["train"] = [example for row, example in enumerate(train) if row not in aside]
+        splits["dev"] = [example for row, example in enumerate(train) if row in aside]
+        log.warning(f"No dev split to choose on: {len(aside):,} train examples are set aside (seed {problem.seed})")
+    return problem.detached(splits=splits)

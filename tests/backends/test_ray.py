@@ -1,0 +1,75 @@
+"""A real local Ray, on loopback and without usage reporting."""
+
+import os
+import signal
+
+import pytest
+
+from flair_ranker import ModelSelector, RankerError
+from flair_ranker.backends import base
+from tests import tiny
+
+ray = pytest.importorskip("ray", reason="Ray is in the ray extra")
+
+
+@pytest.fixture(scope="module")
+def cluster():
+    from flair_ranker.backends.on_ray import connection
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delenv("RAY_ADDRESS", raising=False)
+        with connection():
+            yield
+    assert not ray.is_initialized()
+
+
+def test_the_local_ray_keeps_to_this_machine(cluster):
+    assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
+    assert os.environ["RAY_USAGE_STATS_ENABLED"] == "0"
+    assert "dashboard" not in ray._private.worker._global_node.all_processes
+
+
+@pytest.mark.parametrize("strategy", ["full", "race"])
+def test_ray_gives_the_local_scores(strategy, cluster, graded, tmp_path):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    selector, options = ModelSelector(tiny.graded_corpus(500)), {"strategy": strategy, "estimator": "probe"}
+    models = [*graded[:3], tmp_path]
+    here, there = (selector.rank(models, backend=name, cache=False, **options) for name in ("local", "ray"))
+    assert [(e.model, e.examples, e.precision) for e in there] == [(e.model, e.examples, e.precision) for e in here]
+    assert [e.interval[0] for e in there] == pytest.approx([e.interval[0] for e in here], abs=1e-4)
+    assert there.failures == here.failures != ()
+
+
+def test_a_killed_worker_costs_a_retry(cluster, bert, tmp_path):
+    marker, driver = str(tmp_path / "killed"), os.getpid()
+
+    class DiesOnce:
+        def score(self, features, targets):
+            if os.getpid() != driver and not os.path.exists(marker):
+                open(marker, "w").close()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return float(features.std())
+
+    selector = tiny.selector("text_classification")
+    here, there = (selector.rank(bert, estimator=DiesOnce(), backend=name).best for name in ("local", "ray"))
+    assert os.path.exists(marker)
+    assert there.score == pytest.approx(here.score)
+
+
+def test_a_shortlist_trains_on_ray(cluster, graded, tmp_path):
+    selector = tiny.selector("text_classification")
+    ranking, options = selector.rank(graded[:2]), {"top_k": 2, "max_epochs": 2, "use_amp": False}
+    here, there = (selector.fine_tune(tmp_path / name, ranking, backend=name, **options) for name in ("local", "ray"))
+    assert (there.finalists, there.test_score) == (here.finalists, here.test_score)
+    assert (there.path.is_file(), (tmp_path / "ray" / "training.log").is_file()) == (True, True)
+
+
+def test_a_device_that_the_cluster_lacks_is_refused(cluster, bert):
+    with pytest.raises(ValueError, match="On this Ray, device must be"):
+        tiny.selector("text_classification").rank(bert, backend="ray", device="cuda:3")
+
+
+def test_without_ray_the_extra_is_named(bert, monkeypatch):
+    monkeypatch.setattr(base, "find_spec", lambda name: None)
+    with pytest.raises(RankerError, match=r"flair-ranker\[ray\]"):
+        tiny.selector("text_classification").rank(bert, backend="ray")
