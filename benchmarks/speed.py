@@ -69,7 +69,9 @@ def run_ours(job: Job, precision: str) -> Measurement:
     dataset = examples(job)
     start = time.perf_counter()
     selector = ModelSelector(dataset, max_examples=None)
-    ranking = selector.rank([job.model], estimator="hscore", layer_aggregator=job.aggregator, precision=precision)
+    ranking = selector.rank(
+        [job.model], estimator="hscore", layer_aggregator=job.aggregator, precision=precision, cache=False
+    )
     return Measurement(time.perf_counter() - start, peak_megabytes(), ranking.best.score)
 
 

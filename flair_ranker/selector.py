@@ -110,7 +110,7 @@ class ModelSelector:
                 "small", "base", "large" and "multilingual".
             estimator: "auto" (LogME), "probe", "hscore", "logme", "knn", or an object with `score(features, targets)`.
             layer_aggregator: "layermean", "lastlayer", or "bestlayer", which scores every layer.
-            precision: "auto" (the fastest that the hardware has), "float32", "bfloat16" or "float16".
+            precision: "auto" (the fastest that the hardware has), "float32", "bfloat16", "float16" or "int8".
             device: Where the models run. By default `flair.device`.
             mini_batch_size: Texts in a forward pass. By default batches are sized by their number of subwords.
             max_parameters: Larger models are listed in `failures`, and their weights are not downloaded.

@@ -67,9 +67,11 @@ class RayBackend(Backend):
 
     def precision(self, requested: str) -> Precision:
         """A worker is asked, and all then use its answer, so that every model gets the same rounding."""
-        if requested != "auto":
+        if requested not in ("auto", Precision.INT8):
             return super().precision(requested)
         ((_, answer),) = self.run({"hardware": partial(choose_precision, requested, self.device)})
+        if isinstance(answer, RankerValueError):
+            raise answer
         if isinstance(answer, Exception):
             raise RankerError(f"Ray's workers cannot run flair_ranker ({explain(answer)}). Install it on every node.")
         return answer

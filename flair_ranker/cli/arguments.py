@@ -109,7 +109,7 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
     add("--trust-remote-code", action="store_true", help="run the code that some models bring with them")
     add("--estimator", choices=("auto", "probe", "logme", "hscore", "knn"))
     add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer"))
-    add("--precision", choices=("auto", "float32", "bfloat16", "float16"))
+    add("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add("--device", help="such as cpu or cuda:1")
     add("--mini-batch-size", type=int, metavar="N", help="texts in a batch")
     add("--dataset-downsample", type=float, metavar="FRACTION", help="rank on this fraction of train")

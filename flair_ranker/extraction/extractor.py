@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,10 @@ from flair_ranker.extraction.checkpoints import is_out_of_memory
 from flair_ranker.extraction.embeddings import separator
 from flair_ranker.extraction.fusion import Float32Attention, fuse_activations
 from flair_ranker.extraction.hardware import Precision
-from flair_ranker.extraction.kernels import install_kernels
+from flair_ranker.extraction.kernels import install_kernels, replace_linear_layers
 from flair_ranker.extraction.languages import language_id
 from flair_ranker.extraction.layers import View
+from flair_ranker.extraction.quantised import Int8Kernel, weight_levels
 from flair_ranker.extraction.windows import Window, make_windows
 
 
@@ -51,11 +53,14 @@ class Extractor:
 
     def tune(self, precision: Precision) -> None:
         """Move to the fastest kernels for `precision`. This spoils the embeddings for any other use."""
-        install_kernels(self._model, precision.dtype, self._device)
+        if precision is Precision.INT8:
+            replace_linear_layers(self._model, partial(Int8Kernel, levels=weight_levels() or 0))
+        else:
+            install_kernels(self._model, precision.dtype, self._device)
         self.precision = precision
         trial = [replace(self._windows[0], ids=self._windows[0].ids[:8])]
         with torch.inference_mode():
-            fuse_activations(self._model, lambda: self._hidden_states(trial)[-1])
+            fuse_activations(self._model, lambda: self._hidden_states(trial)[-1], exact=precision is Precision.FLOAT32)
 
     def batches(self, view: View, mini_batch_size: int | None = None) -> Iterator[Batch]:
         """Every row once, in no particular order. A batch that does not fit in memory is halved."""
@@ -103,7 +108,7 @@ class Extractor:
         optional = {name: value for name, value in optional.items() if name in self._accepts}
         if self._language is not None:
             optional["langs"] = torch.full(mask.shape, self._language, device=self._device)
-        half = self.precision is not Precision.FLOAT32
+        half = self.precision.is_half
         with (
             torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half),
             Float32Attention() if half and self._device.type == "cpu" else nullcontext(),

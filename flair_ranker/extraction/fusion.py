@@ -16,7 +16,7 @@ _ACTIVATIONS = {GELUActivation: ("gelu", "none"), NewGELUActivation: ("gelu", "t
 _SHORT = 64
 
 
-def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor]) -> None:
+def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor], *, exact: bool) -> None:
     """Let each kernel apply the activation that follows it, while the values are still in registers.
 
     `run` is a small forward pass. It shows which activation reads which kernel, and then that nothing else did.
@@ -42,7 +42,7 @@ def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor]) ->
     for name, kernel in feeders.items():
         kernel.activation = _ACTIVATIONS[type(activations[name])]
         model.set_submodule(name, torch.nn.Identity())
-    tolerance = 1e-4 if outputs and outputs[0][1].dtype is torch.float32 else 0.02
+    tolerance = 1e-4 if exact else 0.03
     if feeders and not (run() - expected).norm() <= tolerance * expected.norm():
         for name, kernel in feeders.items():
             kernel.activation = PackedKernel.activation

@@ -6,12 +6,18 @@ import flair
 import torch
 
 from flair_ranker.errors import RankerValueError, not_one_of
+from flair_ranker.extraction.quantised import weight_levels
 
 
 class Precision(StrEnum):
     FLOAT32 = "float32"
     BFLOAT16 = "bfloat16"
     FLOAT16 = "float16"
+    INT8 = "int8"
+
+    @property
+    def is_half(self) -> bool:
+        return self in (Precision.BFLOAT16, Precision.FLOAT16)
 
     @property
     def dtype(self) -> torch.dtype:
@@ -33,6 +39,8 @@ def choose_precision(precision: str, device: torch.device) -> Precision:
         return fastest_precision(device)
     if precision not in list(Precision):
         raise not_one_of("precision", precision, ["auto", *map(str, Precision)])
+    if precision == Precision.INT8 and (device.type != "cpu" or weight_levels() is None):
+        raise RankerValueError("int8 runs only on an x86 CPU, in a torch with oneDNN. Use precision='auto'.")
     return Precision(precision)
 
 

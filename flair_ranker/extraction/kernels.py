@@ -5,14 +5,15 @@ models with a few huge activations need.
 """
 
 import time
-from functools import cache
+from collections.abc import Callable
+from functools import cache, partial
 
 import torch
 from transformers.pytorch_utils import Conv1D
 
 from flair_ranker.log import log
 
-_TYPICAL_ROWS = 1024
+TYPICAL_ROWS = 1024
 
 
 class Kernel(torch.nn.Module):
@@ -23,7 +24,8 @@ class Kernel(torch.nn.Module):
         # Some models read the weight's dtype. One that computes with it fails, and is then run without these kernels.
         self.weight = torch.empty(weight.shape, dtype=dtype, device="meta")
         self._dtype = dtype
-        self._weight, self._bias = self._prepare(weight.to(dtype), None if bias is None else bias.to(dtype))
+        bias = None if bias is None else bias.to(dtype, copy=True)
+        self._weight, self._bias = self._prepare(weight.to(dtype), bias)
 
     def _prepare(self, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
         return weight, bias
@@ -38,7 +40,7 @@ class PackedKernel(Kernel):
     activation = ("none", "")
 
     def _prepare(self, weight: torch.Tensor, bias: torch.Tensor | None) -> tuple[torch.Tensor, torch.Tensor | None]:
-        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), _TYPICAL_ROWS), bias
+        return torch.ops.mkldnn._reorder_linear_weight(weight.contiguous(), TYPICAL_ROWS), bias
 
     def forward(self, x: torch.Tensor) -> torch.Tensor:
         name, algorithm = self.activation
@@ -57,16 +59,27 @@ class WidenedKernel(Kernel):
 
 
 def install_kernels(model: torch.nn.Module, dtype: torch.dtype, device: torch.device) -> None:
-    """Replace the linear layers in place. The model can no longer be trained or saved."""
+    """Replace the linear layers by the fastest kernel for `dtype`."""
     kernel = fastest_cpu_kernel(dtype) if device.type == "cpu" else Kernel
-    if kernel is Kernel and dtype is torch.float32:
-        return
+    if kernel is not Kernel or dtype is not torch.float32:
+        replace_linear_layers(model, partial(kernel, dtype=dtype))
+
+
+def replace_linear_layers(
+    model: torch.nn.Module, kernel: Callable[[torch.Tensor, torch.Tensor | None], Kernel]
+) -> None:
+    """In place. The model can no longer be trained or saved."""
+    before = sum(parameter.nbytes for parameter in model.parameters())
     # By name, so that each old layer is freed as soon as it is replaced.
     for name in [name for name, module in model.named_modules() if type(module) in (torch.nn.Linear, Conv1D)]:
         layer = model.get_submodule(name)
         weight, bias = layer.get_parameter("weight").detach(), dict(layer.named_parameters()).get("bias")
         weight = weight.T if isinstance(layer, Conv1D) else weight
-        model.set_submodule(name, kernel(weight, None if bias is None else bias.detach(), dtype))
+        model.set_submodule(name, kernel(weight, None if bias is None else bias.detach()))
+    # The weights are views of one mapped file, which stays in memory until the last of them is gone.
+    if 3 * sum(parameter.nbytes for parameter in model.parameters()) < before:
+        for parameter in model.parameters():
+            parameter.data = parameter.data.clone()
 
 
 @cache

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector
-from flair_ranker.extraction import hardware, kernels
+from flair_ranker.extraction import hardware, kernels, quantised
 from flair_ranker.extraction.batching import plan_batches
 from flair_ranker.extraction.fusion import fuse_activations
 from tests import tiny
@@ -95,6 +95,36 @@ def test_an_activation_is_fused_only_if_nothing_else_reads_its_input(reuses, mon
     block, x = Block(reuses), torch.randn(5, 8, generator=torch.Generator().manual_seed(0))
     expected = block(x)
     kernels.install_kernels(block, torch.float32, CPU)
-    fuse_activations(block, lambda: block(x))
+    fuse_activations(block, lambda: block(x), exact=True)
     assert isinstance(block.activation, torch.nn.ReLU) == reuses
     assert torch.allclose(block(x), expected, atol=1e-5)
+
+
+needs_int8 = pytest.mark.skipif(quantised.weight_levels() is None, reason="this CPU has no int8 kernel")
+
+
+@needs_int8
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_int8_gives_nearly_the_plain_vectors(family, tiny_model, recorder):
+    selector = ModelSelector(tiny.corpus("span_tagging", train=6), language="en")
+    for precision in ("float32", "int8"):
+        entry = selector.rank(tiny_model(family), estimator=recorder, precision=precision).best
+    plain, rounded = recorder.features
+    assert (entry.precision, entry.notes) == ("int8", ())
+    assert 0 < np.linalg.norm(rounded - plain) / np.linalg.norm(plain) < 0.08
+
+
+@needs_int8
+def test_in_int8_a_huge_token_does_not_blur_the_others():
+    x, weight = torch.randn(2, 64, 64, generator=torch.Generator().manual_seed(0))
+    x[0, 0], x[1] = 1e4, 0
+    y = quantised.Int8Kernel(weight, None, quantised.weight_levels())(x)
+    assert (y - x @ weight.T)[2:].norm() < 0.02 * (x @ weight.T)[2:].norm()
+    assert not y[1].any()
+
+
+def test_int8_is_refused_where_its_operators_fail(monkeypatch):
+    monkeypatch.setattr(quantised.Int8Kernel, "forward", lambda self, x: 1 / 0)
+    monkeypatch.setattr(hardware, "weight_levels", quantised.weight_levels.__wrapped__)
+    with pytest.raises(ValueError, match="int8 runs only"):
+        hardware.choose_precision("int8", CPU)

@@ -64,11 +64,13 @@ def test_the_table_shows_each_entry_in_order(ranking):
     header, _, *rows = str(ranking).splitlines()[1:]
     assert header.split() == ["Rank", "Model", "Score", "95%", "Span", "F1", "Best", "layer", "Parameters", "Seconds"]
     for rank, entry in enumerate(ranking):
-        size, seconds = f"{entry.parameters / 1e6:.1f}M", f"{entry.seconds:.1f}"
+        size, seconds = f"{entry.parameters:,}", f"{entry.seconds:.1f}"
         assert rows[rank].split() == [
             str(rank + 1),
             entry.model,
             f"{entry.score:.4f}",
+            f"+/-{(entry.interval[1] - entry.interval[0]) / 2:.4f}",
+            f"{entry.measure:.3f}",
             str(entry.best_layer),
             size,
             seconds,
@@ -82,11 +84,13 @@ def test_users_text_stays_text_in_a_terminal_and_a_notebook(ranking):
         ranking,
         entries=(replace(ranking.best, model=text, notes=(text,)),),
         failures=(Failure(model=text, reason=text),),
+        tied=(),
+        warnings=(text,),
         data=replace(ranking.data, label_type=text, warnings=(text,)),
     )
     assert "\x1b" not in str(hostile)
     assert "<script>" not in hostile._repr_html_()
-    assert str(hostile).count(r"<script>\x1b[2J\n") == hostile._repr_html_().count("&lt;script&gt;") == 7
+    assert str(hostile).count(r"<script>\x1b[2J\n") == hostile._repr_html_().count("&lt;script&gt;") == 8
 
 
 def test_to_pandas_has_a_row_for_each_entry(ranking):
