@@ -88,7 +88,9 @@ def useful_gigaflops(job: Job) -> float:
 
     source = open_source(examples(job), None, text_column=None, text_pair_column=None, label_column=None)
     texts = source.texts("train", range(source.sizes["train"]))
-    embeddings = load_embeddings(look_up(job.model, LoadOptions()), texts, words=False, documents=True, fine_tune=False)
+    embeddings = load_embeddings(
+        look_up(job.model, LoadOptions()), texts, words=False, documents=True, layers="all", fine_tune=False
+    )
     windows, _ = make_windows(embeddings.tokenizer, list(map(Query, texts)), separator(embeddings))
     layers = [(n, m) for n, m in embeddings.model.named_modules() if isinstance(m, torch.nn.Linear | Conv1D)]
     weights = sum(layer.weight.numel() for name, layer in layers if "pooler" not in name)

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flair_ranker.errors import RankerError
+from flair_ranker.layer_analysis import LayerAnalysis
 from flair_ranker.ranking import Entry, Ranking
 from flair_ranker.version import __version__
 
@@ -13,7 +14,16 @@ if TYPE_CHECKING:
     from flair_ranker.selector import ModelSelector
     from flair_ranker.training.results import FineTuneResult
 
-__all__ = ["Entry", "FineTuneResult", "ModelSelector", "RankerError", "Ranking", "__version__", "load_corpus"]
+__all__ = [
+    "Entry",
+    "FineTuneResult",
+    "LayerAnalysis",
+    "ModelSelector",
+    "RankerError",
+    "Ranking",
+    "__version__",
+    "load_corpus",
+]
 
 # Importing Flair and torch takes seconds, which --help or opening a saved ranking should not pay.
 _IMPORTED_ON_USE = {"FineTuneResult": "training.results", "ModelSelector": "selector", "load_corpus": "loading"}

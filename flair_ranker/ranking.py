@@ -7,6 +7,10 @@ from typing import TYPE_CHECKING, overload
 
 if TYPE_CHECKING:
     import pandas
+    from matplotlib.figure import Figure
+
+    from flair_ranker.layer_analysis import LayerAnalysis
+    from flair_ranker.training.results import FineTuneResult
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,6 +63,9 @@ class Entry:
         examples: The examples behind the score. In a race, those of the last round that the model reached.
         layer_scores: The score of each layer that was scored alone; -1 is the top layer.
         best_layer: The layer that gave the score with "bestlayer", otherwise None.
+        layer_weights: With "scalarmix", the learned weight of each layer.
+        uniform_score: With "scalarmix", the score of equal weights on the same held-out folds.
+        robustness: On request, the probe's measure on held-out text that is "clean", "lowercase" and with "typos".
         task_scores: With several tasks, the score of each by label type. `score` then combines them.
         task_measures: With several tasks, the `measure` of each.
         task_layer_scores: With several tasks, the `layer_scores` of each.
@@ -78,6 +85,9 @@ class Entry:
     examples: int
     layer_scores: dict[int, float] = field(hash=False)
     best_layer: int | None
+    layer_weights: dict[int, float] = field(hash=False)
+    uniform_score: float | None
+    robustness: dict[str, float] = field(hash=False)
     task_scores: dict[str, float] = field(hash=False)
     task_measures: dict[str, float] = field(hash=False)
     task_layer_scores: dict[str, dict[int, float]] = field(hash=False)
@@ -166,6 +176,24 @@ class Ranking(Sequence[Entry]):
         from flair_ranker.reporting import tables
 
         return tables.as_frame(self)
+
+    def plot(self, kind: str = "scores") -> "Figure":
+        """A matplotlib figure: "scores", "size", "speed", "layers" or "robustness"."""
+        from flair_ranker.reporting import plots
+
+        return plots.plot(self, kind)
+
+    def report(
+        self,
+        path: str | PathLike[str],
+        *,
+        result: "FineTuneResult | None" = None,
+        analysis: "LayerAnalysis | None" = None,
+    ) -> None:
+        """Write one HTML file that works offline, with a training's results and a layer analysis if they are given."""
+        from flair_ranker.reporting import page
+
+        page.write(path, self, result, analysis)
 
     def __repr__(self) -> str:
         from flair_ranker.reporting import tables

@@ -2,19 +2,23 @@
 
 import os
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import Any, TypeAlias
 
 import flair
 import torch
 from flair.trainers import ModelTrainer
 
+from flair_ranker.analysis.layers import analyse
 from flair_ranker.backends.base import check_backend, open_backend
 from flair_ranker.cache.store import open_cache
 from flair_ranker.data.sampling import check_limits
-from flair_ranker.errors import RankerValueError, whole_number
+from flair_ranker.errors import ModelError, RankerValueError, whole_number
 from flair_ranker.estimators import Estimator
-from flair_ranker.extraction.checkpoints import LoadOptions
+from flair_ranker.extraction.checkpoints import LoadOptions, look_up
+from flair_ranker.extraction.hardware import choose_device, choose_precision
 from flair_ranker.isolation import isolated
+from flair_ranker.layer_analysis import LayerAnalysis
 from flair_ranker.loading import sources_of
 from flair_ranker.ranking import DataReport, Entry, Ranking
 from flair_ranker.search.roster import Model, Roster, unused_name
@@ -24,12 +28,14 @@ from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training import handoff
+from flair_ranker.training.layers import check_layers, read_layers
 from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
 from flair_ranker.training.results import FineTuneResult
 from flair_ranker.training.shortlist import Shortlist, check_shortlist
 
-Choice: TypeAlias = Ranking | Model | Iterable[Model]
+Choice: TypeAlias = Ranking | LayerAnalysis | Model | Iterable[Model]
+Layer: TypeAlias = int | str | None
 
 
 class ModelSelector:
@@ -82,6 +88,7 @@ class ModelSelector:
                 )
         self._workload, self._roster = Workload(list(problems.values())), Roster()
         self._rankings: list[Ranking] = []
+        self._analyses: dict[str, LayerAnalysis] = {}
 
     @property
     def data(self) -> DataReport:
@@ -102,6 +109,7 @@ class ModelSelector:
         time_limit: float | None = None,
         cache: bool | str | os.PathLike[str] = True,
         backend: str = "local",
+        robustness: bool = False,
     ) -> Ranking:
         """Score each model's frozen features. A model that fails is listed in `failures`, and the rest are ranked.
 
@@ -109,7 +117,7 @@ class ModelSelector:
             models: Hub names (also as "name@revision"), local folders, Flair embeddings objects, or the presets
                 "small", "base", "large" and "multilingual".
             estimator: "auto" (LogME), "probe", "hscore", "logme", "knn", or an object with `score(features, targets)`.
-            layer_aggregator: "layermean", "lastlayer", or "bestlayer", which scores every layer.
+            layer_aggregator: "layermean", "lastlayer", "bestlayer", which scores every layer, or "scalarmix".
             precision: "auto" (the fastest that the hardware has), "float32", "bfloat16", "float16" or "int8".
             device: Where the models run. By default `flair.device`.
             mini_batch_size: Texts in a forward pass. By default batches are sized by their number of subwords.
@@ -118,11 +126,13 @@ class ModelSelector:
             time_limit: Seconds after which the ranking so far is returned, with what was left undone.
             cache: A folder for finished scores, True for the user's cache folder, or False.
             backend: "local", or "ray" to run the models side by side, here or on a cluster.
+            robustness: Also test each model's probe on lower-cased text, and on text with typos.
         """
         candidates = self._roster.read(models)
         settings = read_settings(estimator, layer_aggregator, mini_batch_size)
         plan = Plan(
             strategy=read_name("strategy", strategy, Strategy),
+            robustness=robustness,
             time_limit=time_limit,
             max_parameters=max_parameters,
             cache=open_cache(cache),
@@ -133,13 +143,36 @@ class ModelSelector:
         self._rankings.append(rank_all(candidates, self._workload, settings, plan, self._options))
         return self._rankings[-1]
 
-    def build_model(self, choice: Choice) -> flair.nn.Model:
-        """The task's Flair model, untrained, on fresh float32 weights. `choice` is as for `fine_tune`."""
-        return handoff.build_model(self._picks(choice)[0], self._workload)
+    def analyze_layers(
+        self,
+        model: Model,
+        *,
+        precision: str = "auto",
+        device: str | torch.device | None = None,
+        mini_batch_size: int | None = None,
+    ) -> LayerAnalysis:
+        """Test every layer of one model, from one forward pass. The options are those of `rank`."""
+        (name, found), *others = self._roster.read(model).items()
+        if others or not isinstance(found, str) or len(self._workload.problems) > 1:
+            raise RankerValueError("Layers are analysed for one task, and for one transformer given by name or folder.")
+        settings, chosen = read_settings("probe", "bestlayer", mini_batch_size), choose_device(device)
+        settings = replace(settings, device=chosen, precision=choose_precision(precision, chosen))
+        try:
+            checkpoint = look_up(name, self._options, model.revision if isinstance(model, Entry) else None)
+            self._analyses[name] = analyse(checkpoint, self._workload.problems[0], settings)
+        except ModelError as error:
+            raise ModelError(f"Cannot analyse {name!r}. {error}") from error
+        return self._analyses[name]
 
-    def trainer(self, choice: Choice) -> ModelTrainer:
+    def build_model(self, choice: Choice, *, top_layer: Layer = None, frozen: Layer = None) -> flair.nn.Model:
+        """The task's Flair model, untrained, on fresh float32 weights. The arguments are as for `fine_tune`."""
+        check_layers(top_layer, frozen)
+        return handoff.build_model(self._with_layers(self._picks(choice)[0], top_layer, frozen), self._workload)
+
+    def trainer(self, choice: Choice, *, top_layer: Layer = None, frozen: Layer = None) -> ModelTrainer:
         """Flair's trainer around `build_model(choice)` and a copy of the corpus. It records the ranking."""
-        return handoff.build_trainer(self._picks(choice)[0], self._workload)
+        check_layers(top_layer, frozen)
+        return handoff.build_trainer(self._with_layers(self._picks(choice)[0], top_layer, frozen), self._workload)
 
     def fine_tune(
         self,
@@ -147,6 +180,8 @@ class ModelSelector:
         choice: Choice,
         *,
         top_k: int = 1,
+        top_layer: Layer = None,
+        frozen: Layer = None,
         backend: str = "local",
         **options: Any,
     ) -> FineTuneResult:
@@ -154,9 +189,12 @@ class ModelSelector:
 
         Args:
             base_path: The folder for the model and its logs.
-            choice: A ranking or some of its entries (the best is taken), a model's name, or names to rank first.
+            choice: A ranking or some of its entries (the best is taken), a layer analysis, a model's name, or names
+                to rank first.
             top_k: Train this many of the best, keep the one that does best on dev, and test only that one. The same
                 call after an interruption skips those that finished.
+            top_layer: Cut the model off above this layer: a number (-1 is the top), "best" or "lowest_tied".
+            frozen: Train only a head, on such a layer or on a "fixed_mix", "trainable_mix" or "dynamic_mix" of all.
             backend: "local", or "ray" to train them side by side, here or on a cluster.
             **options: Options of Flair's `ModelTrainer.fine_tune`, or of its `train` for an embeddings object. Each
                 replaces the recipe's default.
@@ -164,10 +202,11 @@ class ModelSelector:
         check_options(options, frozen=None)
         check_trainable(self.data)
         check_backend(backend)
+        check_layers(top_layer, frozen)
         if whole_number("top_k", top_k, minimum=1) > 1 or backend != "local":
             check_shortlist(options)
         folder = handoff.output_folder(base_path)
-        picks = self._picks(choice, backend)[:top_k]
+        picks = [self._with_layers(pick, top_layer, frozen) for pick in self._picks(choice, backend)[:top_k]]
         if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
             raise RankerValueError(f"top_k={top_k} needs a ranking or several models; got one model.")
         if len(picks) == 1 and backend == "local":
@@ -176,8 +215,15 @@ class ModelSelector:
         with open_backend(backend, None) as runner:
             return shortlist.run(runner)
 
+    def _with_layers(self, pick: handoff.Pick, top_layer: Layer, frozen: Layer) -> handoff.Pick:
+        layers = read_layers(top_layer, frozen, lambda: self._analyses.get(pick.name) or self.analyze_layers(pick.name))
+        return replace(pick, layers=layers)
+
     def _picks(self, choice: Choice, backend: str = "local") -> list[handoff.Pick]:
         """Best first."""
+        if isinstance(choice, LayerAnalysis):
+            self._analyses[choice.model] = choice
+            return [handoff.Pick(choice.model, choice.model, self._options, choice.revision)]
         given = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
         entries = [model for model in given if isinstance(model, Entry)]
         if entries and len(entries) == len(given):  # A ranking, or a part of one.

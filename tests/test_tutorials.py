@@ -1,6 +1,7 @@
-"""Runs the `python` blocks of each tutorial. Blocks marked `py` need the reader's own files."""
+"""Runs the `python` blocks of each tutorial. Blocks marked `py` need the reader's own files, or take long."""
 
 import re
+import shutil
 from pathlib import Path
 
 import pytest
@@ -14,6 +15,7 @@ TUTORIALS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.md"))
 @pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda path: path.stem)
 def test_the_tutorial_runs_and_ends_as_it_says(tutorial, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
+    shutil.copytree(tutorial.parent / "data", "data")
     text = tutorial.read_text(encoding="utf-8")
     exec("\n".join(re.findall(r"```python\n(.*?)```", text, re.DOTALL)), {})
     assert capsys.readouterr().out.endswith(re.findall(r"```text\n(.*?)```", text, re.DOTALL)[-1])

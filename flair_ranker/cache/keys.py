@@ -37,7 +37,7 @@ class Keys:
             self._weights[candidate.name] = weights_of(candidate)
         if (weights := self._weights[candidate.name]) is None:
             return None
-        method = [settings.estimator_name, settings.aggregator, settings.mini_batch_size]
+        method = [settings.estimator_name, settings.aggregator, settings.mini_batch_size, settings.robustness]
         return digest([_METHOD, self._data, fraction, weights, *method, settings.precision, settings.device.type])
 
     @cached_property

@@ -52,10 +52,7 @@ class Cache:
         with suppress(OSError):
             os.utime(path)  # The entries that were used longest ago go first.
         fields = document["scored"]
-        tasks = {
-            name: TaskScore(**task | {"layer_scores": {int(n): score for n, score in task["layer_scores"].items()}})
-            for name, task in fields["tasks"].items()
-        }
+        tasks = {name: _task_score(task) for name, task in fields["tasks"].items()}
         return Scored(**fields | {"tasks": tasks, "notes": tuple(fields["notes"]), "cached": True})
 
     def put(self, key: str, scored: Scored, about: Mapping[str, Any]) -> None:
@@ -107,6 +104,12 @@ class Cache:
                             yield path, path.stat()
 
         return sorted(found(), key=lambda file: -file[1].st_mtime_ns)
+
+
+def _task_score(task: dict[str, Any]) -> TaskScore:
+    by_layer = {name: {int(n): value for n, value in task[name].items()} for name in ("layer_scores", "layer_weights")}
+    fields: dict[str, Any] = task | by_layer
+    return TaskScore(**fields)
 
 
 def _checksum(document: Mapping[str, Any]) -> str:

@@ -12,9 +12,11 @@ from flair_ranker.version import __version__
 COLUMNS = ("text_column", "text_pair_column", "label_column")
 READING = ("task", "label_type", *COLUMNS, "format", "encoding", "separator", "header")
 SAMPLING = ("dataset_downsample", "max_examples", "seed")
-SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend")
-RANKING = ("estimator", "layer_aggregator", "precision", "device", "mini_batch_size", *SEARCH)
+SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend", "robustness")
+RUNNING = ("precision", "device", "mini_batch_size")
+RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
 LOADING = ("language", "trust_remote_code")
+HAND_OFF = ("top_k", "top_layer", "frozen", "backend")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
 
 
@@ -48,6 +50,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("inspect", "show how the data is read, and check it"),
         ("rank", "rank models on the data"),
         ("train", "rank models, then fine-tune the winner"),
+        ("layers", "show which layers of a model hold the task"),
     ):
         command = commands.add_parser(
             name,
@@ -57,8 +60,12 @@ def build_parser() -> argparse.ArgumentParser:
             allow_abbrev=False,
         )
         _add_data(command)
-        if name != "inspect":
+        if name == "layers":
+            command.add_argument("--model", "--models", required=True, help="a hub name or a folder")
+        if name in ("rank", "train"):
             _add_ranking(command)
+        if name != "inspect":
+            _add_running(command)
         if name == "train":
             _add_training(command)
         command.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
@@ -105,22 +112,28 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
         help=f"hub names, folders, or {presets} (default: small)",
     )
     add("--max-parameters", type=size, metavar="N", help="leave out larger models; such as 100M")
+    add("--estimator", choices=("auto", "probe", "logme", "hscore", "knn"))
+    add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer", "scalarmix"))
+    add("--strategy", choices=("auto", "full", "race"), help="race drops clear losers on smaller samples")
+    add("--time-limit", type=float, metavar="SECONDS", help="return the ranking so far after this time")
+    add("--cache", metavar="FOLDER", help="where finished scores are kept; by default the user's cache folder")
+    add("--no-cache", dest="cache", action="store_false", help="neither read nor keep scores")
+    add("--backend", choices=("local", "ray"), help="ray runs models side by side, here or at RAY_ADDRESS")
+    add("--robustness", action="store_true", help="also test on lower-cased text, and with typos")
+    add("--save", metavar="FILE", help="also write the ranking to this JSON file")
+
+
+def _add_running(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("running the models").add_argument
     add("--language", metavar="CODE", help="for models that take a language id (XLM)")
     add("--trust-remote-code", action="store_true", help="run the code that some models bring with them")
-    add("--estimator", choices=("auto", "probe", "logme", "hscore", "knn"))
-    add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer"))
     add("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add("--device", help="such as cpu or cuda:1")
     add("--mini-batch-size", type=int, metavar="N", help="texts in a batch")
     add("--dataset-downsample", type=float, metavar="FRACTION", help="rank on this fraction of train")
     add("--max-examples", type=count, metavar="N", help="rank on at most this many examples, or 'all'")
     add("--seed", type=int, metavar="N")
-    add("--strategy", choices=("auto", "full", "race"), help="race drops clear losers on smaller samples")
-    add("--time-limit", type=float, metavar="SECONDS", help="return the ranking so far after this time")
-    add("--cache", metavar="FOLDER", help="where finished scores are kept; by default the user's cache folder")
-    add("--no-cache", dest="cache", action="store_false", help="neither read nor keep scores")
-    add("--backend", choices=("local", "ray"), help="ray runs models side by side, here or at RAY_ADDRESS")
-    add("--save", metavar="FILE", help="also write the ranking to this JSON file")
+    add("--report", metavar="FILE", help="also write an HTML report")
 
 
 def _add_training(command: argparse.ArgumentParser) -> None:
@@ -128,6 +141,8 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--base-path", required=True, metavar="FOLDER", help="where the model and its logs are saved")
     add("--ranking", metavar="FILE", help="take the winner of a saved ranking instead of ranking")
     add("--top-k", type=int, metavar="N", help="train this many of the best, and keep the best on dev")
+    add("--top-layer", type=column, metavar="LAYER", help="cut the model off above this layer: -4, best or lowest_tied")
+    add("--frozen", type=column, metavar="LAYER", help="train only a head, on a layer or a mix such as fixed_mix")
     add("--max-epochs", type=int, metavar="N", help="by default enough for the size of the corpus")
     add("--learning-rate", type=float, metavar="RATE", help="by default set from the size of the model")
 

@@ -1,4 +1,4 @@
-"""What `inspect`, `rank` and `train` do."""
+"""What `inspect`, `rank`, `train` and `layers` do."""
 
 import math
 from argparse import Namespace
@@ -17,11 +17,12 @@ from flair_ranker.isolation import isolated
 from flair_ranker.loading import LoadedCorpus, load_corpus, with_all_splits
 from flair_ranker.log import log
 from flair_ranker.ranking import Ranking
-from flair_ranker.reporting import data_check, storage
+from flair_ranker.reporting import data_check, page, storage
 from flair_ranker.reporting.tables import printable
 from flair_ranker.selector import ModelSelector
 from flair_ranker.tasks.workload import merge_reports
 from flair_ranker.training.handoff import output_folder, writable_folder
+from flair_ranker.training.layers import check_layers
 from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
 
@@ -35,13 +36,24 @@ def inspect(args: Namespace) -> Outcome:
 def rank(args: Namespace) -> Outcome:
     _check_save(args)
     ranking = _rank(_select(_load(args), args), args)
+    if "report" in args:
+        ranking.report(args.report)
     return Outcome(str(ranking), storage.to_document(ranking))
+
+
+def layers(args: Namespace) -> Outcome:
+    _check_save(args)
+    analysis = _select(_load(args), args).analyze_layers(args.model, **_given(args, arguments.RUNNING))
+    if "report" in args:
+        analysis.report(args.report)
+    return Outcome(str(analysis), asdict(analysis))
 
 
 def train(args: Namespace) -> Outcome:
     options, seed = _given(args, arguments.TRAINING), getattr(args, "seed", 0)
     check_options(options, frozen=False)
     whole_number("top_k", getattr(args, "top_k", 1), minimum=1)
+    check_layers(getattr(args, "top_layer", None), getattr(args, "frozen", None))
     check_backend(getattr(args, "backend", "local"))
     _check_save(args)
     device = choose_device(getattr(args, "device", None))
@@ -53,7 +65,9 @@ def train(args: Namespace) -> Outcome:
     ranking = _rank(selector, args, saved)
     ranking.save(folder / "ranking.json")
     with isolated(seed, device):
-        result = selector.fine_tune(folder, ranking, **_given(args, ("top_k", "backend")), **options)
+        result = selector.fine_tune(folder, ranking, **_given(args, arguments.HAND_OFF), **options)
+    if "report" in args:
+        result.report(args.report)
 
     scores = {"dev": result.dev_score, "test": result.test_score}
     document = {
@@ -92,6 +106,9 @@ def _select(corpora: list[LoadedCorpus], args: Namespace) -> ModelSelector:
 def _check_save(args: Namespace) -> None:
     if "save" in args:
         _check_ranking_file(Path(args.save).expanduser(), "--save")
+    if "report" in args:
+        writable_folder(Path(args.report).expanduser().parent, "--report")
+        page.check_target(Path(args.report).expanduser())
 
 
 def _check_ranking_file(target: Path, flag: str) -> None:

@@ -27,7 +27,7 @@ _OPTIONS = "|".join(
         "base_path",
         "learning_rate",
         "max_epochs",
-        "top_k",
+        *arguments.HAND_OFF,
     )
 )
 
@@ -67,9 +67,13 @@ def _run(args: Namespace) -> Outcome:
 def as_flags(message: str) -> str:
     """Reword the library's advice for the shell: "Pass task='regression'" becomes "Pass --task regression"."""
     message = message.replace("header=False", "--no-header").replace("header=True", "--header")
-    message = re.sub(rf"(?<![\w'/-])({_OPTIONS})='([\w-]+)'", lambda m: f"--{m[1].replace('_', '-')} {m[2]}", message)
+    message = re.sub(rf"(?<![\w'/-])({_OPTIONS})=('[\w-]+'|-\d+)", _as_flag, message)
     quoted_or_option = rf"""'[^']*'|"[^"]*"|(?<![\w/.-])((?=[a-z]+_)|(?<=[Pp]ass ))({_OPTIONS})(?![\w/]|\.\w)"""
     return re.sub(quoted_or_option, lambda m: f"--{m[2].replace('_', '-')}" if m[2] else m[0], message)
+
+
+def _as_flag(match: re.Match[str]) -> str:
+    return "--" + match[1].replace("_", "-") + " " + match[2].strip("'")
 
 
 @contextmanager

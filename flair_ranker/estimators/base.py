@@ -28,6 +28,9 @@ class Kept:
     rows: torch.Tensor  # [n]: their numbers in the targets.
     groups: torch.Tensor  # [n]: rows of one group are not independent, as the words of a sentence are not.
 
+    def where(self, mask: torch.Tensor) -> "Kept":
+        return Kept(self.features[mask], self.rows[mask], self.groups[mask])
+
 
 @dataclass(frozen=True)
 class Estimate:

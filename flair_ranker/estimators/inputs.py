@@ -29,6 +29,13 @@ class Targets:
     def __len__(self) -> int:
         return len(self.values)
 
+    @property
+    def varies(self) -> bool:
+        return bool((self.values != self.values[:1]).any())
+
+    def of_rows(self, rows: torch.Tensor) -> "Targets":
+        return Targets(self.kind, self.values[rows], self.columns)
+
     def dense(self, rows: torch.Tensor) -> torch.Tensor:
         """A new float64 [rows, columns], one-hot for classes."""
         values = self.values[rows]

@@ -39,7 +39,7 @@ class Probe(MomentEstimator):
 
     def _estimate(self, moments: Moments, kept: Kept) -> Estimate:
         ridge = HeldOutRidge(moments, kept)
-        penalty, losses, chance = _best_penalty(ridge)
+        penalty, losses, chance = best_penalty(ridge)
         unexplained = float(losses.sum() / chance.sum())
         residuals = ridge.residuals(penalty)
         gains = unexplained * chance - losses
@@ -53,7 +53,7 @@ def check_groups(groups: torch.Tensor) -> None:
         raise RankerValueError("The probe holds out one text, or group, at a time, and there is only one. Give more.")
 
 
-def _best_penalty(ridge: HeldOutRidge) -> tuple[float, torch.Tensor, torch.Tensor]:
+def best_penalty(ridge: HeldOutRidge) -> tuple[float, torch.Tensor, torch.Tensor]:
     """To a quarter of a decade. Also gives each row's loss with it, and without any features."""
     unit = ridge.scale or 1.0
     losses: dict[float, torch.Tensor] = {}

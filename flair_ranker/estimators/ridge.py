@@ -25,11 +25,10 @@ class HeldOutRidge:
         whiten = basis / spectrum.sqrt()
         self._weights = (whiten.T @ moments.cross / self._units).to(self._dtype)
 
-        whiten, mean = whiten.to(self._dtype), moments.mean.to(self._dtype)
-        self._rows = kept.rows
+        self._rows, self._whiten = kept.rows, whiten.to(self._dtype)
         self._blocks = [
-            (places, (kept.features[places].to(self._dtype) - mean) @ whiten)
-            for places in _equal_groups(kept.groups, max(len(mean), len(self._units)))
+            (places, self._whitened(kept.features[places]))
+            for places in _equal_groups(kept.groups, max(len(moments.mean), len(self._units)))
         ]
 
     def losses(self, penalties: Sequence[float]) -> torch.Tensor:
@@ -48,6 +47,21 @@ class HeldOutRidge:
             residuals[places] = self._residuals(x, self._targets(places), penalty)
         return residuals * self._units
 
+    def residuals_with(self, features: torch.Tensor, penalty: float) -> torch.Tensor:
+        """The residuals if the rows that are left out come with these features in place of their own."""
+        shrink, residuals = self._shrink(penalty), torch.empty(len(self._rows), len(self._units), dtype=self._dtype)
+        for places, x in self._blocks:
+            y, other = self._targets(places), self._whitened(features[places])
+            own = self._residuals(x, y, penalty)
+            without_group = (other * shrink) @ self._weights - _product(other * shrink, x, own)
+            residuals[places] = y - without_group + own.sum(dim=1, keepdim=True) / self._moments.rows
+        return residuals * self._units
+
+    def predict(self, features: torch.Tensor, penalty: float) -> torch.Tensor:
+        """For new rows."""
+        centred = (self._whitened(features) * self._shrink(penalty)) @ self._weights
+        return centred * self._units + self._moments.target_mean
+
     def help_given(self, residuals: torch.Tensor, penalty: float) -> torch.Tensor:
         """[rows]: by how much each row lowers the squared errors of the other groups, to first order."""
         residuals, shrink = (residuals / self._units).to(self._dtype), self._shrink(penalty)
@@ -55,9 +69,11 @@ class HeldOutRidge:
         given = torch.empty(len(self._rows), dtype=torch.float64)
         for places, x in self._blocks:
             own, scaled = residuals[places], x * shrink
-            within = (scaled @ x.mT) @ own if x.shape[1] <= x.shape[2] else scaled @ (x.mT @ own)
-            given[places] = 2 * (own * (scaled @ total - within)).sum(dim=2).double()
+            given[places] = 2 * (own * (scaled @ total - _product(scaled, x, own))).sum(dim=2).double()
         return given
+
+    def _whitened(self, features: torch.Tensor) -> torch.Tensor:
+        return (features.to(self._dtype) - self._moments.mean.to(self._dtype)) @ self._whiten
 
     def _targets(self, places: torch.Tensor) -> torch.Tensor:
         centred = self._moments.centred_targets(self._rows[places.flatten()]) / self._units
@@ -79,6 +95,11 @@ class HeldOutRidge:
         z = torch.nn.functional.pad(x * shrink.sqrt(), (0, 1), value=self._moments.rows**-0.5).double()
         inner = torch.eye(width + 1, dtype=z.dtype) - z.mT @ z
         return fitted + (z @ torch.linalg.solve(inner, z.mT @ fitted.double())).to(x.dtype)
+
+
+def _product(left: torch.Tensor, x: torch.Tensor, right: torch.Tensor) -> torch.Tensor:
+    """left x' right for each group, in the cheaper order."""
+    return (left @ x.mT) @ right if x.shape[1] <= x.shape[2] else left @ (x.mT @ right)
 
 
 def _equal_groups(groups: torch.Tensor, width: int) -> Iterator[torch.Tensor]:

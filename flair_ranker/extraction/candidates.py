@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from flair_ranker.data.source import Query
 from flair_ranker.extraction.checkpoints import Checkpoint, LoadOptions, look_up
@@ -21,15 +22,14 @@ def resolve(model: str | Frozen, workload: Workload, options: LoadOptions, revis
 
 
 @contextmanager
-def extractor_for(
-    candidate: Candidate, workload: Workload, queries: Sequence[Query]
-) -> Iterator[Extractor | FrozenExtractor]:
+def extractor_for(candidate: Candidate, workload: Workload, queries: Sequence[Query]) -> Iterator[Any]:
+    """An `Extractor`, or its stand-in for an embeddings object."""
     if isinstance(candidate, Frozen):
         yield FrozenExtractor(candidate, queries)
         return
     texts = [query.text for query in workload.queries()]
     embeddings = load_embeddings(
-        candidate, texts, words=workload.needs_words, documents=workload.needs_texts, fine_tune=False
+        candidate, texts, words=workload.needs_words, documents=workload.needs_texts, layers="all", fine_tune=False
     )
     try:
         yield Extractor(embeddings, queries)

@@ -4,7 +4,7 @@ import copy
 import os
 import traceback
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +37,7 @@ class Checkpoint:
     revision: str | None  # The hub commit, so that training gets the weights that were ranked.
     config: Any
     options: LoadOptions
+    changes: dict[str, Any] = field(default_factory=dict)  # To the saved configuration. `config` has them.
 
     @property
     def is_downloaded(self) -> bool:

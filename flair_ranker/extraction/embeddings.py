@@ -4,8 +4,9 @@ Every fix is a setting of the tokenizer or the configuration, so a saved model k
 """
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -25,7 +26,7 @@ _DEFAULT_LENGTH = 512
 _LONGEST_WINDOW = 512
 
 
-class _WindowsOnDemand(TransformerEmbeddings):
+class WindowsOnDemand(TransformerEmbeddings):
     """Uses Flair's costly windows only for a batch that needs them."""
 
     def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
@@ -42,25 +43,36 @@ class _WindowsOnDemand(TransformerEmbeddings):
 
 
 # Neither is registered with Flair, so each is saved, and reloads, as its first parent.
-class _WordEmbeddings(TransformerWordEmbeddings, _WindowsOnDemand):
+class _WordEmbeddings(TransformerWordEmbeddings, WindowsOnDemand):
     pass
 
 
-class _WordAndDocumentEmbeddings(TransformerDocumentEmbeddings, _WindowsOnDemand):
+class _WordAndDocumentEmbeddings(TransformerDocumentEmbeddings, WindowsOnDemand):
     pass
 
 
 def load_embeddings(
-    checkpoint: Checkpoint, sample: Sequence[Text], *, words: bool, documents: bool, fine_tune: bool
+    checkpoint: Checkpoint,
+    sample: Sequence[Text],
+    *,
+    words: bool,
+    documents: bool,
+    layers: str,
+    fine_tune: bool,
+    kind: Callable[..., Any] | None = None,
 ) -> Any:
-    """Fresh float32 embeddings on `flair.device`: the top layer to fine-tune, or all layers to rank."""
+    """Fresh float32 embeddings on `flair.device`. `kind` builds them in place of Flair's class."""
+    if words and documents:
+        kind = kind or partial(_WordAndDocumentEmbeddings, is_token_embedding=True)
+    kind = kind or (_WordEmbeddings if words else TransformerDocumentEmbeddings)
     options = {
-        "layers": "-1" if fine_tune else "all",
+        "layers": layers,
         "layer_mean": False,
         "fine_tune": fine_tune,
         "use_context_separator": False,  # Otherwise Flair grows the vocabulary for a token that is never used.
         "transformers_tokenizer_kwargs": {"padding_side": "right", "truncation_side": "right"},  # As Flair assumes.
         "transformers_model_kwargs": {"dtype": torch.float32},
+        "transformers_config_kwargs": checkpoint.changes,
         "revision": checkpoint.revision,
         "local_files_only": checkpoint.is_downloaded,
         "trust_remote_code": checkpoint.options.trust_remote_code,
@@ -69,12 +81,7 @@ def load_embeddings(
     }
     try:
         with _loading_warnings() as warnings:
-            if words and documents:
-                embeddings = _WordAndDocumentEmbeddings(checkpoint.location, is_token_embedding=True, **options)
-            else:
-                embeddings = (_WordEmbeddings if words else TransformerDocumentEmbeddings)(
-                    checkpoint.location, **options
-                )
+            embeddings = kind(checkpoint.location, **options)
     except Exception as error:
         raise ModelError(explain(error)) from error
     _check_weights(checkpoint.name, embeddings.model, warnings)

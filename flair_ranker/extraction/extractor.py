@@ -19,7 +19,7 @@ from flair_ranker.extraction.fusion import Float32Attention, fuse_activations
 from flair_ranker.extraction.hardware import Precision
 from flair_ranker.extraction.kernels import install_kernels, replace_linear_layers
 from flair_ranker.extraction.languages import language_id
-from flair_ranker.extraction.layers import View
+from flair_ranker.extraction.layers import EveryLayer, View
 from flair_ranker.extraction.quantised import Int8Kernel, weight_levels
 from flair_ranker.extraction.windows import Window, make_windows
 
@@ -27,7 +27,7 @@ from flair_ranker.extraction.windows import Window, make_windows
 @dataclass(frozen=True)
 class Batch:
     rows: torch.Tensor  # [n]: which words or texts of the sample these are.
-    features: dict[int | None, torch.Tensor]  # Float32 [n, width] by layer (-1 is the top), or None for their mean.
+    features: dict[Any, torch.Tensor]  # Float32 [n, width], under the keys of the view's states.
     share: float  # Of the whole work.
 
 
@@ -62,7 +62,7 @@ class Extractor:
         with torch.inference_mode():
             fuse_activations(self._model, lambda: self._hidden_states(trial)[-1], exact=precision is Precision.FLOAT32)
 
-    def batches(self, view: View, mini_batch_size: int | None = None) -> Iterator[Batch]:
+    def batches(self, view: View | EveryLayer, mini_batch_size: int | None = None) -> Iterator[Batch]:
         """Every row once, in no particular order. A batch that does not fit in memory is halved."""
         lengths = [len(window) for window in self._windows]
         pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
@@ -82,8 +82,8 @@ class Extractor:
             yield Batch(rows, features, sum(map(len, windows)) / total)
 
     @torch.inference_mode()
-    def _embed(self, windows: list[Window], view: View) -> dict[int | None, torch.Tensor]:
-        layers = self._hidden_states(windows)[1:]  # The embedding layer is in no aggregate.
+    def _embed(self, windows: list[Window], view: View | EveryLayer) -> dict[Any, torch.Tensor]:
+        layers = self._hidden_states(windows)
         length = layers[0].shape[1]
         starts = np.concatenate([window.starts + row * length for row, window in enumerate(windows)])
         sizes = np.concatenate([window.stops - window.starts for window in windows])

@@ -85,7 +85,7 @@ class FrozenExtractor:
             batch = texts[start : start + size]
             rows, features = [], []
             for words, output in zip(batch, self._embed(batch), strict=True):
-                ((layer, vectors),) = view.states([output])
+                ((layer, vectors),) = view.states([output, output])  # No embedding layer is below it.
                 for first_row, query in self._uses[words]:
                     rows.append(np.arange(query.rows) + first_row)
                     ranges = [(0, len(vectors))] if query.ranges is None else query.ranges

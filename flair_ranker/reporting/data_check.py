@@ -9,11 +9,11 @@ from flair_ranker.reporting.tables import printable
 _MOST_CLASSES = 20
 
 
-def as_text(report: DataReport) -> str:
+def facts(report: DataReport) -> list[tuple[str, str]]:
     def counted(counts: dict[str, int]) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
 
-    facts = [
+    pairs = [
         ("Examples", counted(report.examples)),
         ("Skipped in train", counted(report.skipped)),
         ("Repeated in train", f"{report.duplicates:,}"),
@@ -21,8 +21,12 @@ def as_text(report: DataReport) -> str:
         ("Words in a text", counted(report.words)),
     ]
     if report.labels:
-        facts += [("Classes", f"{len(report.labels):,}"), ("Rare classes", listing(report.rare) or "none")]
-    blocks = ["\n".join(map(printable, report.detected)), "\n".join(printable(f"{a:<22}{b}") for a, b in facts)]
+        pairs += [("Classes", f"{len(report.labels):,}"), ("Rare classes", listing(report.rare) or "none")]
+    return pairs
+
+
+def as_text(report: DataReport) -> str:
+    blocks = ["\n".join(map(printable, report.detected)), "\n".join(printable(f"{a:<22}{b}") for a, b in facts(report))]
     if report.labels:
         total = sum(report.labels.values())
         rows = [(printable(name), f"{count:,}", f"{count / total:.1%}") for name, count in report.labels.items()]

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Sequence
 
 from flair_ranker.ranking import Entry, Ranking
 
+_NOTABLE = 0.01
+
 
 def size(parameters: int) -> str:
     return f"{parameters / 1e6:,.1f}M" if parameters >= 100_000 else f"{parameters:,}"
@@ -17,19 +19,29 @@ def verdict(ranking: Ranking) -> Iterator[str]:
         yield f"The smallest of these is {smallest.model} ({size(smallest.parameters)} parameters)."
     elif len(ranking) > 1:
         yield f"{best.model} scores clearly higher than the rest, compared on the same examples."
+    for variant, words in (("lowercase", "On lower-cased text"), ("typos", "With typos")) if best.robustness else ():
+        own = {entry.model: entry.robustness[variant] for entry in ranking if entry.robustness}
+        if own[leader := max(own, key=own.__getitem__)] > own[best.model] + _NOTABLE:
+            yield f"{words}, {leader} does better than {best.model}: {own[leader]:.3f} against {own[best.model]:.3f}."
     yield from (f"Warning: {warning}" for warning in ranking.warnings)
 
 
-def remarks(ranking: Ranking) -> Iterator[str]:
+def explanations(ranking: Ranking) -> Iterator[str]:
     for baseline in ranking.baselines:
         task = f" for {baseline.label_type!r}" if ranking.data.tasks else ""
         yield f"Bag-of-words baseline{task}: score {baseline.score:.4f}, {baseline.metric} {baseline.measure:.3f}."
+    if any(entry.robustness for entry in ranking):
+        yield "Clean, Lowercase and Typos are the task's measure for a probe that was fitted on clean text."
     if ranking.data.tasks:
         yield "Score is the mean over the tasks of standard scores among these models."
     if len({entry.examples for entry in ranking}) > 1:
         yield "A model with fewer examples left the race there. Compare only scores with the same examples."
     if cached := sum(entry.cached for entry in ranking):
         yield f"From the cache: {cached} of {len(ranking)} models, with the seconds of their first run."
+
+
+def remarks(ranking: Ranking) -> Iterator[str]:
+    yield from explanations(ranking)
     yield from (f"Failed: {failure.model}: {failure.reason}" for failure in ranking.failures)
     yield from (f"Note: {entry.model}: {note}" for entry in ranking for note in entry.notes)
     yield from (f"Data: {warning}" for warning in ranking.data.warnings)

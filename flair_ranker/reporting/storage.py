@@ -75,6 +75,7 @@ def _entry(entry: dict[str, Any]) -> Entry:
         "score": float(entry["score"]),
         "interval": entry["interval"] and tuple(map(float, entry["interval"])),
         "layer_scores": _by_layer(entry["layer_scores"]),
+        "layer_weights": _by_layer(entry["layer_weights"]),
         "task_layer_scores": {task: _by_layer(scores) for task, scores in entry["task_layer_scores"].items()},
         "notes": tuple(entry["notes"]),
     }

@@ -1,6 +1,7 @@
 """A ranking as a table for a terminal, a notebook or pandas."""
 
 import html
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from typing import TYPE_CHECKING
 
@@ -14,13 +15,21 @@ if TYPE_CHECKING:
 
 
 def as_text(ranking: Ranking) -> str:
-    return "\n".join([_title(ranking), _table(ranking, "simple"), *_footnotes(ranking)])
+    return text_of(title(ranking), columns(ranking), [*verdict(ranking), *remarks(ranking)])
 
 
 def as_html(ranking: Ranking) -> str:
-    title, *footnotes = (f"<p>{html.escape(line)}</p>" for line in [_title(ranking), *_footnotes(ranking)])
+    return html_of(title(ranking), columns(ranking), [*verdict(ranking), *remarks(ranking)])
+
+
+def text_of(heading: str, table: Mapping[str, Sequence[str]], footnotes: Sequence[str]) -> str:
+    return "\n".join([printable(heading), _table(table, "simple"), *map(printable, footnotes)])
+
+
+def html_of(heading: str, table: Mapping[str, Sequence[str]], footnotes: Sequence[str]) -> str:
+    first, *rest = (f"<p>{html.escape(printable(line))}</p>" for line in [heading, *footnotes])
     # tabulate's "html" format escapes the cells. The classes stop Jupyter from typesetting text between dollar signs.
-    return f'<div class="tex2jax_ignore mathjax_ignore">{title}{_table(ranking, "html")}{"".join(footnotes)}</div>'
+    return f'<div class="tex2jax_ignore mathjax_ignore">{first}{_table(table, "html")}{"".join(rest)}</div>'
 
 
 def as_frame(ranking: Ranking) -> "pandas.DataFrame":
@@ -35,7 +44,7 @@ def printable(text: str) -> str:
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
-def _title(ranking: Ranking) -> str:
+def title(ranking: Ranking) -> str:
     data = ranking.data
     return printable(
         f"{data.task} of {data.label_type!r}, {data.used:,} of {data.examples['train']:,} train examples: "
@@ -54,8 +63,12 @@ def columns(ranking: Ranking) -> dict[str, list[str]]:
     # The space keeps a label type apart from the fixed headings.
     table |= {f" {task}": [f"{e.task_scores[task]:.4f}" for e in ranking] for task in ranking.best.task_scores}
     for baseline in ranking.baselines:
-        heading = f" {baseline.label_type} {baseline.metric}" if ranking.data.tasks else _capital(baseline.metric)
+        heading = f" {baseline.label_type} {baseline.metric}" if ranking.data.tasks else capital(baseline.metric)
         table[heading] = [f"{e.task_measures.get(baseline.label_type, e.measure):.3f}" for e in ranking]
+    if ranking.best.uniform_score is not None:
+        table["Uniform mix"] = [f"{entry.uniform_score:.4f}" for entry in ranking]
+    for variant in dict.fromkeys(variant for entry in ranking for variant in entry.robustness):
+        table[capital(variant)] = [f"{e.robustness[variant]:.3f}" if e.robustness else "-" for e in ranking]
     if ranking.strategy == "race":
         table["Examples"] = [f"{entry.examples:,}" for entry in ranking]
     if ranking.best.best_layer is not None:
@@ -65,15 +78,10 @@ def columns(ranking: Ranking) -> dict[str, list[str]]:
     return {printable(heading): list(map(printable, cells)) for heading, cells in table.items()}
 
 
-def _capital(text: str) -> str:
+def capital(text: str) -> str:
     return text[:1].upper() + text[1:]
 
 
-def _table(ranking: Ranking, style: str) -> str:
-    table = columns(ranking)
+def _table(table: Mapping[str, Sequence[str]], style: str) -> str:
     alignment = ["right", "left"] + ["right"] * (len(table) - 2)
     return str(tabulate(table, "keys", tablefmt=style, colalign=alignment, disable_numparse=True))
-
-
-def _footnotes(ranking: Ranking) -> list[str]:
-    return list(map(printable, [*verdict(ranking), *remarks(ranking)]))

@@ -7,10 +7,12 @@ from dataclasses import dataclass, field
 
 import torch
 
+from flair_ranker.data.source import Query
 from flair_ranker.extraction.candidates import Candidate, extractor_for
 from flair_ranker.extraction.checkpoints import Checkpoint, explain, is_out_of_memory
 from flair_ranker.isolation import isolated
 from flair_ranker.search.heads import Head
+from flair_ranker.search.robustness import RobustnessHead
 from flair_ranker.search.scored import Scored
 from flair_ranker.search.settings import Settings
 from flair_ranker.tasks.workload import Workload
@@ -30,7 +32,7 @@ class _TunedPathError(Exception):
 class Tally:
     """What a model has embedded so far, so that a larger sample costs only the new texts."""
 
-    heads: list[Head]
+    heads: list[Head | RobustnessHead]
     fallback: str | None = None  # Why the tuned path was given up.
     fraction: float = 0.0
     seconds: float = 0.0
@@ -49,7 +51,7 @@ class Job:
     on_progress: OnProgress = field(default=lambda share: None)
 
     def new_tally(self, fallback: str | None = None) -> Tally:
-        return Tally([Head(self.settings.scoring(problem)) for problem in self.workload.problems], fallback)
+        return Tally([self.settings.head(problem) for problem in self.workload.problems], fallback)
 
 
 def score_candidate(job: Job, tally: Tally | None) -> tuple[Scored, Tally | None]:
@@ -68,11 +70,11 @@ def score_candidate(job: Job, tally: Tally | None) -> tuple[Scored, Tally | None
 
 
 def _attempt(job: Job, tally: Tally, start: float) -> Scored:
-    settings, queries, row, done = job.settings, [], 0, 0.0
+    settings, done = job.settings, 0.0
+    queries: list[Query] = []
     for head in tally.heads:
         examples = head.problem.units.examples(tally.fraction, job.fraction)
-        queries += [head.problem.task.query(head.problem.sample[example]) for example in examples]
-        row = head.expect(examples, row)
+        queries += head.expect(examples, sum(query.rows for query in queries))
 
     _check_time(job.deadline)
     # Seeded for each model, so that its score does not depend on the others in the list.

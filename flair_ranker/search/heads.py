@@ -1,9 +1,13 @@
 """Hands each task its rows of a batch, and scores them."""
 
+from typing import Any
+
 import numpy as np
 import torch
 
+from flair_ranker.data.source import Query
 from flair_ranker.extraction.extractor import Batch
+from flair_ranker.search.mixing import score_mix
 from flair_ranker.search.scored import TaskScore
 from flair_ranker.search.scorers import LayerScore, Scorer, Scoring
 
@@ -13,16 +17,16 @@ Features = dict[int | None, torch.Tensor]
 class Head:
     """Scores one task for one model, on a sample that may grow."""
 
-    def __init__(self, scoring: Scoring) -> None:
-        self.problem, self._scoring = scoring.problem, scoring
-        self.scorers: dict[int | None, Scorer] = {}
+    def __init__(self, scoring: Scoring, *, mixes: bool = False) -> None:
+        self.problem, self.scoring, self._mixes = scoring.problem, scoring, mixes
+        self.scorers: dict[Any, Scorer] = {}  # By layer, or under None for their mean.
         self._waiting: tuple[torch.Tensor, Features] | None = None
 
-    def expect(self, examples: np.ndarray, start: int) -> int:
-        """The ranges of these examples will be the rows of an extraction from `start`. Returns where they stop."""
+    def expect(self, examples: np.ndarray, start: int) -> list[Query]:
+        """What to embed for these examples. Their ranges will be the rows of the extraction from `start` on."""
         self._rows, self._start = torch.from_numpy(self.problem.units.rows_of(examples)), start
         self._stop = start + len(self._rows) * self.problem.task.ranges_in_a_row
-        return self._stop
+        return [self.problem.task.query(self.problem.sample[example]) for example in examples]
 
     def add(self, batch: Batch) -> None:
         rows, features = batch.rows, batch.features
@@ -33,11 +37,13 @@ class Head:
             rows, features = self._join(rows, features)
         for layer, values in features.items() if len(rows) else ():
             if layer not in self.scorers:
-                self.scorers[layer] = Scorer(self._scoring)
+                self.scorers[layer] = Scorer(self.scoring, only_keeps=self._mixes)
             self.scorers[layer].add(values, self._rows[rows])
 
     def result(self) -> TaskScore:
-        """That of the best layer."""
+        """That of the mix, or else of the best layer."""
+        if self._mixes:
+            return score_mix({layer: scorer.kept() for layer, scorer in self.scorers.items()}, self.scoring)
         by_layer, best = {}, LayerScore(-np.inf, lambda: None, lambda: None)
         for layer, scorer in self.scorers.items():
             result = scorer.result()

@@ -68,7 +68,7 @@ class Rounds:
 
     def baseline(self, fraction: float) -> dict[str, TaskScore]:
         """By label type. Only the probe has one."""
-        if not self._settings.is_probe:
+        if not self._settings.is_probe or self._settings.robustness:
             return {}
         if not self._recall(None, fraction):
             tasks = {problem.label_type: score_baseline(problem, fraction) for problem in self.workload.problems}
@@ -119,6 +119,6 @@ class Rounds:
                 "model": name or "(bag of words)",
                 "task": f"{self.workload.report.task} of {self.workload.report.label_type}",
                 "examples": self.workload.examples(fraction),
-                "method": f"{self._settings.estimator_name} on {self._settings.aggregator}",
+                "method": "robustness" if self._settings.robustness else self._settings.method,
             }
             self._cache.put(key, scored, about)

@@ -6,19 +6,21 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from flair_ranker.backends import open_backend
-from flair_ranker.errors import ModelError, RankerError
-from flair_ranker.estimators import LogME
+from flair_ranker.errors import ModelError, RankerError, RankerValueError
+from flair_ranker.estimators import LogME, Probe
 from flair_ranker.extraction.candidates import Candidate, resolve
 from flair_ranker.extraction.checkpoints import LoadOptions, explain
 from flair_ranker.extraction.frozen import Frozen
+from flair_ranker.extraction.layers import LayerAggregator
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.ranking import Failure, Ranking
 from flair_ranker.reporting.tables import printable
 from flair_ranker.search.race import fractions, race
+from flair_ranker.search.robustness import ROBUSTNESS_TEXTS
 from flair_ranker.search.rounds import Rounds
 from flair_ranker.search.settings import Plan, Settings, Strategy
-from flair_ranker.search.verdict import conclude
+from flair_ranker.search.verdict import conclude, with_robustness
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 
@@ -28,13 +30,12 @@ def rank_all(
 ) -> Ranking:
     deadline = time.time() + (plan.time_limit or math.inf)
     for problem in workload.problems:
-        settings.scoring(problem)  # An estimator that cannot score a task says so now.
+        settings.head(problem)  # An estimator that cannot score a task says so now.
+    if len(workload.problems) > 1 and settings.aggregator is LayerAggregator.MIX:
+        raise RankerValueError("layer_aggregator='scalarmix' weighs the layers for one task. Rank each task alone.")
     with open_backend(plan.backend, plan.device) as backend:
         settings = replace(settings, device=backend.device, precision=backend.precision(plan.precision))
-        log.info(
-            f"Scoring with {settings.estimator_name} on {settings.aggregator}, "
-            f"in {settings.precision} on {settings.device}"
-        )
+        log.info(f"Scoring with {settings.method}, in {settings.precision} on {settings.device}")
         candidates, reasons = _look_up(models, workload, plan, options)
         if isinstance(settings.estimator, LogME) and candidates:
             widest = max(candidate.width for candidate in candidates.values())
@@ -44,6 +45,14 @@ def rank_all(
             strategy = Strategy.RACE if plan.time_limit and len(fractions(workload)) > 1 else Strategy.FULL
         rounds = Rounds(candidates, workload.detached(), settings, backend=backend, cache=plan.cache, deadline=deadline)
         played = race(rounds) if strategy is Strategy.RACE else [rounds.play(list(candidates), 1.0)]
+        # Those that left a race early are out whatever the spelling.
+        finalists = list(next((one.scored for one in reversed(played) if one.scored), {})) if plan.robustness else []
+        probe = replace(settings, estimator=Probe(), aggregator=LayerAggregator.MEAN, robustness=True)
+        tests = Rounds(candidates, rounds.workload, probe, backend=backend, cache=plan.cache, deadline=deadline)
+        if finalists:
+            log.info("Testing the probe on lower-cased text, and with typos")
+        texts = min(problem.units.count(1.0) for problem in workload.problems)
+        tested = tests.play(finalists, min(ROBUSTNESS_TEXTS / texts, 1.0))
     if plan.cache is not None:
         plan.cache.prune()
 
@@ -53,7 +62,7 @@ def rank_all(
     if not played[0].scored:
         causes = [printable(f"  {failure.model}: {failure.reason}") for failure in failures]
         raise RankerError("\n".join(["No model could be ranked.", *causes]))
-    return conclude(rounds, played, settings, strategy, failures)
+    return with_robustness(conclude(rounds, played, settings, strategy, failures), tested, tests.failures)
 
 
 def _look_up(

@@ -1,6 +1,6 @@
 """What scoring one model on one sample gives, before it is compared with others. Plain data, as the cache keeps it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 
 @dataclass(frozen=True)
@@ -9,6 +9,9 @@ class TaskScore:
     layer_scores: dict[int, float]
     errors: list[float] | None  # Each block's part in the sampling error, or None if that is not known.
     measure: float | None  # The task's own measure, from the probe.
+    layer_weights: dict[int, float] = field(default_factory=dict)
+    uniform_score: float | None = None
+    robustness: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True, kw_only=True)

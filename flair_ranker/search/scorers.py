@@ -11,8 +11,8 @@ import torch
 from flair_ranker.errors import ModelError
 from flair_ranker.estimators import KNN, Estimator, Probe
 from flair_ranker.estimators.base import Estimate, Kept, MomentEstimator
-from flair_ranker.estimators.inputs import Targets, read_targets
-from flair_ranker.estimators.moments import MomentAccumulator
+from flair_ranker.estimators.inputs import read_targets
+from flair_ranker.estimators.moments import MomentAccumulator, Moments
 from flair_ranker.estimators.probe import check_groups
 from flair_ranker.extraction.checkpoints import explain
 from flair_ranker.log import log
@@ -21,7 +21,7 @@ from flair_ranker.tasks.units import BLOCKS
 
 # The rows whose features are kept. They bound the memory, and for kNN the time.
 KNN_ROWS = 50_000
-_PROBE_ROWS, _PROBE_ROWS_BY_LAYER = 50_000, 12_000
+_PROBE_ROWS, ROWS_BY_LAYER = 50_000, 12_000
 _INTERVAL_ROWS = 4_000  # H-score and LogME need rows only for the width of their interval.
 _MOST_OUTPUTS = 2**24  # Rows times classes.
 _JACKKNIFE_PARTS = 8
@@ -38,6 +38,7 @@ class LayerScore:
     score: float
     errors: Callable[[], np.ndarray | None]  # By block.
     measure: Callable[[], float | None]
+    predictions: torch.Tensor | None = None
 
 
 def is_built_in(estimator: Any, kind: type[Any]) -> bool:
@@ -48,30 +49,31 @@ def is_built_in(estimator: Any, kind: type[Any]) -> bool:
 class Scoring:
     """How one problem is scored, whatever the layer. Raises at once where a built-in estimator cannot do it."""
 
-    def __init__(self, estimator: Any, problem: Problem, *, by_layer: bool) -> None:
+    def __init__(self, estimator: Any, problem: Problem, *, by_layer: bool, rows: int | None = None) -> None:
+        """`rows` replaces the number of rows whose features a streaming estimator keeps."""
         self.estimator, self.problem, self.targets = estimator, problem, read_targets(problem.targets)
-        rows, self.dtype = len(self.targets), torch.float32
+        total, self.dtype = len(self.targets), torch.float32
         self.is_knn, is_probe = is_built_in(estimator, KNN), is_built_in(estimator, Probe)
         self.streams = is_probe or is_built_in(estimator, MomentEstimator)
-        most = KNN_ROWS if self.is_knn else rows
+        most = KNN_ROWS if self.is_knn else total
         if self.streams:
             estimator._check(self.targets.kind)
-            most = _INTERVAL_ROWS if not is_probe else _PROBE_ROWS_BY_LAYER if by_layer else _PROBE_ROWS
-            most = min(most, _MOST_OUTPUTS // self.targets.columns)
+            most = _INTERVAL_ROWS if not is_probe else ROWS_BY_LAYER if by_layer else _PROBE_ROWS
+            most = min(rows or most, _MOST_OUTPUTS // self.targets.columns)
         self.is_kept = torch.from_numpy(problem.units.first_rows(most))
         if is_probe:
-            check_groups(torch.from_numpy(problem.units.units_of(np.arange(rows))))
+            check_groups(torch.from_numpy(problem.units.units_of(np.arange(total))))
             self.dtype = torch.float16  # Its features are normalised, so they fit.
         if self.is_knn:
-            estimator._read_groups(problem.groups(), rows)
+            estimator._read_groups(problem.groups(), total)
 
 
 class Scorer:
     """Scores one layer, or one mix of layers. More rows may be added after a result."""
 
-    def __init__(self, scoring: Scoring) -> None:
+    def __init__(self, scoring: Scoring, *, only_keeps: bool = False) -> None:
         self._scoring, self._device = scoring, torch.device("cpu")
-        self._moments = MomentAccumulator(scoring.targets) if scoring.streams else None
+        self._moments = MomentAccumulator(scoring.targets) if scoring.streams and not only_keeps else None
         self._parts: list[tuple[torch.Tensor, torch.Tensor]] = []
 
     def add(self, features: torch.Tensor, rows: torch.Tensor) -> None:
@@ -81,6 +83,10 @@ class Scorer:
             self._moments.add(features, rows)
         is_kept = self._scoring.is_kept[rows]
         self._parts.append((rows[is_kept], features[is_kept].cpu()))
+
+    def moments(self) -> Moments:
+        assert self._moments is not None
+        return self._moments.result()
 
     def kept(self) -> Kept:
         """In corpus order."""
@@ -107,11 +113,10 @@ class Scorer:
         blocks = problem.units.blocks_of(rows)
         estimate: Estimate
         if self._moments is not None:
-            estimate = estimator._estimate(self._moments.result(), kept)
+            estimate = estimator._estimate(self.moments(), kept)
         elif self._scoring.is_knn:
             groups = estimator._read_groups(problem.groups()[rows], len(rows))
-            targets = Targets(y.kind, y.values[kept.rows], y.columns)
-            estimate = estimator._estimate(kept.features.to(self._device), targets, groups)
+            estimate = estimator._estimate(kept.features.to(self._device), y.of_rows(kept.rows), groups)
         else:
             return _own_result(estimator, kept.features.numpy(), problem.targets[rows], blocks)
 
@@ -119,7 +124,10 @@ class Scorer:
             outputs = estimate.predictions
             return None if outputs is None else problem.measure(rows, y.values[kept.rows].numpy(), outputs.numpy())
 
-        return LayerScore(estimate.score, lambda: np.bincount(blocks, estimate.errors().numpy(), BLOCKS), measure)
+        def errors() -> np.ndarray:
+            return np.bincount(blocks, estimate.errors().numpy(), BLOCKS)
+
+        return LayerScore(estimate.score, errors, measure, estimate.predictions)
 
 
 def _own_result(estimator: Estimator, features: np.ndarray, targets: np.ndarray, blocks: np.ndarray) -> LayerScore:

@@ -13,7 +13,10 @@ from flair_ranker.errors import RankerValueError, not_one_of, whole_number
 from flair_ranker.estimators import KNN, Estimator, HScore, LogME, Probe
 from flair_ranker.extraction.hardware import Precision
 from flair_ranker.extraction.layers import LayerAggregator, View
-from flair_ranker.search.scorers import Scoring, is_built_in
+from flair_ranker.search.heads import Head
+from flair_ranker.search.mixing import check_mixable
+from flair_ranker.search.robustness import RobustnessHead
+from flair_ranker.search.scorers import ROWS_BY_LAYER, Scoring, is_built_in
 from flair_ranker.tasks.problem import Problem
 
 _ESTIMATORS: dict[str, type[Estimator]] = {"auto": LogME, "probe": Probe, "hscore": HScore, "logme": LogME, "knn": KNN}
@@ -34,6 +37,7 @@ class Settings:
     estimator: Estimator
     aggregator: LayerAggregator
     mini_batch_size: int | None
+    robustness: bool = False
     precision: Precision = Precision.FLOAT32
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
 
@@ -49,15 +53,24 @@ class Settings:
         return type(self.estimator).__name__ if borrowed else str(name)
 
     @property
+    def method(self) -> str:
+        return f"{self.estimator_name} on {self.aggregator}"
+
+    @property
     def is_probe(self) -> bool:
         return is_built_in(self.estimator, Probe)
 
     @property
     def view(self) -> View:
-        return View(self.aggregator, normalised=self.is_probe)
+        return View(self.aggregator, normalised=self.is_probe or self.aggregator is LayerAggregator.MIX)
 
-    def scoring(self, problem: Problem) -> Scoring:
-        return Scoring(self.estimator, problem, by_layer=self.aggregator is LayerAggregator.BEST)
+    def head(self, problem: Problem) -> Head | RobustnessHead:
+        """Raises where these settings cannot score this problem."""
+        if mixes := self.aggregator is LayerAggregator.MIX:
+            check_mixable(problem)
+        rows = ROWS_BY_LAYER if mixes else None
+        scoring = Scoring(self.estimator, problem, by_layer=self.aggregator.is_by_layer, rows=rows)
+        return RobustnessHead(scoring) if self.robustness else Head(scoring, mixes=mixes)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -65,6 +78,7 @@ class Plan:
     """Which models are scored, how far and where."""
 
     strategy: Strategy
+    robustness: bool
     time_limit: float | None
     max_parameters: int | None
     cache: Cache | None
@@ -76,6 +90,8 @@ class Plan:
         limit = self.time_limit
         if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or not 0 < limit < math.inf):
             raise RankerValueError(f"time_limit must be a number of seconds above 0; got {limit!r}.")
+        if not isinstance(self.robustness, bool):
+            raise RankerValueError(f"robustness must be True or False; got {self.robustness!r}.")
         if self.max_parameters is not None:
             whole_number("max_parameters", self.max_parameters, minimum=1)
         if self.precision not in ["auto", *Precision]:

@@ -1,23 +1,23 @@
 """Turns the rounds' scores into a ranking that says how sure it is."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from statistics import fmean
 
-import flair
 import numpy as np
-import torch
-import transformers
 
 from flair_ranker.errors import listing
+from flair_ranker.estimators import KNN
 from flair_ranker.extraction.layers import LayerAggregator
 from flair_ranker.ranking import Baseline, Entry, Failure, Ranking
 from flair_ranker.search.comparison import Standing, is_behind
 from flair_ranker.search.rounds import Round, Rounds
 from flair_ranker.search.scored import Scored, TaskScore
-from flair_ranker.search.scorers import KNN_ROWS
+from flair_ranker.search.scorers import KNN_ROWS, is_built_in
 from flair_ranker.search.settings import Settings, Strategy
 from flair_ranker.tasks.units import BLOCKS
 from flair_ranker.tasks.workload import Workload
-from flair_ranker.version import __version__
+from flair_ranker.version import versions
 
 _FEWEST_TEXTS = 100
 _CHANCE = Standing(0.0, np.zeros(BLOCKS))  # Of the probe.
@@ -46,7 +46,6 @@ def conclude(
     baselines = rounds.baseline(last.fraction)
     if baselines and not any(_any_beats(_CHANCE, task, last) for task in baselines):
         tied = list(entries)[1:]
-    libraries = {library.__name__: str(library.__version__) for library in (flair, torch, transformers)}
     return Ranking(
         entries=tuple(entries.values()),
         failures=failures,
@@ -63,8 +62,21 @@ def conclude(
         precision=settings.precision.value,
         device=str(settings.device),
         data=workload.report_on(last.fraction),
-        versions={"flair_ranker": __version__, **libraries},
+        versions=versions(),
     )
+
+
+def with_robustness(ranking: Ranking, tested: Round, failures: Mapping[str, str]) -> Ranking:
+    """Several tasks count by the mean of their measures."""
+    entries = []
+    for entry in ranking:
+        tasks = (
+            [t.robustness for t in tested.scored[entry.model].tasks.values()] if entry.model in tested.scored else [{}]
+        )
+        entries.append(replace(entry, robustness={name: fmean(task[name] for task in tasks) for name in tasks[0]}))
+    untested = {**failures, **dict.fromkeys(tested.unfinished, "The time_limit came first.")}
+    warnings = (f"The robustness of {name} was not tested. {reason}" for name, reason in untested.items())
+    return replace(ranking, entries=tuple(entries), warnings=(*ranking.warnings, *warnings))
 
 
 def _entry(
@@ -81,6 +93,9 @@ def _entry(
         examples=examples,
         layer_scores=only.layer_scores,
         best_layer=max(only.layer_scores, key=only.layer_scores.__getitem__, default=None) if is_by_layer else None,
+        layer_weights=only.layer_weights,
+        uniform_score=only.uniform_score,
+        robustness={},
         task_scores={task: own.score for task, own in several.items()},
         task_measures={task: own.measure for task, own in several.items() if own.measure is not None},
         task_layer_scores={task: own.layer_scores for task, own in several.items()},
@@ -109,7 +124,7 @@ def _doubts(workload: Workload, last: Round, baselines: Mapping[str, TaskScore],
         if texts < _FEWEST_TEXTS:
             yield f"The sample for {task!r} is too small to rely on: {texts} different texts, under {_FEWEST_TEXTS}."
         rows = len(problem.units.rows_of(problem.units.examples(0, last.fraction)))
-        if rows > KNN_ROWS and settings.scoring(problem).is_knn:
+        if rows > KNN_ROWS and is_built_in(settings.estimator, KNN):
             yield f"kNN is quadratic, and scored {task!r} on a seeded {KNN_ROWS:,} of the {rows:,} rows."
 
 

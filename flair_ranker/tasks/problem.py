@@ -82,6 +82,14 @@ class Problem:
         examples = [self.sample[example] for example in self.units.examples_of(rows)]
         return self.task.measure(examples, gold, outputs, self.row_classes)
 
+    def column_names(self) -> dict[int, str]:
+        """The class behind each of an estimator's target columns. Empty for regression."""
+        if self.targets.ndim == 1:
+            return {number: name for name, number in self.row_classes.items()}
+        names = sorted({name for labels in self.row_classes for name in labels})
+        varying = [name for name, column in zip(names, self.targets.T, strict=True) if not column.all()]
+        return dict(enumerate(varying, start=1 if len(names) == 1 else 0))  # One column is read as two classes.
+
     def groups(self) -> np.ndarray:
         """A number for each feature row, shared by the same row in every copy of a text."""
         starts: dict[tuple[int, int], int] = {}

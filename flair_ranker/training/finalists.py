@@ -60,7 +60,9 @@ def key_of(pick: handoff.Pick, workload: Workload, options: Mapping[str, Any]) -
         [p.label_type, p.classes, {split: content_of(p.task, examples) for split, examples in p.splits.items()}]
         for p in workload.problems
     ]
-    return digest([weights, workload.seed, data, json.dumps(options, sort_keys=True, default=_class_name)])
+    return digest(
+        [weights, asdict(pick.layers), workload.seed, data, json.dumps(options, sort_keys=True, default=_class_name)]
+    )
 
 
 def _class_name(option: object) -> str:

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,8 +24,10 @@ from flair_ranker.log import log
 from flair_ranker.ranking import Ranking
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training.batches import chunks
+from flair_ranker.training.confusion import counting
 from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.divergence import DivergedError, DivergencePlugin
+from flair_ranker.training.layers import LayerUse
 from flair_ranker.training.model import Prepared, prepare
 from flair_ranker.training.numerics import NumericsPlugin
 from flair_ranker.training.plugin import RankingPlugin
@@ -46,6 +48,7 @@ class Pick:
     revision: str | None = None
     ranking: Ranking | None = None
     estimate: float = math.nan
+    layers: LayerUse = field(default_factory=LayerUse)
 
 
 def build_model(pick: Pick, workload: Workload) -> Any:
@@ -65,7 +68,7 @@ def _prepare(pick: Pick, workload: Workload) -> Prepared:
         log.warning(f"The ranking was made for another task, {ranked_for}, and may not hold for this one.")
     try:
         with isolated(workload.seed):
-            return prepare(resolve(pick.model, workload, pick.options, pick.revision), workload)
+            return prepare(resolve(pick.model, workload, pick.options, pick.revision), workload, pick.layers)
     except ModelError as error:
         raise ModelError(f"Cannot build a model on {pick.name!r}. {error}") from error
 
@@ -73,7 +76,8 @@ def _prepare(pick: Pick, workload: Workload) -> Prepared:
 def _trainer(
     pick: Pick, prepared: Prepared, workload: Workload, dev_limit: int | None = None
 ) -> tuple[ModelTrainer, NumericsPlugin]:
-    trainer = ModelTrainer(prepared.model, build_corpus(workload, in_memory=prepared.is_frozen, dev_limit=dev_limit))
+    in_memory = prepared.is_frozen or prepared.layers.is_static
+    trainer = ModelTrainer(prepared.model, build_corpus(workload, in_memory=in_memory, dev_limit=dev_limit))
     if not prepared.is_frozen:
         trainer.get_batch_steps = partial(chunks, prepared.embeddings)
     RankingPlugin(pick.name, pick.ranking).attach_to(trainer)
@@ -135,7 +139,8 @@ def _attempt(
             log.info(f"Each epoch is monitored on {monitored:,} dev examples. The final dev score uses all of them.")
         DivergencePlugin(prepared, will_retry=will_retry).attach_to(trainer)
         try:
-            returned = (trainer.train if prepared.is_frozen else trainer.fine_tune)(folder, **arguments)
+            with counting(model) as on_test:
+                returned = (trainer.train if prepared.is_frozen else trainer.fine_tune)(folder, **arguments)
         except DivergedError as error:
             if not will_retry:
                 raise
@@ -148,7 +153,8 @@ def _attempt(
                     plugin.detach()
         model.zero_grad()
         model.eval()
-        dev_score = evaluate(model, corpus.dev, folder / "dev.tsv", arguments) if has_dev else None
+        with counting(model) as on_dev:
+            dev_score = evaluate(model, corpus.dev, folder / "dev.tsv", arguments) if has_dev else None
 
     task, metric = workload.problems[0].task, tuple(arguments["main_evaluation_metric"])
     metric_name = task.metric if metric == task.flair_metric else " ".join(metric)
@@ -163,6 +169,7 @@ def _attempt(
         dev_score=dev_score,
         test_score=float(returned["test_score"]) if has_test else None,
         learning_rate=arguments["learning_rate"],
+        confusion=on_test if has_test else on_dev,
         interrupted=numerics.interrupted,
         ranking=pick.ranking,
     )

@@ -9,7 +9,7 @@ from flair.data import Sentence
 from flair.models import MultitaskModel
 
 from flair_ranker.data.source import Shape
-from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.errors import ModelError, RankerValueError, listing
 from flair_ranker.extraction.candidates import Candidate
 from flair_ranker.extraction.checkpoints import Checkpoint
 from flair_ranker.extraction.embeddings import load_embeddings
@@ -20,6 +20,7 @@ from flair_ranker.log import log
 from flair_ranker.ranking import DataReport
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
+from flair_ranker.training.layers import LayerUse
 
 _CALIBRATION_EXAMPLES = 16
 _INITIAL_SPREAD = 0.1  # Of the head's outputs, in logits or in standard deviations of the target.
@@ -32,6 +33,7 @@ class Prepared:
     model: Any
     embeddings: Any
     candidate: Candidate
+    layers: LayerUse
     heads: list[torch.nn.Linear]
     regresses: bool
     target_spread: float  # The standard deviation of regression targets, and 1 for classes.
@@ -50,10 +52,11 @@ def check_trainable(report: DataReport) -> None:
         )
 
 
-def prepare(candidate: Candidate, workload: Workload) -> Prepared:
+def prepare(candidate: Candidate, workload: Workload, layers: LayerUse) -> Prepared:
+    candidate = layers.applied_to(candidate)
     check_trainable(workload.report)
     problems = workload.problems
-    embeddings = candidate.frozen_copy() if isinstance(candidate, Frozen) else _load(candidate, workload)
+    embeddings = candidate.frozen_copy() if isinstance(candidate, Frozen) else _load(candidate, workload, layers)
     models, heads, scales = [], [], []
     for problem in problems:
         task = problem.task
@@ -64,21 +67,26 @@ def prepare(candidate: Candidate, workload: Workload) -> Prepared:
             model._encode_data_points = partial(_encode_pairs_together, model)
         models.append(model)
         heads.append(task.head(model))
-        scales.append(_start_head(heads[-1], problem, None if isinstance(candidate, Frozen) else embeddings))
+        scales.append(_start_head(heads[-1], problem, None if isinstance(candidate, Frozen) else embeddings, layers))
 
     if len(models) > 1:
         # Flair sums a loss over words, which would drown a task that has one label for each text.
         factors = [len(problem.sample) / len(problem.targets) for problem in problems]
         model = MultitaskModel(models, task_ids=[problem.task_id for problem in problems], loss_factors=factors)
     spread = problems[0].task.head_start(problems[0].targets)[1]
-    return Prepared(model, embeddings, candidate, heads, problems[0].task.regression, spread, min(scales))
+    return Prepared(model, embeddings, candidate, layers, heads, problems[0].task.regression, spread, min(scales))
 
 
-def _load(checkpoint: Checkpoint, workload: Workload) -> Any:
+def _load(checkpoint: Checkpoint, workload: Workload, layers: LayerUse) -> Any:
     texts = [query.text for query in workload.queries()]
+    options = layers.embedding_options(workload.needs_words)
     embeddings = load_embeddings(
-        checkpoint, texts, words=workload.needs_words, documents=workload.needs_texts, fine_tune=True
+        checkpoint, texts, words=workload.needs_words, documents=workload.needs_texts, **options
     )
+    if layers.top_layer != -1:
+        batch = next(Extractor(embeddings, workload.queries()[:1]).batches(View(LayerAggregator.BEST)))
+        if not checkpoint.changes or len(batch.features) != checkpoint.depth:
+            raise ModelError("Its configuration has no number of layers that can be lowered. Leave out top_layer.")
     if workload.needs_words and not embeddings.allow_long_sentences:
         log.warning(
             f"{checkpoint.name!r} has no fast tokenizer, so Flair gives zero vectors to the words past "
@@ -87,7 +95,7 @@ def _load(checkpoint: Checkpoint, workload: Workload) -> Any:
     return embeddings
 
 
-def _start_head(head: torch.nn.Linear, problem: Problem, transformer: Any) -> float:
+def _start_head(head: torch.nn.Linear, problem: Problem, transformer: Any, layers: LayerUse) -> float:
     """Scale a head to its features and targets, and return its `head_scale`.
 
     Top-layer norms differ a thousandfold between architectures, and regression targets come in any unit. A head
@@ -100,7 +108,8 @@ def _start_head(head: torch.nn.Linear, problem: Problem, transformer: Any) -> fl
         return spread
     examples = problem.sample[:: max(len(problem.sample) // _CALIBRATION_EXAMPLES, 1)]
     extractor = Extractor(transformer, list(map(problem.task.query, examples)))
-    features = torch.cat([batch.features[-1] for batch in extractor.batches(View(LayerAggregator.LAST))])
+    batches = extractor.batches(View(LayerAggregator.BEST))
+    features = torch.cat([batch.features[layers.frozen_layer or -1] for batch in batches])
     features = features.repeat(1, head.in_features // features.shape[1])  # A relation's head reads several vectors.
     torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))
     return spread / float(features.abs().sum(dim=1).mean())

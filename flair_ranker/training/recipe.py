@@ -9,7 +9,7 @@ import flair
 import torch
 from flair.trainers import ModelTrainer
 
-from flair_ranker.data.source import Text
+from flair_ranker.data.source import Shape, Text
 from flair_ranker.errors import RankerValueError, did_you_mean, whole_number
 from flair_ranker.extraction.frozen import Frozen
 from flair_ranker.extraction.hardware import Precision, fastest_precision
@@ -21,6 +21,7 @@ _BATCH_SIZE = 16
 _FEWEST_STEPS = 400
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of Prepared.head_scale.
+_FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20
 _HINTS = {"lr": " Use learning_rate.", "device": " Set flair.device instead.", "seed": " Pass it to ModelSelector."}
 
 
@@ -57,6 +58,8 @@ def recipe(prepared: Prepared, workload: Workload, options: Mapping[str, Any]) -
         defaults = _for_frozen(prepared, options)
     else:
         defaults = _for_transformer(prepared, workload, options)
+    if prepared.layers.is_frozen:
+        defaults |= _for_head_alone(prepared, workload, defaults, options)
     defaults["learning_rate"] = _learning_rate(prepared)
     defaults["main_evaluation_metric"] = workload.problems[0].task.flair_metric
     # Flair appends its scheduler to the list that it is given.
@@ -74,6 +77,8 @@ def lowered(prepared: Prepared, used: Mapping[str, Any], options: Mapping[str, A
 def _learning_rate(prepared: Prepared) -> float:
     if prepared.is_frozen:
         return 0.1
+    if prepared.layers.is_frozen:  # Of a mix's weights.
+        return 1e-2
     # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
     return min(5e-5 * (768 / prepared.candidate.width) * math.sqrt(12 / prepared.candidate.depth), 3e-4)
 
@@ -86,6 +91,19 @@ def _for_frozen(prepared: Prepared, options: Mapping[str, Any]) -> dict[str, Any
             options.get("learning_rate", _learning_rate(prepared)) * prepared.target_spread
         )
     return defaults
+
+
+def _for_head_alone(
+    prepared: Prepared, workload: Workload, defaults: Mapping[str, Any], options: Mapping[str, Any]
+) -> dict[str, Any]:
+    """A head on features that do not adapt takes larger steps. Where their vectors can be kept, epochs cost little."""
+    changes: dict[str, Any] = {}
+    if "decoder_learning_rate" in defaults:
+        faster = options.get("learning_rate", _learning_rate(prepared)) / _learning_rate(prepared)
+        changes["decoder_learning_rate"] = _FROZEN_HEAD_STEP * prepared.head_scale * faster
+    if prepared.layers.is_static and workload.problems[0].task.shape is not Shape.PAIR:
+        changes |= {"embeddings_storage_mode": "cpu", "max_epochs": max(defaults["max_epochs"], _FROZEN_EPOCHS)}
+    return changes
 
 
 def _for_transformer(prepared: Prepared, workload: Workload, options: Mapping[str, Any]) -> dict[str, Any]:

@@ -1,13 +1,18 @@
 """What fine-tuning returns."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
+from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tabulate import tabulate
 
 from flair_ranker.ranking import Ranking
 from flair_ranker.reporting.tables import printable
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,6 +48,7 @@ class FineTuneResult:
         dev_score: None if there is no dev split, or it was trained on.
         test_score: None if there is no test split, or it was trained on.
         learning_rate: That of the run that counted: lower than the first if that one diverged.
+        confusion: By label type, the count of each (true, predicted) class on test, or else on dev. "O" is no label.
         interrupted: Whether Ctrl-C ended training early. Flair then saves and evaluates the model as it is.
         finalists: With `top_k` above 1, the models that were trained, in the ranking's order.
         ranking: The ranking behind the choice, or None for a model given by name.
@@ -55,23 +61,39 @@ class FineTuneResult:
     dev_score: float | None
     test_score: float | None
     learning_rate: float
+    confusion: Mapping[str, Mapping[tuple[str, str], int]] = field(repr=False)
     interrupted: bool
     finalists: tuple[Finalist, ...] = ()
     ranking: Ranking | None = field(repr=False)
+
+    def plot(self, kind: str = "confusion") -> "Figure":
+        """A matplotlib figure: "confusion", or "finalists" for estimated against real scores."""
+        from flair_ranker.reporting import training_plots
+
+        return training_plots.plot(self, kind)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Write one HTML file that works offline, with the ranking behind the choice."""
+        from flair_ranker.reporting import page
+
+        page.write(path, self.ranking, self)
 
     def __str__(self) -> str:
         scores = {"dev": self.dev_score, "test": self.test_score}
         lines = [f"{'Interrupted while fine-tuning' if self.interrupted else 'Fine-tuned'} {self.base_model}"]
         lines += [f"  {split} {self.metric}: {score:.4f}" for split, score in scores.items() if score is not None]
         lines += [] if self.path is None else [f"Saved as {self.path}"]
+        table = [tabulate(finalist_columns(self), "keys", disable_numparse=True)] if self.finalists else []
         failed = [f"Failed: {one.model}: {one.failure}" for one in self.finalists if one.failure]
-        return "\n".join([*self._table(), *map(printable, failed + lines)])
+        return "\n".join([*table, *map(printable, failed + lines)])
 
-    def _table(self) -> list[str]:
-        rows = [
-            (printable(one.model), one.estimate, one.dev_score, one.learning_rate, "earlier" if one.resumed else "now")
-            for one in self.finalists
-        ]
-        headers = ("Finalist", "Estimate", f"Dev {self.metric}", "Learning rate", "Trained")
-        formats = ("", ".4f", ".4f", ".1e", "")
-        return [tabulate(rows, headers, floatfmt=formats, missingval="-", disable_numparse=[0])] if rows else []
+
+def finalist_columns(result: FineTuneResult) -> dict[str, list[str]]:
+    finalists = result.finalists
+    return {
+        "Finalist": [printable(one.model) for one in finalists],
+        "Estimate": [f"{one.estimate:.4f}" for one in finalists],
+        f"Dev {result.metric}": ["-" if one.dev_score is None else f"{one.dev_score:.4f}" for one in finalists],
+        "Learning rate": ["-" if one.learning_rate is None else f"{one.learning_rate:.2g}" for one in finalists],
+        "Trained": ["failed" if one.failure else "earlier" if one.resumed else "now" for one in finalists],
+    }

@@ -18,6 +18,7 @@ from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.units import Units
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training import finalists, handoff
+from flair_ranker.training.confusion import counting
 from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.finalists import Record
 from flair_ranker.training.results import Finalist, FineTuneResult
@@ -60,7 +61,10 @@ class Shortlist:
             trained = flair.nn.Model.load(path)
             test = None if self._options.get("train_with_test") else build_corpus(self._workload, in_memory=False).test
             arguments = trained.model_card["training_parameters"]
-            test_score = None if test is None else handoff.evaluate(trained, test, self._base / "test.tsv", arguments)
+            with counting(trained) as confusion:
+                test_score = (
+                    None if test is None else handoff.evaluate(trained, test, self._base / "test.tsv", arguments)
+                )
         record = self._records[winner]
         return FineTuneResult(
             model=trained,
@@ -70,6 +74,7 @@ class Shortlist:
             dev_score=record.dev_score,
             test_score=test_score,
             learning_rate=record.learning_rate,
+            confusion=confusion,
             interrupted=False,
             finalists=tuple(self._finalist(name, name in resumed) for name in self._picks if len(self._picks) > 1),
             ranking=self._picks[winner].ranking,

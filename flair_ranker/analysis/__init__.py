@@ -1,0 +1,1 @@
+"""Looks inside one model: which layers hold the task, and how."""

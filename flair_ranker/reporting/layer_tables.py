@@ -1,0 +1,74 @@
+"""A layer analysis as a table, and in plain words."""
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from itertools import combinations
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from flair_ranker.layer_analysis import LayerAnalysis
+from flair_ranker.reporting import tables
+
+if TYPE_CHECKING:
+    import pandas
+
+_WEAK_AGREEMENT = 0.5
+_CLASSES_NAMED = 12
+
+
+def headings(analysis: LayerAnalysis) -> dict[str, str]:
+    """By field of a layer."""
+    names = {"hscore": "H-score", "logme": "LogME", "knn": "kNN", "probe": "Probe"}
+    names |= {"measure": tables.capital(analysis.metric), "selectivity": "Selectivity", "description_length": "Bits"}
+    names |= {"compression": "Compression", "anisotropy": "Anisotropy"}
+    return {field: name for field, name in names.items() if getattr(analysis.layers[0], field) is not None}
+
+
+def columns(analysis: LayerAnalysis) -> dict[str, list[str]]:
+    roles = {analysis.layers[-1].layer: "embedding", analysis.lowest_tied_layer: "tied", analysis.best_layer: "best"}
+    table = {"Layer": [str(layer.layer) for layer in analysis.layers]}
+    table[""] = [roles.get(layer.layer, "") for layer in analysis.layers]
+    return table | {
+        name: [f"{getattr(layer, field):.3f}" for layer in analysis.layers]
+        for field, name in headings(analysis).items()
+    }
+
+
+def title(analysis: LayerAnalysis) -> str:
+    data = analysis.data
+    return f"{analysis.model} for {data.task} of {data.label_type!r}, {data.used:,} examples. Layer -1 is the top."
+
+
+def verdict(analysis: LayerAnalysis) -> str:
+    best, lowest, depth = analysis.best_layer, analysis.lowest_tied_layer, len(analysis.layers) - 1
+    tie = "No lower layer ties with it" if lowest == best else f"Layer {lowest} is the lowest that ties with it"
+    cut = f": top_layer={lowest} keeps {depth + lowest + 1} of the {depth} layers" if lowest < -1 else ""
+    return f"Layer {best} holds the task best. {tie}{cut}."
+
+
+def remarks(analysis: LayerAnalysis) -> Iterator[str]:
+    pairs = [value for a, b in combinations(analysis.agreement, 2) if (value := analysis.agreement[a][b]) is not None]
+    if pairs:
+        mean = fmean(pairs)
+        words = "agree on" if mean >= _WEAK_AGREEMENT else "disagree on"
+        yield f"The scores {words} the order of the layers: Spearman's correlation is {mean:.2f} on average."
+    learned, uniform = analysis.mix_score, analysis.uniform_score
+    yield f"On held-out halves, a learned mix scores {learned:.3f} and the uniform mix {uniform:.3f}."
+    if 2 < len(analysis.class_layers) <= _CLASSES_NAMED:
+        yield "Best layer by class: " + ", ".join(f"{name} {layer}" for name, layer in analysis.class_layers.items())
+    yield from (f"Warning: {warning}" for warning in analysis.warnings)
+    yield from (f"Data: {warning}" for warning in analysis.data.warnings)
+
+
+def as_text(analysis: LayerAnalysis) -> str:
+    return tables.text_of(title(analysis), columns(analysis), [verdict(analysis), *remarks(analysis)])
+
+
+def as_html(analysis: LayerAnalysis) -> str:
+    return tables.html_of(title(analysis), columns(analysis), [verdict(analysis), *remarks(analysis)])
+
+
+def as_frame(analysis: LayerAnalysis) -> "pandas.DataFrame":
+    import pandas
+
+    return pandas.DataFrame(list(map(asdict, analysis.layers)))

@@ -1,0 +1,79 @@
+"""Fits the probe on clean text, and tests it on the same held-out text with worse spelling."""
+
+import random
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from flair_ranker.data.source import Query, Text
+from flair_ranker.estimators.probe import best_penalty
+from flair_ranker.estimators.ridge import HeldOutRidge
+from flair_ranker.extraction.extractor import Batch
+from flair_ranker.search.heads import Head
+from flair_ranker.search.scored import TaskScore
+from flair_ranker.search.scorers import Scoring
+
+ROBUSTNESS_TEXTS = 1000  # About this many are tested.
+_TYPO_RATE, _SHORTEST_WORD = 0.2, 4
+
+
+def with_typos(words: Sequence[str], seed: int) -> tuple[str, ...]:
+    """In a fifth of the longer words, a letter is dropped, doubled or swapped with the next. No keyboard is assumed."""
+    rng = random.Random(repr((seed, tuple(words))))
+
+    def typed(word: str) -> str:
+        if len(word) < _SHORTEST_WORD or not word.isalpha() or rng.random() >= _TYPO_RATE:
+            return word
+        at = rng.randrange(1, len(word) - 1)
+        return (
+            word[:at]
+            + rng.choice([word[at + 1], word[at] * 2 + word[at + 1], word[at + 1] + word[at]])
+            + word[at + 2 :]
+        )
+
+    return tuple(map(typed, words))
+
+
+_VARIANTS: dict[str, Callable[[Sequence[str], int], tuple[str, ...]]] = {
+    "clean": lambda words, seed: tuple(words),
+    "lowercase": lambda words, seed: tuple(word.lower() for word in words),
+    "typos": with_typos,
+}
+
+
+class RobustnessHead:
+    """Stands in for a `Head`, with one of its own for each way of writing the texts."""
+
+    def __init__(self, scoring: Scoring) -> None:
+        self.problem, self._scoring = scoring.problem, scoring
+        self._heads = {name: Head(scoring) for name in _VARIANTS}
+
+    def expect(self, examples: np.ndarray, start: int) -> list[Query]:
+        queries: list[Query] = []
+        for name, head in self._heads.items():
+            own = head.expect(examples, start + sum(query.rows for query in queries))
+            queries += [replace(query, text=self._rewritten(query.text, name)) for query in own]
+        return queries
+
+    def add(self, batch: Batch) -> None:
+        for head in self._heads.values():
+            head.add(batch)
+
+    def result(self) -> TaskScore:
+        clean = self._heads["clean"].scorers[None]
+        moments, kept, measures = clean.moments(), clean.kept(), {}
+        ridge = HeldOutRidge(moments, kept)
+        penalty = best_penalty(ridge)[0]
+        for name, head in self._heads.items():
+            outputs = moments.predictions(kept.rows, ridge.residuals_with(head.scorers[None].kept().features, penalty))
+            measures[name] = self._measure(kept.rows, outputs)
+        return TaskScore(measures["clean"], {}, [], None, robustness=measures)
+
+    def _measure(self, rows: torch.Tensor, outputs: torch.Tensor) -> float:
+        return self.problem.measure(rows.numpy(), self._scoring.targets.values[rows].numpy(), outputs.numpy())
+
+    def _rewritten(self, text: Text, variant: str) -> Text:
+        rewrite, seed = _VARIANTS[variant], self.problem.seed
+        return Text(rewrite(text.words, seed), None if text.second is None else rewrite(text.second, seed))

@@ -1,0 +1,100 @@
+"""Models that are cut off, and heads on frozen layers."""
+
+import pickletools
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+import torch
+import transformers
+from flair.data import Sentence
+from flair.nn import Model
+
+from flair_ranker import ModelSelector
+from tests import tiny
+
+
+def needs_this_package(path):
+    with zipfile.ZipFile(path) as archive:
+        pickled = archive.read(next(name for name in archive.namelist() if name.endswith("data.pkl")))
+    return any(str(argument).startswith("flair_ranker.") for _, argument, _ in pickletools.genops(pickled))
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_a_cut_model_keeps_the_lower_layers_and_reloads_in_plain_flair(family, tiny_model, tmp_path):
+    selector = ModelSelector(tiny.corpus("span_tagging", train=8, held_out=0), language="en")
+    whole = dict(selector.build_model(tiny_model(family)).embeddings.model.named_parameters())
+    cut = dict(selector.build_model(tiny_model(family), top_layer=-2).embeddings.model.named_parameters())
+    assert cut.keys() < whole.keys()
+    assert all(torch.equal(weight, whole[name]) for name, weight in cut.items())
+
+    result = selector.fine_tune(tmp_path, tiny_model(family), top_layer=-2, max_epochs=1)
+    assert Model.load(result.path).embeddings.model.config.num_hidden_layers == tiny.DEPTH - 1
+    assert not needs_this_package(result.path)
+
+
+def test_a_model_is_cut_at_the_layer_that_the_analysis_names(bert, loads):
+    selector = tiny.selector("span_tagging")
+    analysis = selector.analyze_layers(bert)
+    for choice in (analysis, bert):
+        model = selector.build_model(choice, top_layer="lowest_tied")
+        assert model.embeddings.model.config.num_hidden_layers == tiny.DEPTH + analysis.lowest_tied_layer + 1
+    assert len(loads) == 1
+
+
+@pytest.mark.parametrize("task", ["span_tagging", "text_classification", "pair_regression"])
+@pytest.mark.parametrize("frozen", [-2, "best", "fixed_mix", "trainable_mix", "dynamic_mix"])
+def test_a_head_learns_on_frozen_layers_and_reloads(frozen, task, bert, tmp_path):
+    selector = tiny.selector(task, train=64, held_out=30)
+    result = selector.fine_tune(tmp_path, bert, frozen=frozen, max_epochs=6, mini_batch_size=8, use_amp=False)
+    model = Model.load(result.path)
+    original = transformers.AutoModel.from_pretrained(bert).state_dict()
+    assert all(torch.equal(weight, original[name]) for name, weight in model.embeddings.model.state_dict().items())
+    metric = model.model_card["training_parameters"]["main_evaluation_metric"]
+    reloaded = model.evaluate(selector.trainer(bert).corpus.test, "y", main_evaluation_metric=metric).main_score
+    assert reloaded == pytest.approx(result.test_score, abs=1e-4)
+    assert reloaded > 0.5
+    assert needs_this_package(result.path) == str(frozen).endswith("mix")
+    if str(frozen).endswith("mix"):
+        mixer, start = model.embeddings.mixer, selector.analyze_layers(bert).layer_weights
+        assert (mixer.layer_weights == pytest.approx(start, abs=1e-5)) == (frozen == "fixed_mix")
+        assert frozen != "dynamic_mix" or mixer.network[-1].weight.abs().max() > 0
+
+
+@pytest.mark.parametrize("family", ["bert", "bart", "t5", "xlnet"])
+def test_a_mix_is_the_weighted_mean_of_normalised_layers(family, tiny_model):
+    selector, sentence = tiny.selector("token_tagging"), Sentence("anna saw rome")
+    weights, expected = selector.analyze_layers(tiny_model(family)).layer_weights, 0
+    for layer, weight in weights.items():
+        selector.build_model(tiny_model(family), frozen=layer).embeddings.embed(sentence)
+        expected += weight * torch.nn.functional.layer_norm(sentence[0].embedding, [tiny.WIDTH], eps=1e-12)
+        sentence.clear_embeddings()
+    selector.build_model(tiny_model(family), frozen="fixed_mix").embeddings.embed(sentence)
+    assert torch.allclose(sentence[0].embedding, expected, atol=1e-4)
+
+
+def test_a_mix_of_version_1_opens_without_importing_this_package_first():
+    path = Path(__file__).parents[1] / "fixtures" / "mix-v1.pt"
+    program = (
+        "import sys; from flair.data import Sentence; from flair.nn import Model; s = Sentence('anna bob saw rome');"
+        "Model.load(sys.argv[1]).predict(s); print([span.tag for span in s.get_spans('y')])"
+    )
+    output = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=True).stdout
+    assert output.endswith("['PER', 'LOC']\n")
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"top_layer": 2}, "-1 is the top"),
+        ({"top_layer": -4}, "from -1 to -3"),
+        ({"frozen": "trainable"}, "Did you mean 'trainable_mix'"),
+        ({"frozen": True}, "must be a layer"),
+        ({"frozen": -1, "top_layer": -2}, "not both"),
+    ],
+)
+def test_layers_that_do_not_exist_are_refused(options, message, bert):
+    with pytest.raises(ValueError, match=message):
+        tiny.selector("span_tagging").build_model(bert, **options)
