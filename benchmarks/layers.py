@@ -41,8 +41,8 @@ def vectors(selector: ModelSelector, model: str) -> tuple[dict[int, np.ndarray],
 
 def probes(data: Path) -> None:
 
-    print("| Corpus | Model | Pearson | Spearman | Best layer by H-score | By the logistic probe |")
-    print("| --- | --- | ---: | ---: | ---: | ---: |")
+    print("| Corpus | Model | The probe's measure | Its range | Pearson | Spearman | Best layer | By H-score |")
+    print("| --- | --- | --- | --- | ---: | ---: | ---: | ---: |")
     for corpus in ("wnut17", "ud-english-ewt"):
         rows = open_corpus(data, corpus, train=1500)["train"]
         for model in MODELS:
@@ -51,12 +51,16 @@ def probes(data: Path) -> None:
             )
             hscores = [HScore().score(x[layer], np.unique(y, return_inverse=True)[1]) for layer in x]
             probe = make_pipeline(StandardScaler(), LogisticRegression(C=0.01, max_iter=300))
-            f1 = [f1_score(new_y, probe.fit(x[layer], y).predict(new_x[layer]), average="macro") for layer in x]
-            print(
-                f"| {corpus} | {model.split('/')[-1]} | {stats.pearsonr(hscores, f1).statistic:.2f} | "
-                f"{stats.spearmanr(hscores, f1).statistic:.2f} | {-1 - np.argmax(hscores)} | {-1 - np.argmax(f1)} |",
-                flush=True,
-            )
+            predictions = [probe.fit(x[layer], y).predict(new_x[layer]) for layer in x]
+            labels = sorted(set(y) - {"O"})
+            for average in ("micro", "macro"):
+                f1 = [f1_score(new_y, own, labels=labels, average=average, zero_division=0) for own in predictions]
+                print(
+                    f"| {corpus} | {model.split('/')[-1]} | {average} F1 | {min(f1):.3f} to {max(f1):.3f} | "
+                    f"{stats.pearsonr(hscores, f1).statistic:.2f} | {stats.spearmanr(hscores, f1).statistic:.2f} | "
+                    f"{-1 - np.argmax(f1)} | {-1 - np.argmax(hscores)} |",
+                    flush=True,
+                )
 
 
 def time_analysis(job: speed.Job) -> speed.Measurement:

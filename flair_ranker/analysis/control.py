@@ -12,11 +12,11 @@ from flair_ranker.tasks.problem import Problem
 
 
 def word_types(problem: Problem) -> list[Hashable]:
-    """For each feature row, its words. A whole text goes by its first word, since few texts recur."""
+    """For each feature row, its words."""
     types: list[Hashable] = []
     for example in problem.sample:
         ranges, step = problem.task.ranges(example), problem.task.ranges_in_a_row
-        words = [example.text.words[start:stop] for start, stop in ([(0, 1)] if ranges is None else ranges)]
+        words = [example.text] if ranges is None else [example.text.words[start:stop] for start, stop in ranges]
         types += [tuple(words[first : first + step]) for first in range(0, len(words), step)]
     return types
 

@@ -12,6 +12,7 @@ from flair_ranker.errors import not_one_of
 from flair_ranker.reporting.tables import printable
 
 BLUE, LIGHT_BLUE, ORANGE, GREY = "#1f5fa8", "#7fb0e0", "#c8570f", "#8a9099"
+WIDE = 8.5  # Inches across a plot that fills a line.
 ROW = 0.24  # Inches for each line of a list.
 _STYLE = {
     "font.size": 9,
@@ -27,7 +28,7 @@ _STYLE = {
     "legend.frameon": False,
     "svg.fonttype": "none",  # The browser draws the text, in any script.
 }
-_LONGEST_LABEL = 44
+_LONGEST_LABEL = 36
 
 
 class Plot(Figure):
@@ -70,6 +71,6 @@ def list_down(axes: Any, labels: Sequence[str]) -> None:
     axes.grid(axis="x")
 
 
-def layer_ticks(layers: Sequence[int], most: int = 13) -> list[int]:
+def layer_ticks(layers: Sequence[int], most: int) -> list[int]:
     """From the top layer down, thinned out."""
     return sorted(layers, reverse=True)[:: -(-len(layers) // most)]

@@ -4,7 +4,7 @@ import numpy as np
 
 from flair_ranker.errors import RankerValueError
 from flair_ranker.layer_analysis import LayerAnalysis
-from flair_ranker.reporting.figures import BLUE, GREY, ORANGE, Plot, draw, label, layer_ticks
+from flair_ranker.reporting.figures import BLUE, GREY, ORANGE, WIDE, Plot, draw, label, layer_ticks
 from flair_ranker.reporting.layer_tables import headings
 
 _MOST_CLASSES = 100
@@ -15,16 +15,16 @@ def plot(analysis: LayerAnalysis, kind: str) -> Plot:
 
 
 def _curves(analysis: LayerAnalysis) -> Plot:
-    fields = {field: name for field, name in headings(analysis).items() if field != "description_length"}
-    figure, (embedding, *inner) = Plot(9.5, 4.4), analysis.layers[::-1]
-    panels, numbers = figure.subplots(2, 4).flatten(), [layer.layer for layer in inner]
+    fields = headings(analysis)
+    figure, (embedding, *inner) = Plot(WIDE, 5.8), analysis.layers[::-1]
+    panels, numbers = figure.subplots(3, 3).flatten(), [layer.layer for layer in inner]
     for axes, (field, name) in zip(panels, fields.items(), strict=False):
         axes.axvline(analysis.best_layer, color=ORANGE, linewidth=1, label="best layer")
         axes.axhline(getattr(embedding, field), color=GREY, linestyle="--", linewidth=1, label="embedding layer")
         axes.plot(numbers, [getattr(layer, field) for layer in inner], ".-", color=BLUE, markersize=4)
         if field == "probe":
             axes.fill_between(numbers, *np.transpose([layer.interval for layer in inner]), color=BLUE, alpha=0.12)
-        axes.set(title=name, xticks=layer_ticks(numbers, 6))
+        axes.set(title=name, xticks=layer_ticks(numbers, 4))
     for axes in panels[len(fields) :]:
         axes.remove()
     figure.supxlabel("Layer (-1 is the top)", size=9)
@@ -59,14 +59,14 @@ def _classes(analysis: LayerAnalysis) -> Plot:
     names = sorted(frequent, key=lambda name: (analysis.class_layers[name], name))
     numbers = [layer.layer for layer in analysis.layers]
     scores = np.array([[layer.class_scores[name] for layer in analysis.layers] for name in names])
-    figure = Plot(8, 1.1 + 0.19 * max(len(names), 6))
+    figure = Plot(WIDE, 1.1 + 0.19 * max(len(names), 6))
     axes = figure.subplots()
     shortfall = scores[:, :-1].max(axis=1, keepdims=True) - scores
     cells = axes.pcolormesh(numbers, range(len(names)), shortfall, vmin=0, cmap="Blues_r", rasterized=True)
     axes.plot([analysis.class_layers[name] for name in names], range(len(names)), "o", color="white", markersize=3.5)
     axes.set_yticks(range(len(names)), list(map(label, names)))
-    left_out = f", for the {len(names)} most frequent" if len(names) < len(analysis.class_layers) else ""
-    axes.set(xticks=layer_ticks(numbers), xlabel=f"Layer. The dot marks each class's best{left_out}")
+    left_out = f" (top {len(names)} classes)" if len(names) < len(analysis.class_layers) else ""
+    axes.set(xticks=layer_ticks(numbers, 5), xlabel=f"Layer{left_out}")
     axes.invert_yaxis()
     figure.colorbar(cells, label="Score below the best", shrink=min(14 / len(names), 1), anchor=(0, 1))
     return figure

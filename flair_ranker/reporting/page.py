@@ -14,9 +14,10 @@ from flair_ranker.errors import RankerError, RankerValueError
 from flair_ranker.layer_analysis import LayerAnalysis
 from flair_ranker.ranking import DataReport, Ranking
 from flair_ranker.reporting import data_check, layer_plots, layer_tables, plots, sentences, tables, training_plots
-from flair_ranker.reporting.figures import Plot
+from flair_ranker.reporting.figures import WIDE, Plot
 from flair_ranker.training.results import FineTuneResult, finalist_columns
 
+_NARROW = 4.6  # Inches.
 _MARK = b'<meta name="generator" content="flair-ranker">'
 
 
@@ -24,10 +25,13 @@ _MARK = b'<meta name="generator" content="flair-ranker">'
 class Picture:
     svg: Markup  # matplotlib has escaped the text in it.
     width: int  # In CSS pixels.
+    narrow: Markup | None  # Laid out again for a phone. A matrix cannot be, and scrolls.
 
     @staticmethod
     def of(figure: Plot) -> "Picture":
-        return Picture(Markup(figure._repr_svg_()), round(96 * figure.get_figwidth()))
+        svg, inches = Markup(figure._repr_svg_()), figure.get_figwidth()
+        figure.set_figwidth(_NARROW)
+        return Picture(svg, round(96 * inches), Markup(figure._repr_svg_()) if inches == WIDE else None)
 
 
 def check_target(target: Path) -> None:
@@ -127,7 +131,7 @@ def _training(result: FineTuneResult) -> dict[str, Any]:
     scores |= {f"Dev {result.metric}": result.dev_score, f"Test {result.metric}": result.test_score}
     has = {"finalists": any(one.dev_score is not None for one in result.finalists), "confusion": bool(confusion)}
     return {
-        "scores": {name: [_cell(value)] for name, value in scores.items() if value is not None},
+        "scores": {name: _cell(value) for name, value in scores.items() if value is not None},
         "finalists": result.finalists and finalist_columns(result),
         "failures": [one for one in result.finalists if one.failure],
         "split": "dev" if result.test_score is None else "test",

@@ -8,7 +8,18 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from flair_ranker.errors import RankerValueError
 from flair_ranker.ranking import Entry, Ranking
-from flair_ranker.reporting.figures import BLUE, GREY, LIGHT_BLUE, ORANGE, ROW, Plot, draw, list_down, model_labels
+from flair_ranker.reporting.figures import (
+    BLUE,
+    GREY,
+    LIGHT_BLUE,
+    ORANGE,
+    ROW,
+    WIDE,
+    Plot,
+    draw,
+    list_down,
+    model_labels,
+)
 
 _MOST_CURVES = 6
 
@@ -35,7 +46,7 @@ def _scores(ranking: Ranking) -> Plot:
     names = dict(zip(ranking, model_labels([entry.model for entry in ranking]), strict=True))
     sizes = list(dict.fromkeys(entry.examples for entry in ranking))
     rounds = [[entry for entry in ranking if entry.examples == size] for size in sizes]
-    figure = Plot(8, 0.45 + 0.6 * len(rounds) + ROW * len(ranking))
+    figure = Plot(WIDE, 0.6 + 0.6 * len(rounds) + ROW * len(ranking))
     panels = figure.subplots(len(rounds), squeeze=False, height_ratios=[len(own) + 0.2 for own in rounds])[:, 0]
     for axes, entries in zip(panels, rounds, strict=True):
         for row, entry in enumerate(entries):
@@ -43,12 +54,12 @@ def _scores(ranking: Ranking) -> Plot:
             axes.plot(entry.interval or (), [row, row] if entry.interval else (), color=colour, linewidth=2)
             axes.plot(entry.score, row, "o", color=colour)
         list_down(axes, [names[entry] for entry in entries])
-        ending = "Scored on" if entries is rounds[0] else "Left the race at"
+        ending = "On" if entries is rounds[0] else "Out at"
         axes.set_title(f"{ending} {entries[0].examples:,} examples")
     if len(ranking.baselines) == 1:
         panels[0].axvline(ranking.baselines[0].score, color=ORANGE, linestyle="--", label="bag of words")
-        panels[0].legend(loc="lower right", bbox_to_anchor=(1, 1), borderpad=0)
-    panels[-1].set_xlabel(f"Score ({ranking.estimator}) with its 95% interval")
+        figure.legend(loc="outside upper left")
+    panels[-1].set_xlabel("Score, with its 95% interval")
     return figure
 
 
@@ -84,7 +95,10 @@ def _curve(entry: Entry) -> dict[int, float]:
 def _layers(ranking: Ranking) -> Plot:
     if not _curve(ranking.best):
         raise RankerValueError("This ranking has no layer curves. Rank one task with layer_aggregator='bestlayer'.")
-    entries, figure = [entry for entry in _comparable(ranking) if _curve(entry)], Plot(8, 3.4)
+    entries, figure = (
+        [entry for entry in _comparable(ranking) if _curve(entry)],
+        Plot(WIDE, 3.2 + 0.2 * min(len(ranking), _MOST_CURVES)),
+    )
     axes = figure.subplots()
     lines, names = [], model_labels([entry.model for entry in entries])[:_MOST_CURVES]
     for place, entry in enumerate(entries):
@@ -96,14 +110,14 @@ def _layers(ranking: Ranking) -> Plot:
         lines += axes.plot(depths, [curve[layer] for layer in layers], **style)
     axes.set(xlabel="Depth, in % of the model's layers", ylabel="Weight" if ranking.best.layer_weights else "Score")
     axes.grid()
-    figure.legend(lines[:_MOST_CURVES], names, loc="outside right upper")
+    figure.legend(lines[:_MOST_CURVES], names, loc="outside lower left")
     return figure
 
 
 def _robustness(ranking: Ranking) -> Plot:
     if not (entries := [entry for entry in ranking if entry.robustness]):
         raise RankerValueError("This ranking has no test of robustness. Rank with robustness=True.")
-    figure = Plot(8, 1.05 + ROW * len(entries))
+    figure = Plot(WIDE, 1.05 + ROW * len(entries))
     axes = figure.subplots()
     for row, entry in enumerate(entries):
         axes.plot([min(entry.robustness.values()), max(entry.robustness.values())], [row, row], color="#d5d8dc")
@@ -111,7 +125,7 @@ def _robustness(ranking: Ranking) -> Plot:
         values = [entry.robustness[variant] for entry in entries]
         axes.plot(values, range(len(entries)), marker, color=colour, label=variant, markersize=5.5)
     list_down(axes, model_labels([entry.model for entry in entries]))
-    axes.set_xlabel("The task's measure on held-out text")
+    axes.set_xlabel("Measure on held-out text")
     figure.legend(loc="outside upper right", ncols=3)
     return figure
 

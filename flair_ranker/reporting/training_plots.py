@@ -7,7 +7,7 @@ import numpy as np
 
 from flair_ranker.data.tags import OUTSIDE
 from flair_ranker.errors import RankerValueError
-from flair_ranker.reporting.figures import BLUE, GREY, ROW, Plot, draw, label, list_down, model_labels
+from flair_ranker.reporting.figures import BLUE, GREY, ROW, WIDE, Plot, draw, label, list_down, model_labels
 from flair_ranker.training.results import FineTuneResult
 
 Confusion = Mapping[tuple[str, str], int]
@@ -66,7 +66,7 @@ def _confusion(result: FineTuneResult) -> Plot:
     counts = np.array([[confusion.get((true, given), 0) for given in names] for true in names])
     shares = counts / np.array([[max(support[name], 1)] for name in names])
     labels, is_small = list(map(label, names)), len(names) <= _MOST_WITH_COUNTS
-    side = 1.0 + (0.42 if is_small else 0.125) * max(len(names), 5) + 0.055 * max(map(len, labels))
+    side = 1.0 + (0.42 if is_small else 0.108) * max(len(names), 5) + 0.055 * max(map(len, labels))
     figure = Plot(side + 0.9, side)
     axes, places = figure.subplots(), range(len(names))
     cells = axes.pcolormesh(places, places, shares, vmin=0, vmax=1, cmap="Blues", rasterized=True)
@@ -86,13 +86,13 @@ def _confusion(result: FineTuneResult) -> Plot:
 def _finalists(result: FineTuneResult) -> Plot:
     if not (finalists := [one for one in result.finalists if one.dev_score is not None]):
         raise RankerValueError("There are no finalists to compare. Fine-tune with top_k=3.")
-    figure = Plot(8, 0.9 + ROW * len(finalists))
+    figure = Plot(WIDE, 0.9 + ROW * len(finalists))
     estimated, real = figure.subplots(1, 2)
     for row, one in enumerate(finalists):
         for axes, value in ((estimated, one.estimate), (real, one.dev_score)):
             axes.plot(value, row, "o", color=BLUE if one.model == result.base_model else GREY)
     list_down(estimated, model_labels([one.model for one in finalists]))
     list_down(real, [""] * len(finalists))
-    estimated.set_title("Estimated score")
-    real.set_title(f"Real {result.metric} on dev")
+    estimated.set_title("Estimated")
+    real.set_title("Real, on dev")
     return figure

@@ -47,7 +47,7 @@ def test_the_report_opens_offline_without_errors_and_markup_is_text(width, every
     assert "<b id=model>m" in page.inner_text("h1")
     assert MARKUP in page.locator("td").all_text_contents()
     assert MARKUP in page.locator("svg text").all_text_contents()
-    assert page.locator("figure svg").count() == 11
+    assert page.locator("figure svg:visible").count() == 11
     assert page.evaluate("document.documentElement.scrollWidth") == width
 
 

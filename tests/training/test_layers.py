@@ -79,10 +79,10 @@ def test_a_mix_of_version_1_opens_without_importing_this_package_first():
     path = Path(__file__).parents[1] / "fixtures" / "mix-v1.pt"
     program = (
         "import sys; from flair.data import Sentence; from flair.nn import Model; s = Sentence('anna bob saw rome');"
-        "Model.load(sys.argv[1]).predict(s); print([span.tag for span in s.get_spans('y')])"
+        "Model.load(sys.argv[1]).predict(s); print(s.get_spans('y')[0].text, s.get_spans('y')[0].tag)"
     )
     output = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=True).stdout
-    assert output.endswith("['PER', 'LOC']\n")
+    assert output.endswith("anna bob PER\n")
 
 
 @pytest.mark.parametrize(
