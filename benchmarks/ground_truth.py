@@ -9,7 +9,8 @@ import multiprocessing
 import os
 import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor, as_completed
+from collections.abc import Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -39,6 +40,10 @@ POOL = [
     "google/bert_uncased_L-2_H-128_A-2",
 ]
 TRAIN, HELD_OUT = 1072, 2000  # 67 full batches, which the default recipe goes through six times.
+# A slow starter ends with more than this share of its first epoch's loss, and gets a second, longer run.
+UNCONVERGED, LONGER = 1 / 8, 12
+
+Run = tuple[str, str, int, bool]  # The task, the model, the seed, and whether it is the longer run.
 
 
 def open_task(data: Path, task: str) -> DatasetDict:
@@ -62,6 +67,10 @@ class Observer(TrainerPlugin):
         self.losses: list[float] = []
 
     @TrainerPlugin.hook
+    def after_setup(self, **parameters: Any) -> None:
+        self.losses = []  # A run that diverged starts again.
+
+    @TrainerPlugin.hook
     def metric_recorded(self, record: MetricRecord) -> None:
         if tuple(record.name) == ("train", "loss"):
             self.losses.append(round(float(record.value), 4))
@@ -82,12 +91,13 @@ class Observer(TrainerPlugin):
         encoder.forward = in_float32
 
 
-def run(data: Path, task: str, model: str, seed: int) -> dict[str, Any]:
+def run(data: Path, task: str, model: str, seed: int, longer: bool) -> dict[str, Any]:
     flair.logger.setLevel("ERROR")
     start, observer = time.process_time(), Observer()
     selector = ModelSelector(open_task(data, task), seed=seed)
     with tempfile.TemporaryDirectory() as folder:
-        result = selector.fine_tune(folder, model, save_final_model=False, plugins=[observer])
+        epochs: dict[str, Any] = {"max_epochs": LONGER} if longer else {}
+        result = selector.fine_tune(folder, model, save_final_model=False, plugins=[observer], **epochs)
     if result.interrupted or result.test_score is None:
         raise RankerError("The run did not finish.")
     options = result.model.model_card["training_parameters"]
@@ -95,6 +105,7 @@ def run(data: Path, task: str, model: str, seed: int) -> dict[str, Any]:
         "task": task,
         "model": model,
         "seed": seed,
+        "longer": longer,
         "score": round(100 * result.test_score, 2),
         "metric": result.metric,
         "losses": observer.losses,
@@ -108,6 +119,15 @@ def read_results(path: Path = RESULTS) -> list[dict[str, Any]]:
     return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
 
 
+def runs_left(wanted: Iterable[tuple[str, str, int]], results: Path) -> Iterator[Run]:
+    losses = {(row["task"], row["model"], row["seed"], row["longer"]): row["losses"] for row in read_results(results)}
+    for key in wanted:
+        if (first := losses.get((*key, False))) is None:
+            yield (*key, False)
+        elif first[-1] > UNCONVERGED * first[0] and (*key, True) not in losses:
+            yield (*key, True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
@@ -118,20 +138,27 @@ def main() -> None:
     parser.add_argument("--workers", type=int, default=2, help="runs at a time, which share the cores")
     args = parser.parse_args()
 
-    done = {(row["task"], row["model"], row["seed"]) for row in read_results(args.results)}
-    runs = [(task, model, seed) for seed, task, model in product(args.seeds, args.tasks, args.models)]
+    wanted = [(task, model, seed) for seed, task, model in product(args.seeds, args.tasks, args.models)]
     os.environ["OMP_NUM_THREADS"] = str(max((os.cpu_count() or 1) // args.workers, 1))
     # glibc otherwise maps and unmaps each large gradient in every step, which takes a third of the time.
     os.environ |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34), "THP_MEM_ALLOC_ENABLE": "1"}
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
-        futures = {pool.submit(run, args.data, *key): key for key in runs if key not in done}
-        for future in as_completed(futures):
-            if error := future.exception():
-                print(f"{futures[future]} failed: {error!r}", flush=True)
-                continue
-            with args.results.open("a") as file:
-                file.write(json.dumps(future.result()) + "\n")
-            print(*futures[future], future.result()["score"], flush=True)
+        started: set[Run] = set()
+        running: dict[Future[dict[str, Any]], Run] = {}
+        while True:
+            for key in [key for key in runs_left(wanted, args.results) if key not in started][
+                : args.workers - len(running)
+            ]:
+                started.add(key)
+                running[pool.submit(run, args.data, *key)] = key
+            if not running:
+                break
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                key, error = running.pop(future), future.exception()
+                print(*key, f"failed: {error!r}" if error else future.result()["score"], flush=True)
+                if error is None:
+                    with args.results.open("a") as file:
+                        file.write(json.dumps(future.result()) + "\n")
 
 
 if __name__ == "__main__":
