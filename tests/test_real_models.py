@@ -59,3 +59,9 @@ def test_a_pinned_revision_is_ranked_and_built():
     pinned = selector.rank(f"{BERT_TINY}@{current.revision}").best
     assert (pinned.score, pinned.revision) == (current.score, current.revision)
     assert selector.build_model(pinned).embeddings.base_model_name == BERT_TINY
+
+
+def test_a_model_that_is_far_more_accurate_than_the_bag_of_words_gets_no_warning(public_data):
+    ranking = ModelSelector(open_corpus(public_data, "banking77", train=700)["train"]).rank(MINILM, estimator="probe")
+    assert ranking.best.measure > ranking.baselines[0].measure + 0.05
+    assert ranking.warnings == ()

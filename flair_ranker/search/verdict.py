@@ -1,5 +1,6 @@
 """Turns the rounds' scores into a ranking that says how sure it is."""
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
@@ -114,12 +115,20 @@ def _any_beats(bar: Standing, task: str, last: Round) -> bool:
     return any(is_behind(bar, model, models) for model in models)
 
 
+def _beats_baseline(baseline: TaskScore, task: str, last: Round, texts: int) -> bool:
+    """In score, or in the task's measure: with many classes, a few telling words give a high score and a low accuracy."""
+    bar = baseline.measure or 0.0
+    best = max(scored.tasks[task].measure or 0.0 for scored in last.scored.values())
+    noise = math.sqrt(max(bar * (1 - bar) + best * (1 - best), 0) / texts)  # As of two unrelated shares.
+    return _any_beats(Standing.of(baseline), task, last) or best > bar + 2 * noise + 1e-9
+
+
 def _doubts(workload: Workload, last: Round, baselines: Mapping[str, TaskScore], settings: Settings) -> Iterator[str]:
     for problem in workload.problems:
         task, texts = problem.label_type, problem.units.count(last.fraction)
         if task in baselines and not _any_beats(_CHANCE, task, last):
             yield f"No model predicts {task!r} better than chance. Check the labels, or give more examples."
-        elif task in baselines and not _any_beats(Standing.of(baselines[task]), task, last):
+        elif task in baselines and not _beats_baseline(baselines[task], task, last, texts):
             yield f"No model clearly beats the bag-of-words baseline on {task!r}, so the order says little."
         if texts < _FEWEST_TEXTS:
             yield f"The sample for {task!r} is too small to rely on: {texts} different texts, under {_FEWEST_TEXTS}."
