@@ -49,7 +49,8 @@ class LayerAnalysis:
         layers: From the top down to the embedding layer.
         metric: What each layer's `measure` is.
         best_layer: By the probe. The embedding layer is a baseline, and is never chosen.
-        lowest_tied_layer: The lowest layer that is too close to the best to call, or the best itself.
+        lowest_tied_layer: The lowest layer that is too close to the best to call, or the best itself. It is -1 if no
+            layer beats chance.
         class_layers: The best layer for each class.
         agreement: Spearman's correlation over the layers between each two scores. None if one is constant.
         cka: Linear centred kernel alignment between each two layers, in the order of `layers`.

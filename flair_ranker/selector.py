@@ -28,7 +28,7 @@ from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training import handoff
-from flair_ranker.training.layers import check_layers, read_layers
+from flair_ranker.training.layers import LayerUse, read_layers
 from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
 from flair_ranker.training.results import FineTuneResult
@@ -166,13 +166,13 @@ class ModelSelector:
 
     def build_model(self, choice: Choice, *, top_layer: Layer = None, frozen: Layer = None) -> flair.nn.Model:
         """The task's Flair model, untrained, on fresh float32 weights. The arguments are as for `fine_tune`."""
-        check_layers(top_layer, frozen)
-        return handoff.build_model(self._with_layers(self._picks(choice)[0], top_layer, frozen), self._workload)
+        layers = read_layers(top_layer, frozen, tasks=len(self._workload.problems))
+        return handoff.build_model(self._picks(choice, layers)[0], self._workload)
 
     def trainer(self, choice: Choice, *, top_layer: Layer = None, frozen: Layer = None) -> ModelTrainer:
         """Flair's trainer around `build_model(choice)` and a copy of the corpus. It records the ranking."""
-        check_layers(top_layer, frozen)
-        return handoff.build_trainer(self._with_layers(self._picks(choice)[0], top_layer, frozen), self._workload)
+        layers = read_layers(top_layer, frozen, tasks=len(self._workload.problems))
+        return handoff.build_trainer(self._picks(choice, layers)[0], self._workload)
 
     def fine_tune(
         self,
@@ -202,11 +202,11 @@ class ModelSelector:
         check_options(options, frozen=None)
         check_trainable(self.data)
         check_backend(backend)
-        check_layers(top_layer, frozen)
+        layers = read_layers(top_layer, frozen, tasks=len(self._workload.problems))
         if whole_number("top_k", top_k, minimum=1) > 1 or backend != "local":
             check_shortlist(options)
         folder = handoff.output_folder(base_path)
-        picks = [self._with_layers(pick, top_layer, frozen) for pick in self._picks(choice, backend)[:top_k]]
+        picks = self._picks(choice, layers, backend)[:top_k]
         if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
             raise RankerValueError(f"top_k={top_k} needs a ranking or several models; got one model.")
         if len(picks) == 1 and backend == "local":
@@ -215,15 +215,19 @@ class ModelSelector:
         with open_backend(backend, None) as runner:
             return shortlist.run(runner)
 
-    def _with_layers(self, pick: handoff.Pick, top_layer: Layer, frozen: Layer) -> handoff.Pick:
-        layers = read_layers(top_layer, frozen, lambda: self._analyses.get(pick.name) or self.analyze_layers(pick.name))
-        return replace(pick, layers=layers)
-
-    def _picks(self, choice: Choice, backend: str = "local") -> list[handoff.Pick]:
-        """Best first."""
+    def _picks(self, choice: Choice, layers: LayerUse, backend: str = "local") -> list[handoff.Pick]:
+        """Best first, each with the analysis of its weights if this selector has made one."""
         if isinstance(choice, LayerAnalysis):
-            self._analyses[choice.model] = choice
-            return [handoff.Pick(choice.model, choice.model, self._options, choice.revision)]
+            layers = replace(layers, analysis=choice)
+            return [handoff.Pick(choice.model, choice.model, self._options, choice.revision, layers=layers)]
+        picks = []
+        for pick in self._chosen(choice, backend):
+            analysis = self._analyses.get(pick.name)
+            fits = analysis is not None and pick.revision in (None, analysis.revision)
+            picks.append(replace(pick, layers=replace(layers, analysis=analysis if fits else None)))
+        return picks
+
+    def _chosen(self, choice: Ranking | Model | Iterable[Model], backend: str) -> list[handoff.Pick]:
         given = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
         entries = [model for model in given if isinstance(model, Entry)]
         if entries and len(entries) == len(given):  # A ranking, or a part of one.
@@ -236,5 +240,5 @@ class ModelSelector:
             ]
         (name, model), *others = self._roster.read(given).items()
         if others or given[0] is not choice:  # A list or a preset.
-            return self._picks(self.rank(given, backend=backend))
+            return self._chosen(self.rank(given, backend=backend), backend)
         return [handoff.Pick(name, model, self._options)]

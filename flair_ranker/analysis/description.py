@@ -42,7 +42,7 @@ def description_length(kept: Kept, targets: Targets) -> tuple[float, float]:
             penalty = best_penalty(ridge)[0]
             outputs = y.dense(past[:1]).repeat(len(block), 1)  # For the columns that have not varied yet.
             outputs[:, moments.varies] = ridge.predict(kept.features[block], penalty)
-            bits = code.informed(moments.predictions(past, ridge.residuals(penalty)), outputs, y.dense(block))
+            bits = code.informed(ridge.outputs(ridge.residuals(penalty)), outputs, y.dense(block))
         informed += bits
         accumulator.add(kept.features[block], block)
     return informed / len(y), blind / len(y)

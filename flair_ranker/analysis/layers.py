@@ -21,7 +21,7 @@ from flair_ranker.layer_analysis import Layer, LayerAnalysis
 from flair_ranker.log import log
 from flair_ranker.search.comparison import Standing, is_behind
 from flair_ranker.search.heads import Head
-from flair_ranker.search.mixing import check_mixable, score_mix
+from flair_ranker.search.mixing import NOT_LEARNED, check_mixable, score_mix
 from flair_ranker.search.progress import Progress
 from flair_ranker.search.scorers import Scorer, Scoring
 from flair_ranker.search.settings import Settings
@@ -52,8 +52,11 @@ def analyse(checkpoint: Checkpoint, problem: Problem, settings: Settings) -> Lay
     inner = dict(zip(numbers[:-1], standings, strict=False))
     best = max(inner, key=lambda number: inner[number].score)
     rivals = list(inner.values())
+    lowest = min(number for number in inner if not is_behind(inner[number], inner[best], rivals))
+    warnings += [NOT_LEARNED] * (mix.uniform_score is None)
     if not is_behind(Standing(0.0, np.zeros_like(inner[best].errors)), inner[best], rivals):
         warnings.append("No layer predicts the labels better than chance.")
+        lowest = -1  # Layers that tie in knowing nothing are no reason to cut.
     elif not is_behind(standings[-1], inner[best], rivals):
         warnings.append("No layer is clearly better than the embedding layer, which sees no context.")
     return LayerAnalysis(
@@ -62,7 +65,7 @@ def analyse(checkpoint: Checkpoint, problem: Problem, settings: Settings) -> Lay
         layers=layers,
         metric=problem.task.metric,
         best_layer=best,
-        lowest_tied_layer=min(number for number in inner if not is_behind(inner[number], inner[best], rivals)),
+        lowest_tied_layer=lowest,
         class_layers={
             name: max(layers[:-1], key=lambda layer, name=name: layer.class_scores[name]).layer  # type: ignore[misc]
             for name in layers[0].class_scores
@@ -71,7 +74,7 @@ def analyse(checkpoint: Checkpoint, problem: Problem, settings: Settings) -> Lay
         cka=tuple(map(tuple, cka.tolist())),
         layer_weights=mix.layer_weights,
         mix_score=mix.score,
-        uniform_score=mix.uniform_score or 0.0,
+        uniform_score=mix.score if mix.uniform_score is None else mix.uniform_score,
         warnings=tuple(warnings),
         precision=settings.precision.value,
         device=str(settings.device),

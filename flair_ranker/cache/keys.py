@@ -32,7 +32,7 @@ class Keys:
         if settings.is_own_estimator:
             return None
         if candidate is None:
-            return digest([_METHOD, self._data, fraction])
+            return digest([_METHOD, self._data, fraction, settings.aggregator])
         if candidate.name not in self._weights:
             self._weights[candidate.name] = weights_of(candidate)
         if (weights := self._weights[candidate.name]) is None:

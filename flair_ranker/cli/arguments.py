@@ -1,6 +1,7 @@
 """The command's flags. Nothing here imports Flair, so that help and usage errors are instant."""
 
 import argparse
+import os
 import re
 from fractions import Fraction
 from typing import NoReturn
@@ -61,7 +62,7 @@ def build_parser() -> argparse.ArgumentParser:
         )
         _add_data(command)
         if name == "layers":
-            command.add_argument("--model", "--models", required=True, help="a hub name or a folder")
+            command.add_argument("--model", required=True, action="append", help="a hub name or a folder")
         if name in ("rank", "train"):
             _add_ranking(command)
         if name != "inspect":
@@ -153,4 +154,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
     only_for_ranking = {"models", *RANKING, *SAMPLING} - {"device", "seed", "backend", *TRAINING}
     if "ranking" in args and (unused := sorted(only_for_ranking & vars(args).keys())):
         parser.error(f"--{unused[0].replace('_', '-')} has no effect with --ranking")
+    if len(getattr(args, "model", ())) > 1:
+        parser.error("layers takes one --model")
+    if "save" in args and "report" in args and os.path.abspath(args.save) == os.path.abspath(args.report):
+        parser.error("--save and --report name the same file")
     return args

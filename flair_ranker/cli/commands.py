@@ -22,7 +22,7 @@ from flair_ranker.reporting.tables import printable
 from flair_ranker.selector import ModelSelector
 from flair_ranker.tasks.workload import merge_reports
 from flair_ranker.training.handoff import output_folder, writable_folder
-from flair_ranker.training.layers import check_layers
+from flair_ranker.training.layers import read_layers
 from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
 
@@ -43,7 +43,7 @@ def rank(args: Namespace) -> Outcome:
 
 def layers(args: Namespace) -> Outcome:
     _check_save(args)
-    analysis = _select(_load(args), args).analyze_layers(args.model, **_given(args, arguments.RUNNING))
+    analysis = _select(_load(args), args).analyze_layers(args.model[0], **_given(args, arguments.RUNNING))
     if "report" in args:
         analysis.report(args.report)
     return Outcome(str(analysis), asdict(analysis))
@@ -53,13 +53,13 @@ def train(args: Namespace) -> Outcome:
     options, seed = _given(args, arguments.TRAINING), getattr(args, "seed", 0)
     check_options(options, frozen=False)
     whole_number("top_k", getattr(args, "top_k", 1), minimum=1)
-    check_layers(getattr(args, "top_layer", None), getattr(args, "frozen", None))
     check_backend(getattr(args, "backend", "local"))
     _check_save(args)
     device = choose_device(getattr(args, "device", None))
     saved = Ranking.load(args.ranking) if "ranking" in args else None
     selector = _select(with_all_splits(_load(args), seed), args)
     check_trainable(selector.data)
+    read_layers(getattr(args, "top_layer", None), getattr(args, "frozen", None), tasks=len(selector.data.tasks))
     folder = output_folder(args.base_path)
     _check_ranking_file(folder / "ranking.json", "--base-path")
     ranking = _rank(selector, args, saved)
@@ -77,6 +77,8 @@ def train(args: Namespace) -> Outcome:
         # A constant prediction has no correlation, and JSON has no NaN.
         **{f"{split}_score": None if score is None or math.isnan(score) else score for split, score in scores.items()},
         "learning_rate": result.learning_rate,
+        "top_layer": result.top_layer,
+        "frozen": result.frozen,
         "interrupted": result.interrupted,
         "finalists": list(map(asdict, result.finalists)),
         "data": asdict(selector.data),

@@ -46,12 +46,6 @@ class Moments:
     def centred_targets(self, rows: torch.Tensor) -> torch.Tensor:
         return self.targets.dense(rows)[:, self.varies] - self.target_mean
 
-    def predictions(self, rows: torch.Tensor, residuals: torch.Tensor) -> torch.Tensor:
-        """For all of the targets' columns."""
-        predictions = self.targets.dense(rows)
-        predictions[:, self.varies] -= residuals
-        return predictions
-
 
 class MomentAccumulator:
     """Adds up batches of feature rows, in any order."""

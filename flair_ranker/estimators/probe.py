@@ -45,7 +45,7 @@ class Probe(MomentEstimator):
         gains = unexplained * chance - losses
         given = ridge.help_given(residuals, penalty)
         errors = (gains + _SECOND_ROLE * (given - given.mean())) / chance.sum()
-        return Estimate(1 - unexplained, lambda: errors, moments.predictions(kept.rows, residuals))
+        return Estimate(1 - unexplained, lambda: errors, ridge.outputs(residuals))
 
 
 def check_groups(groups: torch.Tensor) -> None:

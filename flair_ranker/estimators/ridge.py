@@ -1,5 +1,6 @@
 """Ridge regression with a free intercept, and its exact predictions for groups of rows that are left out."""
 
+import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -56,6 +57,16 @@ class HeldOutRidge:
             without_group = (other * shrink) @ self._weights - _product(other * shrink, x, own)
             residuals[places] = y - without_group + own.sum(dim=1, keepdim=True) / self._moments.rows
         return residuals * self._units
+
+    def outputs(self, residuals: torch.Tensor) -> torch.Tensor:
+        """The held-out predictions, around the mean of all rows.
+
+        The mean of the other rows leans away from the one that is left out, so that a probe which has learned nothing
+        would get every row of two equal classes wrong.
+        """
+        outputs = self._moments.targets.dense(self._rows)
+        outputs[:, self._moments.varies] = self.residuals(math.inf) - residuals + self._moments.target_mean
+        return outputs
 
     def predict(self, features: torch.Tensor, penalty: float) -> torch.Tensor:
         """For new rows."""

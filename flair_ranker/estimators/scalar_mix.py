@@ -7,11 +7,14 @@ _PULL_TO_UNIFORM = 2e-3  # Times the mean squared logit, against the share of th
 _PENALTIES = (-3.0, 2.0)  # In decades of the mean eigenvalue.
 
 
+@torch.inference_mode(False)
 def learn_weights(layers: torch.Tensor, targets: torch.Tensor, is_first_half: torch.Tensor) -> torch.Tensor:
     """[layers] for `layers` [layers, rows, width] and `targets` [rows, columns].
 
     Each half of the rows is predicted from the other: in sample, a mix of noise would fit as well as any.
     """
+    if len(layers) == 1:
+        return torch.ones(1).double()
     y = targets - targets.mean(dim=0)
     y = (y / y.norm().clamp(min=1e-30)).float()
     halves = [(layers[:, mask].float(), y[mask]) for mask in (is_first_half, ~is_first_half)]

@@ -25,7 +25,8 @@ def headings(analysis: LayerAnalysis) -> dict[str, str]:
 
 
 def columns(analysis: LayerAnalysis) -> dict[str, list[str]]:
-    roles = {analysis.layers[-1].layer: "embedding", analysis.lowest_tied_layer: "tied", analysis.best_layer: "best"}
+    roles = {analysis.layers[-1].layer: "embedding", analysis.best_layer: "best"}
+    roles |= {analysis.lowest_tied_layer: "tied"} if analysis.lowest_tied_layer < analysis.best_layer else {}
     table = {"Layer": [str(layer.layer) for layer in analysis.layers]}
     table[""] = [roles.get(layer.layer, "") for layer in analysis.layers]
     return table | {
@@ -39,8 +40,14 @@ def title(analysis: LayerAnalysis) -> str:
     return f"{analysis.model} for {data.task} of {data.label_type!r}, {data.used:,} examples. Layer -1 is the top."
 
 
-def verdict(analysis: LayerAnalysis) -> str:
+def verdict(analysis: LayerAnalysis) -> list[str]:
+    return [_finding(analysis), *(f"Warning: {warning}" for warning in analysis.warnings)]
+
+
+def _finding(analysis: LayerAnalysis) -> str:
     best, lowest, depth = analysis.best_layer, analysis.lowest_tied_layer, len(analysis.layers) - 1
+    if lowest > best:
+        return "The sample does not tell the layers apart. Keep the whole model."
     tie = "No lower layer ties with it" if lowest == best else f"Layer {lowest} is the lowest that ties with it"
     cut = f": top_layer={lowest} keeps {depth + lowest + 1} of the {depth} layers" if lowest < -1 else ""
     return f"Layer {best} holds the task best. {tie}{cut}."
@@ -56,16 +63,15 @@ def remarks(analysis: LayerAnalysis) -> Iterator[str]:
     yield f"On held-out halves, a learned mix scores {learned:.3f} and the uniform mix {uniform:.3f}."
     if 2 < len(analysis.class_layers) <= _CLASSES_NAMED:
         yield "Best layer by class: " + ", ".join(f"{name} {layer}" for name, layer in analysis.class_layers.items())
-    yield from (f"Warning: {warning}" for warning in analysis.warnings)
     yield from (f"Data: {warning}" for warning in analysis.data.warnings)
 
 
 def as_text(analysis: LayerAnalysis) -> str:
-    return tables.text_of(title(analysis), columns(analysis), [verdict(analysis), *remarks(analysis)])
+    return tables.text_of(title(analysis), columns(analysis), [*verdict(analysis), *remarks(analysis)])
 
 
 def as_html(analysis: LayerAnalysis) -> str:
-    return tables.html_of(title(analysis), columns(analysis), [verdict(analysis), *remarks(analysis)])
+    return tables.html_of(title(analysis), columns(analysis), [*verdict(analysis), *remarks(analysis)])
 
 
 def as_frame(analysis: LayerAnalysis) -> "pandas.DataFrame":

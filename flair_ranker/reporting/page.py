@@ -15,7 +15,7 @@ from flair_ranker.layer_analysis import LayerAnalysis
 from flair_ranker.ranking import DataReport, Ranking
 from flair_ranker.reporting import data_check, layer_plots, layer_tables, plots, sentences, tables, training_plots
 from flair_ranker.reporting.figures import WIDE, Plot
-from flair_ranker.training.results import FineTuneResult, finalist_columns
+from flair_ranker.training.results import FineTuneResult, finalist_columns, with_layers
 
 _NARROW = 4.6  # Inches.
 _MARK = b'<meta name="generator" content="flair-ranker">'
@@ -48,6 +48,9 @@ def write(
     result: FineTuneResult | None = None,
     analysis: LayerAnalysis | None = None,
 ) -> None:
+    for name, value, kind in (("result", result, FineTuneResult), ("analysis", analysis, LayerAnalysis)):
+        if not isinstance(value, kind | None):
+            raise RankerValueError(f"{name} must be a {kind.__name__}; got a {type(value).__name__}.")
     check_target(target := Path(path).expanduser())
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
@@ -57,16 +60,17 @@ def write(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    source = ranking or analysis
+    source = ranking or result or analysis
+    assert source is not None
     page = environment.get_template("report.html").render(
-        subject="" if source is None else f"{source.data.task.replace('_', ' ')} of {source.data.label_type!r}",
+        subject=f"{source.data.task.replace('_', ' ')} of {source.data.label_type!r}",
         recommendation=_recommendation(ranking, result, analysis),
         code=list(_code(ranking, result, analysis)),
         ranking=ranking and _ranking(ranking),
         training=result and _training(result),
         layers=analysis and _layers(analysis),
-        data=[] if source is None else list(map(_data, source.data.tasks or [source.data])),
-        settings={} if source is None else _settings(source),
+        data=list(map(_data, source.data.tasks or [source.data])),
+        settings=_settings(source),
     )
     try:
         write_whole(target, page)
@@ -83,19 +87,23 @@ def _recommendation(ranking: Ranking | None, result: FineTuneResult | None, anal
     if result is not None:
         split, score = ("dev", result.dev_score) if result.test_score is None else ("test", result.test_score)
         reached = "" if score is None else f", which reached {score:.3f} {result.metric} on {split}"
-        return f"Use the {'partly ' * result.interrupted}trained {result.base_model}{reached}."
+        model = with_layers(result.base_model, result.top_layer, result.frozen)
+        return f"Use the {'partly ' * result.interrupted}trained {model}{reached}."
     if ranking is not None:
         rivals = len(ranking.tied)
         tie = f", though {rivals} other{'s are' if rivals > 1 else ' is'} too close to call" if rivals else ""
         return f"Fine-tune {ranking.best.model}{tie}."
     assert analysis is not None
     depth = len(analysis.layers) - 1
+    if analysis.lowest_tied_layer == -1:
+        return f"Fine-tune all {depth} layers of {analysis.model}."
     return f"Fine-tune the first {depth + analysis.lowest_tied_layer + 1} of the {depth} layers of {analysis.model}."
 
 
 def _code(ranking: Ranking | None, result: FineTuneResult | None, analysis: LayerAnalysis | None) -> Iterator[str]:
     if result is not None and result.path is not None:
-        yield from ("from flair.nn import Model", "", f"model = Model.load({str(result.path)!r})")
+        needs = "  # A mix of layers needs flair-ranker to be installed." * isinstance(result.frozen, str)
+        yield from ("from flair.nn import Model", "", f"model = Model.load({str(result.path)!r}){needs}")
         return
     if (source := ranking or analysis) is None:
         return
@@ -105,10 +113,15 @@ def _code(ranking: Ranking | None, result: FineTuneResult | None, analysis: Laye
     if isinstance(source, LayerAnalysis):
         yield f"result = selector.fine_tune('model', {source.model!r}, top_layer={source.lowest_tied_layer})"
     elif len(shortlist := [source.best.model, *source.tied][:3]) > 1:
-        yield from ("finalists = [", *(f"    {name!r}," for name in shortlist), "]")
+        yield from ("finalists = [", *(f"    {_literal(name)}," for name in shortlist), "]")
         yield f"result = selector.fine_tune('model', finalists, top_k={len(shortlist)})"
     else:
-        yield f"result = selector.fine_tune('model', {source.best.model!r})"
+        yield f"result = selector.fine_tune('model', {_literal(source.best.model)})"
+
+
+def _literal(model: str) -> str:
+    """An embeddings object has no name that code could load."""
+    return "your_embeddings" if model.startswith("<") else repr(model)
 
 
 def _ranking(ranking: Ranking) -> dict[str, Any]:
@@ -162,7 +175,7 @@ def _data(report: DataReport) -> dict[str, Any]:
     return {"report": report, "facts": dict(data_check.facts(report)), "labels": report.labels and counts}
 
 
-def _settings(source: Ranking | LayerAnalysis) -> dict[str, str]:
+def _settings(source: Ranking | FineTuneResult | LayerAnalysis) -> dict[str, str]:
     names = ("estimator", "layer_aggregator", "strategy", "precision", "device")
     settings = {name: getattr(source, name) for name in names if hasattr(source, name)}
     return settings | {"seed": str(source.data.seed)} | source.versions

@@ -20,9 +20,11 @@ def verdict(ranking: Ranking) -> Iterator[str]:
     elif len(ranking) > 1:
         yield f"{best.model} scores clearly higher than the rest, compared on the same examples."
     for variant, words in (("lowercase", "On lower-cased text"), ("typos", "With typos")) if best.robustness else ():
-        own = {entry.model: entry.robustness[variant] for entry in ranking if entry.robustness}
-        if own[leader := max(own, key=own.__getitem__)] > own[best.model] + _NOTABLE:
-            yield f"{words}, {leader} does better than {best.model}: {own[leader]:.3f} against {own[best.model]:.3f}."
+        leader = max((entry for entry in ranking if entry.robustness), key=lambda entry: entry.robustness[variant])
+        own, other = leader.robustness, best.robustness
+        if own[variant] - other[variant] > max(own["clean"] - other["clean"], 0) + _NOTABLE:
+            figures = f"{own[variant]:.3f} against {other[variant]:.3f}"
+            yield f"{words}, {leader.model} does better than {best.model}: {figures}."
     yield from (f"Warning: {warning}" for warning in ranking.warnings)
 
 
@@ -30,6 +32,8 @@ def explanations(ranking: Ranking) -> Iterator[str]:
     for baseline in ranking.baselines:
         task = f" for {baseline.label_type!r}" if ranking.data.tasks else ""
         yield f"Bag-of-words baseline{task}: score {baseline.score:.4f}, {baseline.metric} {baseline.measure:.3f}."
+    if ranking.best.uniform_score is not None:
+        yield "Each score is the mean over two halves of the sample, and does not compare with one from the whole."
     if any(entry.robustness for entry in ranking):
         yield "Clean, Lowercase and Typos are the task's measure for a probe that was fitted on clean text."
     if ranking.data.tasks:

@@ -66,7 +66,7 @@ def columns(ranking: Ranking) -> dict[str, list[str]]:
         heading = f" {baseline.label_type} {baseline.metric}" if ranking.data.tasks else capital(baseline.metric)
         table[heading] = [f"{e.task_measures.get(baseline.label_type, e.measure):.3f}" for e in ranking]
     if ranking.best.uniform_score is not None:
-        table["Uniform mix"] = [f"{entry.uniform_score:.4f}" for entry in ranking]
+        table["Uniform mix"] = ["-" if e.uniform_score is None else f"{e.uniform_score:.4f}" for e in ranking]
     for variant in dict.fromkeys(variant for entry in ranking for variant in entry.robustness):
         table[capital(variant)] = [f"{e.robustness[variant]:.3f}" if e.robustness else "-" for e in ranking]
     if ranking.strategy == "race":

@@ -9,16 +9,16 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfVectorizer
 
 from flair_ranker.data.source import Query
-from flair_ranker.estimators import Probe
+from flair_ranker.search.heads import Head
 from flair_ranker.search.scored import TaskScore
-from flair_ranker.search.scorers import Scorer, Scoring
 from flair_ranker.tasks.problem import Problem
 
 _TERMS = 1024  # The most frequent ones. The probe then costs about as much as for one model.
 _ROWS_AT_ONCE = 4096
 
 
-def score_baseline(problem: Problem, fraction: float) -> TaskScore:
+def score_baseline(problem: Problem, fraction: float, head: Head) -> TaskScore:
+    """`head` is a new one of the models' kind, so that the baseline is fitted and tested on the same rows."""
     examples = problem.units.examples(0, fraction)
     bags = [bag for example in examples for bag in _bags(problem.task.query(problem.sample[example]))]
     if (parts := problem.task.ranges_in_a_row) > 1:
@@ -28,13 +28,11 @@ def score_baseline(problem: Problem, fraction: float) -> TaskScore:
     vectorizer = TfidfVectorizer(analyzer=lambda bag: [*bag, ""], max_features=_TERMS, sublinear_tf=True)
     features = sparse.csr_array(vectorizer.fit_transform(bags), dtype=np.float32)
 
-    scorer, rows = Scorer(Scoring(Probe(), problem, by_layer=False)), torch.from_numpy(problem.units.rows_of(examples))
+    rows = torch.from_numpy(problem.units.rows_of(examples))
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         batch = slice(start, start + _ROWS_AT_ONCE)
-        scorer.add(torch.from_numpy(features[batch].toarray()), rows[batch])
-    result = scorer.result()
-    errors = result.errors()
-    return TaskScore(result.score, {}, None if errors is None else errors.tolist(), result.measure())
+        head.add_rows({-1: torch.from_numpy(features[batch].toarray())}, rows[batch])
+    return head.result()
 
 
 def _bags(query: Query) -> Iterator[list[str]]:

@@ -12,6 +12,7 @@ from flair_ranker.extraction.candidates import Candidate, extractor_for
 from flair_ranker.extraction.checkpoints import Checkpoint, explain, is_out_of_memory
 from flair_ranker.isolation import isolated
 from flair_ranker.search.heads import Head
+from flair_ranker.search.mixing import NOT_LEARNED
 from flair_ranker.search.robustness import RobustnessHead
 from flair_ranker.search.scored import Scored
 from flair_ranker.search.settings import Settings
@@ -51,7 +52,8 @@ class Job:
     on_progress: OnProgress = field(default=lambda share: None)
 
     def new_tally(self, fallback: str | None = None) -> Tally:
-        return Tally([self.settings.head(problem) for problem in self.workload.problems], fallback)
+        heads = map(self.settings.head, self.workload.problems)
+        return Tally([RobustnessHead(head.scoring) if self.settings.robustness else head for head in heads], fallback)
 
 
 def score_candidate(job: Job, tally: Tally | None) -> tuple[Scored, Tally | None]:
@@ -106,6 +108,7 @@ def _attempt(job: Job, tally: Tally, start: float) -> Scored:
         f"Scored again in plain float32, after this error: {tally.fallback}": tally.fallback,
         f"{truncated:.1%} of the texts ({tally.texts_cut:,}) were cut at {extractor.max_length:,} subwords.": truncated,
         "Some batches ran out of memory and were halved.": tally.ran_out_of_memory,
+        NOT_LEARNED: any(task.layer_weights and task.uniform_score is None for task in tasks.values()),
         "There is no interval: the estimator fails on parts of the sample.": any(
             task.errors is None for task in tasks.values()
         ),

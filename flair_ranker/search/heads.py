@@ -35,10 +35,15 @@ class Head:
         rows = rows - self._start
         if self.problem.task.ranges_in_a_row == 2:
             rows, features = self._join(rows, features)
-        for layer, values in features.items() if len(rows) else ():
+        if len(rows):
+            self.add_rows(features, self._rows[rows])
+
+    def add_rows(self, features: Features, rows: torch.Tensor) -> None:
+        """`rows` are numbered through the whole sample."""
+        for layer, values in features.items():
             if layer not in self.scorers:
                 self.scorers[layer] = Scorer(self.scoring, only_keeps=self._mixes)
-            self.scorers[layer].add(values, self._rows[rows])
+            self.scorers[layer].add(values, rows)
 
     def result(self) -> TaskScore:
         """That of the mix, or else of the best layer."""

@@ -14,6 +14,7 @@ from flair_ranker.search.scorers import LayerScore, Scorer, Scoring
 from flair_ranker.tasks.problem import Problem
 
 _FEWEST_TEXTS = 20
+NOT_LEARNED = "The mix is uniform: one half of the texts has only one label, so no weights can be tested."
 
 
 def check_mixable(problem: Problem) -> None:
@@ -36,14 +37,19 @@ def score_mix(layers: Mapping[int, Kept], scoring: Scoring) -> TaskScore:
         return scorer.result()
 
     halves = [quarters % 2 == side for side in (0, 1)]
+    if not all(scoring.targets.of_rows(kept.rows[half]).varies for half in halves):
+        whole = score(uniform, quarters >= 0)
+        errors = whole.errors()
+        by_layer = dict(zip(layers, uniform.tolist(), strict=True))
+        return TaskScore(whole.score, {}, None if errors is None else errors.tolist(), whole.measure(), by_layer)
     weights = [learn_weights(features[:, ~h], scoring.targets.dense(kept.rows[~h]), quarters[~h] < 2) for h in halves]
     learned = [score(own.float(), half) for own, half in zip(weights, halves, strict=True)]
-    errors = [errors for one in learned if (errors := one.errors()) is not None]
+    known = [errors for one in learned if (errors := one.errors()) is not None]
     measures = [measure for one in learned if (measure := one.measure()) is not None]
     return TaskScore(
         score=fmean(one.score for one in learned),
         layer_scores={},
-        errors=np.mean(errors, axis=0).tolist() if len(errors) == 2 else None,
+        errors=np.mean(known, axis=0).tolist() if len(known) == 2 else None,
         measure=fmean(measures) if measures else None,
         layer_weights=dict(zip(layers, torch.stack(weights).mean(dim=0).tolist(), strict=True)),
         uniform_score=fmean(score(uniform, half).score for half in halves),

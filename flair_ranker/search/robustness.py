@@ -1,8 +1,10 @@
 """Fits the probe on clean text, and tests it on the same held-out text with worse spelling."""
 
 import random
-from collections.abc import Callable, Sequence
+import unicodedata
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from statistics import fmean
 
 import numpy as np
 import torch
@@ -14,9 +16,11 @@ from flair_ranker.extraction.extractor import Batch
 from flair_ranker.search.heads import Head
 from flair_ranker.search.scored import TaskScore
 from flair_ranker.search.scorers import Scoring
+from flair_ranker.tasks.problem import Problem
 
 ROBUSTNESS_TEXTS = 1000  # About this many are tested.
 _TYPO_RATE, _SHORTEST_WORD = 0.2, 4
+_FEWEST_CHANGED = 0.1
 
 
 def with_typos(words: Sequence[str], seed: int) -> tuple[str, ...]:
@@ -24,7 +28,8 @@ def with_typos(words: Sequence[str], seed: int) -> tuple[str, ...]:
     rng = random.Random(repr((seed, tuple(words))))
 
     def typed(word: str) -> str:
-        if len(word) < _SHORTEST_WORD or not word.isalpha() or rng.random() >= _TYPO_RATE:
+        is_word = all(unicodedata.category(char)[0] in "LM" for char in word)  # Vowels are marks in many scripts.
+        if len(word) < _SHORTEST_WORD or not is_word or rng.random() >= _TYPO_RATE:
             return word
         at = rng.randrange(1, len(word) - 1)
         return (
@@ -41,6 +46,13 @@ _VARIANTS: dict[str, Callable[[Sequence[str], int], tuple[str, ...]]] = {
     "lowercase": lambda words, seed: tuple(word.lower() for word in words),
     "typos": with_typos,
 }
+
+
+def doubts(problem: Problem) -> Iterator[str]:
+    texts = [example.text.words for example in problem.sample[:ROBUSTNESS_TEXTS]]
+    for name in ("lowercase", "typos"):
+        if (share := fmean(_VARIANTS[name](words, problem.seed) != words for words in texts)) < _FEWEST_CHANGED:
+            yield f"The {name!r} test changes only {share:.0%} of the texts for {problem.label_type!r}."
 
 
 class RobustnessHead:
@@ -67,7 +79,7 @@ class RobustnessHead:
         ridge = HeldOutRidge(moments, kept)
         penalty = best_penalty(ridge)[0]
         for name, head in self._heads.items():
-            outputs = moments.predictions(kept.rows, ridge.residuals_with(head.scorers[None].kept().features, penalty))
+            outputs = ridge.outputs(ridge.residuals_with(head.scorers[None].kept().features, penalty))
             measures[name] = self._measure(kept.rows, outputs)
         return TaskScore(measures["clean"], {}, [], None, robustness=measures)
 

@@ -71,7 +71,7 @@ class Rounds:
         if not self._settings.is_probe or self._settings.robustness:
             return {}
         if not self._recall(None, fraction):
-            tasks = {problem.label_type: score_baseline(problem, fraction) for problem in self.workload.problems}
+            tasks = {p.label_type: score_baseline(p, fraction, self._settings.head(p)) for p in self.workload.problems}
             scored = Scored(tasks=tasks, parameters=0, seconds=0.0, precision="float32", truncated=0.0, notes=())
             self._remember(None, fraction, scored)
         return self._known[None, fraction].tasks

@@ -62,7 +62,7 @@ def rank_all(
     if not played[0].scored:
         causes = [printable(f"  {failure.model}: {failure.reason}") for failure in failures]
         raise RankerError("\n".join(["No model could be ranked.", *causes]))
-    return with_robustness(conclude(rounds, played, settings, strategy, failures), tested, tests.failures)
+    return with_robustness(conclude(rounds, played, settings, strategy, failures), tested, tests)
 
 
 def _look_up(

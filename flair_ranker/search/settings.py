@@ -15,7 +15,6 @@ from flair_ranker.extraction.hardware import Precision
 from flair_ranker.extraction.layers import LayerAggregator, View
 from flair_ranker.search.heads import Head
 from flair_ranker.search.mixing import check_mixable
-from flair_ranker.search.robustness import RobustnessHead
 from flair_ranker.search.scorers import ROWS_BY_LAYER, Scoring, is_built_in
 from flair_ranker.tasks.problem import Problem
 
@@ -64,13 +63,13 @@ class Settings:
     def view(self) -> View:
         return View(self.aggregator, normalised=self.is_probe or self.aggregator is LayerAggregator.MIX)
 
-    def head(self, problem: Problem) -> Head | RobustnessHead:
+    def head(self, problem: Problem) -> Head:
         """Raises where these settings cannot score this problem."""
         if mixes := self.aggregator is LayerAggregator.MIX:
             check_mixable(problem)
         rows = ROWS_BY_LAYER if mixes else None
         scoring = Scoring(self.estimator, problem, by_layer=self.aggregator.is_by_layer, rows=rows)
-        return RobustnessHead(scoring) if self.robustness else Head(scoring, mixes=mixes)
+        return Head(scoring, mixes=mixes)
 
 
 @dataclass(frozen=True, kw_only=True)

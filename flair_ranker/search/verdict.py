@@ -11,6 +11,7 @@ from flair_ranker.errors import listing
 from flair_ranker.estimators import KNN
 from flair_ranker.extraction.layers import LayerAggregator
 from flair_ranker.ranking import Baseline, Entry, Failure, Ranking
+from flair_ranker.search import robustness
 from flair_ranker.search.comparison import Standing, is_behind
 from flair_ranker.search.rounds import Round, Rounds
 from flair_ranker.search.scored import Scored, TaskScore
@@ -67,7 +68,7 @@ def conclude(
     )
 
 
-def with_robustness(ranking: Ranking, tested: Round, failures: Mapping[str, str]) -> Ranking:
+def with_robustness(ranking: Ranking, tested: Round, rounds: Rounds) -> Ranking:
     """Several tasks count by the mean of their measures."""
     entries = []
     for entry in ranking:
@@ -75,8 +76,9 @@ def with_robustness(ranking: Ranking, tested: Round, failures: Mapping[str, str]
             [t.robustness for t in tested.scored[entry.model].tasks.values()] if entry.model in tested.scored else [{}]
         )
         entries.append(replace(entry, robustness={name: fmean(task[name] for task in tasks) for name in tasks[0]}))
-    untested = {**failures, **dict.fromkeys(tested.unfinished, "The time_limit came first.")}
-    warnings = (f"The robustness of {name} was not tested. {reason}" for name, reason in untested.items())
+    untested = {**rounds.failures, **dict.fromkeys(tested.unfinished, "The time_limit came first.")}
+    warnings = [f"The robustness of {name} was not tested. {reason}" for name, reason in untested.items()]
+    warnings += [doubt for problem in rounds.workload.problems if tested.scored for doubt in robustness.doubts(problem)]
     return replace(ranking, entries=tuple(entries), warnings=(*ranking.warnings, *warnings))
 
 
@@ -116,7 +118,7 @@ def _any_beats(bar: Standing, task: str, last: Round) -> bool:
 
 
 def _beats_baseline(baseline: TaskScore, task: str, last: Round, texts: int) -> bool:
-    """In score, or in the task's measure: with many classes, a few telling words give a high score and a low accuracy."""
+    """In score or in measure: with many classes, a few telling words give a high score and a low accuracy."""
     bar = baseline.measure or 0.0
     best = max(scored.tasks[task].measure or 0.0 for scored in last.scored.values())
     noise = math.sqrt(max(bar * (1 - bar) + best * (1 - best), 0) / texts)  # As of two unrelated shares.

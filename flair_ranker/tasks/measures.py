@@ -13,10 +13,9 @@ def accuracy(gold: np.ndarray, outputs: np.ndarray) -> float:
 
 
 def correlation(gold: np.ndarray, outputs: np.ndarray) -> float:
-    """Not below 0: without any signal, the mean of the other rows correlates perfectly, and negatively, with a row."""
     actual, predicted = gold[:, 0] - gold.mean(), outputs[:, 0] - outputs.mean()
     scale = np.linalg.norm(actual) * np.linalg.norm(predicted)
-    return max(float(actual @ predicted / scale), 0.0) if scale else 0.0
+    return float(actual @ predicted / scale) if scale else 0.0
 
 
 def multi_label_f1(gold: np.ndarray, outputs: np.ndarray) -> float:

@@ -28,6 +28,8 @@ class Record:
     dev_score: float | None
     metric: str
     learning_rate: float
+    top_layer: int
+    frozen: int | str | None
     file: str
     checksum: str
 
@@ -60,9 +62,8 @@ def key_of(pick: handoff.Pick, workload: Workload, options: Mapping[str, Any]) -
         [p.label_type, p.classes, {split: content_of(p.task, examples) for split, examples in p.splits.items()}]
         for p in workload.problems
     ]
-    return digest(
-        [weights, asdict(pick.layers), workload.seed, data, json.dumps(options, sort_keys=True, default=_class_name)]
-    )
+    settings = json.dumps(options, sort_keys=True, default=_class_name)
+    return digest([weights, pick.layers.top_layer, pick.layers.frozen, workload.seed, data, settings])
 
 
 def _class_name(option: object) -> str:
@@ -81,6 +82,8 @@ def train(folder: Path, pick: handoff.Pick, workload: Workload, options: Mapping
         dev_score=None if result.dev_score is None or math.isnan(result.dev_score) else result.dev_score,
         metric=result.metric,
         learning_rate=result.learning_rate,
+        top_layer=result.top_layer,
+        frozen=result.frozen,
         file=result.path.name,
         checksum=_checksum(result.path),
     )

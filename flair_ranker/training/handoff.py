@@ -33,6 +33,7 @@ from flair_ranker.training.numerics import NumericsPlugin
 from flair_ranker.training.plugin import RankingPlugin
 from flair_ranker.training.recipe import check_options, lowered, recipe
 from flair_ranker.training.results import FineTuneResult
+from flair_ranker.version import versions
 
 _FEWEST_MONITORED = 100
 _RETRIES = 2
@@ -63,9 +64,10 @@ def build_trainer(pick: Pick, workload: Workload) -> ModelTrainer:
 
 
 def _prepare(pick: Pick, workload: Workload) -> Prepared:
-    ranked_for = None if pick.ranking is None else (pick.ranking.data.task, pick.ranking.data.label_type)
-    if ranked_for not in (None, (workload.report.task, workload.report.label_type)):
-        log.warning(f"The ranking was made for another task, {ranked_for}, and may not hold for this one.")
+    for name, earlier in (("ranking", pick.ranking), ("layer analysis", pick.layers.analysis)):
+        made_for = None if earlier is None else (earlier.data.task, earlier.data.label_type)
+        if made_for not in (None, (workload.report.task, workload.report.label_type)):
+            log.warning(f"The {name} was made for another task, {made_for}, and may not hold for this one.")
     try:
         with isolated(workload.seed):
             return prepare(resolve(pick.model, workload, pick.options, pick.revision), workload, pick.layers)
@@ -80,7 +82,7 @@ def _trainer(
     trainer = ModelTrainer(prepared.model, build_corpus(workload, in_memory=in_memory, dev_limit=dev_limit))
     if not prepared.is_frozen:
         trainer.get_batch_steps = partial(chunks, prepared.embeddings)
-    RankingPlugin(pick.name, pick.ranking).attach_to(trainer)
+    RankingPlugin(pick.name, pick.ranking, prepared.layers).attach_to(trainer)
     numerics = NumericsPlugin(prepared)
     numerics.attach_to(trainer)
     return trainer, numerics
@@ -170,6 +172,11 @@ def _attempt(
         test_score=float(returned["test_score"]) if has_test else None,
         learning_rate=arguments["learning_rate"],
         confusion=on_test if has_test else on_dev,
+        top_layer=int(prepared.layers.top_layer),
+        frozen=prepared.layers.frozen,
+        analysis=prepared.layers.analysis,
+        data=workload.report,
+        versions=versions(),
         interrupted=numerics.interrupted,
         ranking=pick.ranking,
     )

@@ -53,7 +53,8 @@ def check_trainable(report: DataReport) -> None:
 
 
 def prepare(candidate: Candidate, workload: Workload, layers: LayerUse) -> Prepared:
-    candidate = layers.applied_to(candidate)
+    layers = layers.settled(candidate, workload)
+    candidate = layers.cut(candidate)
     check_trainable(workload.report)
     problems = workload.problems
     embeddings = candidate.frozen_copy() if isinstance(candidate, Frozen) else _load(candidate, workload, layers)
@@ -79,7 +80,7 @@ def prepare(candidate: Candidate, workload: Workload, layers: LayerUse) -> Prepa
 
 def _load(checkpoint: Checkpoint, workload: Workload, layers: LayerUse) -> Any:
     texts = [query.text for query in workload.queries()]
-    options = layers.embedding_options(workload.needs_words)
+    options = layers.embedding_options(checkpoint.depth, workload)
     embeddings = load_embeddings(
         checkpoint, texts, words=workload.needs_words, documents=workload.needs_texts, **options
     )
@@ -109,7 +110,7 @@ def _start_head(head: torch.nn.Linear, problem: Problem, transformer: Any, layer
     examples = problem.sample[:: max(len(problem.sample) // _CALIBRATION_EXAMPLES, 1)]
     extractor = Extractor(transformer, list(map(problem.task.query, examples)))
     batches = extractor.batches(View(LayerAggregator.BEST))
-    features = torch.cat([batch.features[layers.frozen_layer or -1] for batch in batches])
+    features = torch.cat([batch.features[layers.output_layer] for batch in batches])
     features = features.repeat(1, head.in_features // features.shape[1])  # A relation's head reads several vectors.
     torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))
     return spread / float(features.abs().sum(dim=1).mean())

@@ -58,7 +58,7 @@ def recipe(prepared: Prepared, workload: Workload, options: Mapping[str, Any]) -
         defaults = _for_frozen(prepared, options)
     else:
         defaults = _for_transformer(prepared, workload, options)
-    if prepared.layers.is_frozen:
+    if prepared.layers.frozen is not None:
         defaults |= _for_head_alone(prepared, workload, defaults, options)
     defaults["learning_rate"] = _learning_rate(prepared)
     defaults["main_evaluation_metric"] = workload.problems[0].task.flair_metric
@@ -77,7 +77,7 @@ def lowered(prepared: Prepared, used: Mapping[str, Any], options: Mapping[str, A
 def _learning_rate(prepared: Prepared) -> float:
     if prepared.is_frozen:
         return 0.1
-    if prepared.layers.is_frozen:  # Of a mix's weights.
+    if prepared.layers.frozen is not None:  # Of a mix's weights.
         return 1e-2
     # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
     return min(5e-5 * (768 / prepared.candidate.width) * math.sqrt(12 / prepared.candidate.depth), 3e-4)

@@ -22,6 +22,7 @@ from flair_ranker.training.confusion import counting
 from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.finalists import Record
 from flair_ranker.training.results import Finalist, FineTuneResult
+from flair_ranker.version import versions
 
 _DEV_SHARE = 0.1
 
@@ -61,10 +62,13 @@ class Shortlist:
             trained = flair.nn.Model.load(path)
             test = None if self._options.get("train_with_test") else build_corpus(self._workload, in_memory=False).test
             arguments = trained.model_card["training_parameters"]
+            dev = build_corpus(self._training, in_memory=False).dev
             with counting(trained) as confusion:
-                test_score = (
-                    None if test is None else handoff.evaluate(trained, test, self._base / "test.tsv", arguments)
-                )
+                test_score = None
+                if test is not None:
+                    test_score = handoff.evaluate(trained, test, self._base / "test.tsv", arguments)
+                elif dev is not None:
+                    handoff.evaluate(trained, dev, self._base / "dev.tsv", arguments)
         record = self._records[winner]
         return FineTuneResult(
             model=trained,
@@ -74,6 +78,11 @@ class Shortlist:
             dev_score=record.dev_score,
             test_score=test_score,
             learning_rate=record.learning_rate,
+            top_layer=record.top_layer,
+            frozen=record.frozen,
+            analysis=self._picks[winner].layers.analysis,
+            data=self._workload.report,
+            versions=versions(),
             confusion=confusion,
             interrupted=False,
             finalists=tuple(self._finalist(name, name in resumed) for name in self._picks if len(self._picks) > 1),
@@ -134,6 +143,8 @@ class Shortlist:
             estimate=estimate,
             dev_score=record.dev_score,
             learning_rate=record.learning_rate,
+            top_layer=record.top_layer,
+            frozen=record.frozen,
             resumed=resumed,
         )
 

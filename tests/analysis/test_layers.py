@@ -19,7 +19,6 @@ def test_the_same_call_analyses_each_family_in_one_pass(family, tiny_model, load
     analysis = selector.analyze_layers(tiny_model(family))
     assert [layer.layer for layer in analysis.layers] == [-1, -2, -3, -4]
     assert set(analysis.class_layers) == {"PER", "LOC", "O"}
-    assert analysis.lowest_tied_layer <= analysis.best_layer
     assert [row[n] for n, row in enumerate(analysis.cka)] == pytest.approx([1] * 4, abs=1e-4)
     assert len(loads) == 1
 
@@ -76,7 +75,7 @@ def test_equal_layers_tie_down_to_the_lowest(bert, planted):
 def test_noise_has_no_best_layer_to_speak_of(bert, planted):
     analysis = ModelSelector(tiny.graded_corpus(300)).analyze_layers(bert)
     assert analysis.warnings == ("No layer predicts the labels better than chance.",)
-    assert analysis.mix_score < 0.05
+    assert (analysis.lowest_tied_layer, analysis.mix_score < 0.05) == (-1, True)
 
 
 @pytest.mark.parametrize("estimator", ["probe", "logme", "hscore", "knn"])
@@ -131,3 +130,34 @@ def test_a_model_that_wins_only_on_clean_text_shows_up(tiny_model):
     assert f"On lower-cased text, {uncased} does better" in str(ranking)
     assert selector.rank([cased, uncased], estimator="probe", robustness=True, **EXACT) == ranking
     assert selector.rank(cased).best.robustness == {}
+
+
+def test_a_probe_that_learns_nothing_is_right_half_of_the_time(bert, planted):
+    corpus = tiny.graded_corpus(80).map(lambda row, n: {"label": "xy"[n % 2]}, with_indices=True)
+    assert all(0.35 < layer.measure < 0.7 for layer in ModelSelector(corpus).analyze_layers(bert).layers)
+
+
+def test_a_label_that_occurs_once_leaves_the_mix_uniform_and_says_so(bert):
+    selector = ModelSelector(tiny.graded_corpus(60).map(lambda row, n: {"label": "ab"[n == 0]}, with_indices=True))
+    with torch.inference_mode():
+        analysis, entry = selector.analyze_layers(bert), selector.rank(bert, layer_aggregator="scalarmix").best
+    assert analysis.layer_weights == entry.layer_weights == pytest.approx({-1: 1 / 3, -2: 1 / 3, -3: 1 / 3})
+    assert entry.notes[0] in analysis.warnings
+
+
+def test_the_baseline_of_a_mix_has_as_few_rows_as_the_mix(bert):
+    corpus = tiny.graded_corpus(104).map(
+        lambda row, n: {"text": f"w{n // 2} x{n}", "label": f"c{n // 2 % 13}"}, with_indices=True
+    )
+    selector = ModelSelector(corpus)
+    with torch.inference_mode():
+        whole, halves = (
+            selector.rank(bert, estimator="probe", layer_aggregator=name) for name in ("layermean", "scalarmix")
+        )
+    assert halves.baselines[0].measure < whole.baselines[0].measure - 0.2
+
+
+def test_typos_reach_scripts_with_combining_vowels_and_a_test_that_changes_nothing_is_named(bert):
+    assert set(with_typos(["किताबें"] * 50, 0)) != {"किताबें"}
+    warnings = ModelSelector(tiny.graded_corpus(120)).rank(bert, robustness=True).warnings
+    assert warnings == ("The 'lowercase' test changes only 0% of the texts for 'label'.",)

@@ -9,7 +9,7 @@ from flair_ranker.cli.main import main
 from flair_ranker.reporting import training_plots
 from tests import tiny
 
-MARKUP = '<img src=x onerror="alert(1)"> $\\bad$ &amp;'
+MARKUP = "<img src onerror=alert(1)>$\\x$&amp;"
 
 
 @pytest.fixture(scope="module")

@@ -133,9 +133,9 @@ def test_a_span_counts_only_if_its_ends_and_its_type_are_right():
 
 def test_past_the_cap_on_kept_rows_the_probe_is_tested_on_fewer_and_is_less_sure(graded, monkeypatch):
     selector, options = ModelSelector(tiny.graded_corpus(600)), {"estimator": "probe", "cache": False}
-    whole = selector.rank(graded[2], **options).best
+    whole = selector.rank(graded[1], **options).best
     monkeypatch.setattr("flair_ranker.search.scorers._PROBE_ROWS", 100)
-    capped = selector.rank(graded[2], **options).best
+    capped = selector.rank(graded[1], **options).best
     assert np.ptp(capped.interval) > 1.5 * np.ptp(whole.interval)
     assert abs(capped.score - whole.score) < np.ptp(capped.interval)
 

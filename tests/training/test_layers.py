@@ -10,6 +10,7 @@ import pytest
 import torch
 import transformers
 from flair.data import Sentence
+from flair.embeddings import TransformerDocumentEmbeddings
 from flair.nn import Model
 
 from flair_ranker import ModelSelector
@@ -58,7 +59,8 @@ def test_a_head_learns_on_frozen_layers_and_reloads(frozen, task, bert, tmp_path
     assert reloaded > 0.5
     assert needs_this_package(result.path) == str(frozen).endswith("mix")
     if str(frozen).endswith("mix"):
-        mixer, start = model.embeddings.mixer, selector.analyze_layers(bert).layer_weights
+        mixer = model.embeddings.mixer
+        start = result.analysis.layer_weights if frozen == "fixed_mix" else dict.fromkeys([-1, -2, -3], 1 / 3)
         assert (mixer.layer_weights == pytest.approx(start, abs=1e-5)) == (frozen == "fixed_mix")
         assert frozen != "dynamic_mix" or mixer.network[-1].weight.abs().max() > 0
 
@@ -98,3 +100,31 @@ def test_a_mix_of_version_1_opens_without_importing_this_package_first():
 def test_layers_that_do_not_exist_are_refused(options, message, bert):
     with pytest.raises(ValueError, match=message):
         tiny.selector("span_tagging").build_model(bert, **options)
+
+
+def test_every_output_names_the_cut_and_a_finalist_without_layers_only_fails(bert, tiny_model, tmp_path):
+    selector = ModelSelector(tiny.graded_corpus(120))
+    other = TransformerDocumentEmbeddings(tiny_model("bert", 1))
+    result = selector.fine_tune(tmp_path, [bert, other], top_k=2, top_layer=-2, max_epochs=1)
+    result.report(tmp_path / "report.html")
+    assert (result.top_layer, result.model.model_card["flair_ranker"]["top_layer"]) == (-2, -2)
+    assert "cut off above layer -2" in str(result)
+    assert "cut off above layer -2" in (tmp_path / "report.html").read_text()
+    assert "need a transformer by name" in str(result)
+    assert sum(result.confusion["label"].values()) > 0  # On the dev split that was set aside.
+
+
+def test_an_analysis_for_another_task_gets_a_warning_and_is_not_kept(bert, flair_log, loads):
+    selector = tiny.selector("span_tagging")
+    selector.build_model(tiny.selector("text_classification").analyze_layers(bert), frozen="fixed_mix")
+    assert "The layer analysis was made for another task" in flair_log.text
+    selector.build_model(bert, frozen="fixed_mix")
+    assert len(loads) == 2
+
+
+def test_several_tasks_can_learn_a_mix_but_have_no_best_layer(bert, tmp_path):
+    selector = ModelSelector([tiny.corpus("span_tagging"), tiny.corpus("text_classification")], "y")
+    result = selector.fine_tune(tmp_path, bert, frozen="trainable_mix", max_epochs=2)
+    assert set(result.confusion) == {"y", "y_2"} == {head.label_type for head in Model.load(result.path).tasks.values()}
+    with pytest.raises(ValueError, match="for one task"):
+        selector.build_model(bert, top_layer="best")

@@ -55,7 +55,7 @@ class Interrupt(TrainerPlugin):
 
 def test_dev_chooses_against_the_ranking_and_only_the_winner_sees_test(selector, ranking, trained, tmp_path):
     backwards = [replace(entry, score=-entry.score) for entry in ranking[::2]]
-    result = selector.fine_tune(tmp_path, backwards, top_k=3, **QUICK)
+    result = selector.fine_tune(tmp_path, backwards, top_k=3, learning_rate=3e-3, **QUICK)
     assert result.base_model == ranking.best.model == result.finalists[-1].model
     assert result.dev_score == max(finalist.dev_score for finalist in result.finalists)
     assert [(set(splits), sum(splits.values())) for _, splits in trained] == [({"train", "dev"}, 120)] * 2
