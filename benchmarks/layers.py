@@ -64,6 +64,7 @@ def probes(data: Path) -> None:
 
 
 def time_analysis(job: speed.Job) -> speed.Measurement:
+    flair.logger.setLevel("ERROR")
     dataset, start = speed.examples(job), time.perf_counter()
     analysis = ModelSelector(dataset).analyze_layers(job.model)
     best = max(layer.hscore or 0.0 for layer in analysis.layers[:-1])

@@ -29,7 +29,7 @@ from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.version import versions
 
-_DIAGNOSTIC_ROWS, _CKA_ROWS = 6_000, 1_000
+_DIAGNOSTIC_ROWS, _CKA_ROWS = 4_000, 1_000
 _FEWEST_OF_A_CLASS = 5
 _COMPARED = ("hscore", "logme", "knn", "probe", "measure", "compression")
 
