@@ -9,6 +9,7 @@ from flair_ranker import ModelSelector
 from flair_ranker.extraction import hardware
 from flair_ranker.extraction.checkpoints import LoadOptions, look_up
 from flair_ranker.training.batches import SimilarLengthSampler, chunks
+from flair_ranker.training.layers import LayerUse
 from flair_ranker.training.model import prepare
 from flair_ranker.training.recipe import recipe
 from tests import tiny
@@ -16,7 +17,7 @@ from tests import tiny
 
 def defaults(corpus, model, **options):
     workload = ModelSelector(corpus)._workload
-    return recipe(prepare(look_up(model, LoadOptions()), workload), workload, options)
+    return recipe(prepare(look_up(model, LoadOptions()), workload, LayerUse()), workload, options)
 
 
 @pytest.mark.parametrize("size", [60, 200, 1000, 3000])
