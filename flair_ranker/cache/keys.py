@@ -50,6 +50,12 @@ def digest(values: Any) -> str:
     return xxhash.xxh3_128_hexdigest(json.dumps(values).encode())
 
 
+def add_file(total: xxhash.xxh3_128, path: Path) -> None:
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            total.update(block)
+
+
 def content_of(task: Task, examples: Iterable[Example]) -> str:
     total = xxhash.xxh3_128(task.name.encode())
     for example in examples:
@@ -70,9 +76,7 @@ def weights_of(candidate: Candidate) -> str | None:
         for path in sorted(Path(candidate.location).iterdir()):
             if path.is_file() and not _TRAINER_STATE.fullmatch(path.name):
                 total.update(json.dumps([path.name, path.stat().st_size]).encode())
-                with path.open("rb") as file:
-                    while block := file.read(2**20):
-                        total.update(block)
+                add_file(total, path)
     except OSError:
         return None
     return digest([total.hexdigest(), options])

@@ -75,6 +75,7 @@ class Scorer:
         self._scoring, self._device = scoring, torch.device("cpu")
         self._moments = MomentAccumulator(scoring.targets) if scoring.streams and not only_keeps else None
         self._parts: list[tuple[torch.Tensor, torch.Tensor]] = []
+        self._kept: Kept | None = None
 
     def add(self, features: torch.Tensor, rows: torch.Tensor) -> None:
         # Rounded first: leaving a row out is exact only for the very row that went into the sums.
@@ -83,6 +84,7 @@ class Scorer:
             self._moments.add(features, rows)
         is_kept = self._scoring.is_kept[rows]
         self._parts.append((rows[is_kept], features[is_kept].cpu()))
+        self._kept = None
 
     def moments(self) -> Moments:
         assert self._moments is not None
@@ -90,13 +92,16 @@ class Scorer:
 
     def kept(self) -> Kept:
         """In corpus order."""
+        if self._kept is not None:
+            return self._kept
         rows = torch.cat([rows for rows, _ in self._parts]).sort().values
         features = torch.empty(len(rows), self._parts[0][1].shape[1], dtype=self._scoring.dtype)
         while self._parts:
             numbers, values = self._parts.pop()
             features[torch.searchsorted(rows, numbers)] = values
         self._parts = [(rows, features)]
-        return Kept(features, rows, torch.from_numpy(self._scoring.problem.units.units_of(rows.numpy())))
+        self._kept = Kept(features, rows, torch.from_numpy(self._scoring.problem.units.units_of(rows.numpy())))
+        return self._kept
 
     def result(self) -> LayerScore:
         try:

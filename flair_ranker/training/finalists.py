@@ -12,7 +12,7 @@ from typing import Any
 
 import xxhash
 
-from flair_ranker.cache.keys import content_of, digest, weights_of
+from flair_ranker.cache.keys import add_file, content_of, digest, weights_of
 from flair_ranker.disk import write_whole
 from flair_ranker.extraction.candidates import resolve
 from flair_ranker.tasks.workload import Workload
@@ -106,7 +106,5 @@ def promote(model: Path, folder: Path, base: Path) -> Path:
 
 def _checksum(path: Path) -> str:
     total = xxhash.xxh3_128()
-    with path.open("rb") as file:
-        while block := file.read(2**20):
-            total.update(block)
+    add_file(total, path)
     return total.hexdigest()
