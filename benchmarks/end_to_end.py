@@ -16,6 +16,7 @@ from flair.nn import Model
 from benchmarks.corpora import CORPORA, open_corpus
 from flair_ranker import ModelSelector
 
+DEFAULT_CORPORA = ["wnut17", "crossner-science", "ud-english-ewt", "banking77", "sick", "stsb"]
 MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2", "distilbert/distilroberta-base"]
 
 
@@ -52,7 +53,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
     parser.add_argument("results", type=Path, help="the JSON file to write, or to continue")
-    parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=list(CORPORA))
+    parser.add_argument("--corpora", nargs="+", choices=CORPORA, default=DEFAULT_CORPORA)
     parser.add_argument("--models", nargs="+", default=MODELS)
     parser.add_argument("--train", type=int, default=2000, help="use at most this many train examples")
     args = parser.parse_args()

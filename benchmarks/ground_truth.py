@@ -140,7 +140,7 @@ def main() -> None:
 
     wanted = [(task, model, seed) for seed, task, model in product(args.seeds, args.tasks, args.models)]
     os.environ["OMP_NUM_THREADS"] = str(max((os.cpu_count() or 1) // args.workers, 1))
-    # glibc otherwise maps and unmaps each large gradient in every step, which takes a third of the time.
+    # glibc otherwise maps and unmaps each large gradient in every step, which takes an eighth of the time.
     os.environ |= {"MALLOC_MMAP_MAX_": "0", "MALLOC_TRIM_THRESHOLD_": str(2**34), "THP_MEM_ALLOC_ENABLE": "1"}
     with ProcessPoolExecutor(args.workers, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         started: set[Run] = set()
