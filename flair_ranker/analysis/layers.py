@@ -4,6 +4,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -11,15 +12,17 @@ from scipy import stats
 
 from flair_ranker.analysis import control, geometry
 from flair_ranker.analysis.description import description_length
+from flair_ranker.data.source import Query
 from flair_ranker.estimators import KNN, HScore, LogME, Probe
 from flair_ranker.estimators.base import Kept
-from flair_ranker.extraction.candidates import extractor_for
 from flair_ranker.extraction.checkpoints import Checkpoint
+from flair_ranker.extraction.extractor import Batch
 from flair_ranker.extraction.layers import EveryLayer
 from flair_ranker.isolation import isolated
 from flair_ranker.layer_analysis import Layer, LayerAnalysis
 from flair_ranker.log import log
 from flair_ranker.search.comparison import Standing, is_behind
+from flair_ranker.search.embedding import Job, embed
 from flair_ranker.search.heads import Head
 from flair_ranker.search.mixing import NOT_LEARNED, check_mixable, score_mix
 from flair_ranker.search.progress import Progress
@@ -37,10 +40,11 @@ _COMPARED = ("hscore", "logme", "knn", "probe", "measure", "compression")
 def analyse(checkpoint: Checkpoint, problem: Problem, settings: Settings) -> LayerAnalysis:
     start = time.perf_counter()
     check_mixable(problem)
-    raw = Head(Scoring(LogME(), problem, by_layer=True, rows=_DIAGNOSTIC_ROWS))
-    normalised = Head(Scoring(Probe(), problem, by_layer=True))
+    with closing(Progress([checkpoint])) as progress:
+        job = Job(checkpoint, Workload([problem]), settings, on_progress=partial(progress.advance, checkpoint.name))
+        tally = embed(job, EveryLayer(), lambda: [_TwoHeads(problem)], None)
+    raw, normalised, warnings = tally.heads[0].raw, tally.heads[0].normalised, tally.notes
     with isolated(problem.seed, settings.device):
-        warnings = _embed(checkpoint, raw, normalised, settings)
         numbers = sorted((number for number in raw.scorers if number is not None), reverse=True)
         log.info(f"Testing {len(numbers)} layers")
         tests = _Tests(problem, normalised.scoring)
@@ -76,7 +80,7 @@ def analyse(checkpoint: Checkpoint, problem: Problem, settings: Settings) -> Lay
         mix_score=mix.score,
         uniform_score=mix.score if mix.uniform_score is None else mix.uniform_score,
         warnings=tuple(warnings),
-        precision=settings.precision.value,
+        precision=tally.precision,
         device=str(settings.device),
         seconds=time.perf_counter() - start,
         data=problem.report,
@@ -84,20 +88,22 @@ def analyse(checkpoint: Checkpoint, problem: Problem, settings: Settings) -> Lay
     )
 
 
-def _embed(checkpoint: Checkpoint, raw: Head, normalised: Head, settings: Settings) -> list[str]:
-    """Feed both heads from one pass. Returns what deserves a warning."""
-    workload, done = Workload([raw.problem]), 0.0
-    queries = raw.expect(np.arange(len(raw.problem.sample)), 0)
-    normalised.expect(np.arange(len(raw.problem.sample)), 0)
-    with extractor_for(checkpoint, workload, queries) as extractor, closing(Progress([checkpoint])) as progress:
-        extractor.tune(settings.precision)
-        for batch in extractor.batches(EveryLayer(), settings.mini_batch_size):
-            for head in (raw, normalised):
-                features = {key[0]: values for key, values in batch.features.items() if key[1] is (head is normalised)}
-                head.add(replace(batch, features=features))
-            done += batch.share
-            progress.advance(checkpoint.name, done)
-    return [f"{extractor.texts_cut:,} texts were cut at {extractor.max_length:,} subwords."] * bool(extractor.texts_cut)
+class _TwoHeads:
+    """The published estimators take raw features, and the probe normalised ones. One pass feeds both."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.raw = Head(Scoring(LogME(), problem, by_layer=True, rows=_DIAGNOSTIC_ROWS))
+        self.normalised = Head(Scoring(Probe(), problem, by_layer=True))
+
+    def expect(self, examples: np.ndarray, start: int) -> list[Query]:
+        self.raw.expect(examples, start)
+        return self.normalised.expect(examples, start)
+
+    def add(self, batch: Batch) -> None:
+        for head in (self.raw, self.normalised):
+            own = {key[0]: values for key, values in batch.features.items() if key[1] is (head is self.normalised)}
+            head.add(replace(batch, features=own))
 
 
 class _Tests:

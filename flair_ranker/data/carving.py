@@ -2,7 +2,7 @@
 
 import random
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 
 from flair_ranker.data.source import RawLabel, Sketch, Skip, Source, Text
 
@@ -10,9 +10,34 @@ _SHARE = 0.1
 _FEWEST = 2  # Fewer examples give no correlation.
 
 
-class CarvedSource:
-    """Copies of a text stay in one split, and each class keeps an example in train."""
+def set_aside(
+    texts: Sequence[Hashable], classes: Sequence[Collection[str] | None], parts: int, seed: int
+) -> list[list[int]]:
+    """The rows of each part: a tenth of train, or none if that is too few.
 
+    Equal `texts` stay together, and each class keeps an example in train. None marks a row that cannot be used.
+    """
+    copies: dict[Hashable, list[int]] = {}
+    for row, (text, found) in enumerate(zip(texts, classes, strict=True)):
+        if found is not None:
+            copies.setdefault(text, []).append(row)
+    groups = list(copies.values())
+    random.Random(seed).shuffle(groups)
+    remaining = Counter(name for found in classes for name in set(found or ()))
+    size = round(_SHARE * sum(map(len, groups)))
+
+    aside: list[list[int]] = [[] for _ in range(parts)]
+    for rows in aside:
+        while groups and len(rows) < size and size >= _FEWEST:
+            group = groups.pop()
+            taken = Counter(name for row in group for name in set(classes[row] or ()))
+            if len(group) <= size and all(remaining[name] > count for name, count in taken.items()):
+                remaining.subtract(taken)
+                rows += group
+    return list(map(sorted, aside))
+
+
+class CarvedSource:
     def __init__(
         self, source: Source, missing: Sequence[str], classes: Sequence[Collection[str] | None], seed: int
     ) -> None:
@@ -21,26 +46,11 @@ class CarvedSource:
         self.label_type, self.shape, self.declares_classes = source.label_type, source.shape, source.declares_classes
         self.notes, self.detected = source.notes, list(source.detected)
 
-        copies: dict[int, list[int]] = {}
-        for row, (sketch, found) in enumerate(zip(source.sketches("train"), classes, strict=True)):
-            if found is not None:
-                copies.setdefault(sketch.key, []).append(row)
-        groups = list(copies.values())
-        random.Random(seed).shuffle(groups)
-        remaining = Counter(name for found in classes for name in set(found or ()))
-        size = round(_SHARE * sum(map(len, groups)))
-
+        keys = [sketch.key for sketch in source.sketches("train")]
         self._rows: dict[str, list[int]] = {}
-        for split in missing:
-            rows: list[int] = []
-            while groups and len(rows) < size and size >= _FEWEST:
-                group = groups.pop()
-                taken = Counter(name for row in group for name in set(classes[row] or ()))
-                if len(group) <= size and all(remaining[name] > count for name, count in taken.items()):
-                    remaining.subtract(taken)
-                    rows += group
+        for split, rows in zip(missing, set_aside(keys, classes, len(missing), seed), strict=True):
             if rows:
-                self._rows[split] = sorted(rows)
+                self._rows[split] = rows
             outcome = (
                 f"{len(rows):,} train examples are set aside (seed {seed})" if rows else "train is too small to share"
             )

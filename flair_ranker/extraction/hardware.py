@@ -34,11 +34,15 @@ def choose_device(device: str | torch.device | None) -> torch.device:
     return chosen
 
 
+def check_precision(precision: str) -> None:
+    if precision not in ["auto", *Precision]:
+        raise not_one_of("precision", precision, ["auto", *map(str, Precision)])
+
+
 def choose_precision(precision: str, device: torch.device) -> Precision:
+    check_precision(precision)
     if precision == "auto":
         return fastest_precision(device)
-    if precision not in list(Precision):
-        raise not_one_of("precision", precision, ["auto", *map(str, Precision)])
     if precision == Precision.INT8 and (device.type != "cpu" or weight_levels() is None):
         raise RankerValueError("int8 runs only on an x86 CPU, in a torch with oneDNN. Use precision='auto'.")
     return Precision(precision)

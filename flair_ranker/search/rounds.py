@@ -16,8 +16,9 @@ from flair_ranker.extraction.checkpoints import explain
 from flair_ranker.extraction.downloads import download_ahead
 from flair_ranker.log import log
 from flair_ranker.search.baseline import score_baseline
-from flair_ranker.search.candidate import Job, OutOfTimeError, Tally, score_candidate
+from flair_ranker.search.candidate import score_candidate
 from flair_ranker.search.comparison import Standing, standings
+from flair_ranker.search.embedding import Job, OutOfTimeError, Tally
 from flair_ranker.search.progress import Progress
 from flair_ranker.search.scored import Scored, TaskScore
 from flair_ranker.search.settings import Settings
@@ -53,6 +54,12 @@ class Rounds:
         self._settings, self._backend, self._cache, self._keys = settings, backend, cache, Keys(workload, settings)
         self._known: dict[tuple[str | None, float], Scored] = {}  # None is the baseline.
         self._tallies: dict[str, Tally] = {}
+
+    def again(self, settings: Settings) -> "Rounds":
+        """The same candidates under other settings, within the same time."""
+        return Rounds(
+            self.candidates, self.workload, settings, backend=self._backend, cache=self._cache, deadline=self.deadline
+        )
 
     def play(self, names: Sequence[str], fraction: float) -> Round:
         """Models are started in the order of `names`."""

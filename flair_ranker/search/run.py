@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from flair_ranker.backends import open_backend
@@ -18,7 +18,7 @@ from flair_ranker.ranking import Failure, Ranking
 from flair_ranker.reporting.tables import printable
 from flair_ranker.search.race import fractions, race
 from flair_ranker.search.robustness import ROBUSTNESS_TEXTS
-from flair_ranker.search.rounds import Rounds
+from flair_ranker.search.rounds import Round, Rounds
 from flair_ranker.search.settings import Plan, Settings, Strategy
 from flair_ranker.search.verdict import conclude, with_robustness
 from flair_ranker.tasks.problem import Problem
@@ -45,14 +45,10 @@ def rank_all(
             strategy = Strategy.RACE if plan.time_limit and len(fractions(workload)) > 1 else Strategy.FULL
         rounds = Rounds(candidates, workload.detached(), settings, backend=backend, cache=plan.cache, deadline=deadline)
         played = race(rounds) if strategy is Strategy.RACE else [rounds.play(list(candidates), 1.0)]
-        # Those that left a race early are out whatever the spelling.
-        finalists = list(next((one.scored for one in reversed(played) if one.scored), {})) if plan.robustness else []
-        probe = replace(settings, estimator=Probe(), aggregator=LayerAggregator.MEAN, robustness=True)
-        tests = Rounds(candidates, rounds.workload, probe, backend=backend, cache=plan.cache, deadline=deadline)
-        if finalists:
-            log.info("Testing the probe on lower-cased text, and with typos")
-        texts = min(problem.units.count(1.0) for problem in workload.problems)
-        tested = tests.play(finalists, min(ROBUSTNESS_TEXTS / texts, 1.0))
+        spelling = None
+        if plan.robustness:
+            probe = replace(settings, estimator=Probe(), aggregator=LayerAggregator.MEAN, robustness=True)
+            spelling = _test_spelling(rounds.again(probe), played)
     if plan.cache is not None:
         plan.cache.prune()
 
@@ -62,7 +58,16 @@ def rank_all(
     if not played[0].scored:
         causes = [printable(f"  {failure.model}: {failure.reason}") for failure in failures]
         raise RankerError("\n".join(["No model could be ranked.", *causes]))
-    return with_robustness(conclude(rounds, played, settings, strategy, failures), tested, tests)
+    ranking = conclude(rounds, played, settings, strategy, failures)
+    return ranking if spelling is None else with_robustness(ranking, *spelling)
+
+
+def _test_spelling(tests: Rounds, played: Sequence[Round]) -> tuple[Round, Rounds]:
+    """Those that left a race early are out whatever the spelling."""
+    log.info("Testing the probe on lower-cased text, and with typos")
+    finalists = list(next((one.scored for one in reversed(played) if one.scored), {}))
+    texts = min(problem.units.count(1.0) for problem in tests.workload.problems)
+    return tests.play(finalists, min(ROBUSTNESS_TEXTS / texts, 1.0)), tests
 
 
 def _look_up(

@@ -11,7 +11,7 @@ import torch
 from flair_ranker.cache.store import Cache
 from flair_ranker.errors import RankerValueError, not_one_of, whole_number
 from flair_ranker.estimators import KNN, Estimator, HScore, LogME, Probe
-from flair_ranker.extraction.hardware import Precision
+from flair_ranker.extraction.hardware import Precision, check_precision
 from flair_ranker.extraction.layers import LayerAggregator, View
 from flair_ranker.search.heads import Head
 from flair_ranker.search.mixing import check_mixable
@@ -93,8 +93,7 @@ class Plan:
             raise RankerValueError(f"robustness must be True or False; got {self.robustness!r}.")
         if self.max_parameters is not None:
             whole_number("max_parameters", self.max_parameters, minimum=1)
-        if self.precision not in ["auto", *Precision]:
-            raise not_one_of("precision", self.precision, ["auto", *map(str, Precision)])
+        check_precision(self.precision)
 
 
 def read_settings(estimator: str | Estimator, layer_aggregator: str, mini_batch_size: int | None) -> Settings:

@@ -1,7 +1,7 @@
 """What a task defines."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -48,8 +48,8 @@ class Task(ABC):
         return Query(example.text, self.ranges(example))
 
     def encode(self, values: Sequence[Any]) -> np.ndarray:
-        """Row targets as an estimator takes them. Classes are numbered in the order of their names."""
-        numbers = {name: number for number, name in enumerate(sorted(set(values)))}
+        """Row targets as an estimator takes them."""
+        numbers = numbered(values)
         return np.array([numbers[value] for value in values], dtype=np.int64)
 
     def measure(
@@ -85,6 +85,11 @@ class Task(ABC):
     def head(self, model: Any) -> torch.nn.Linear:
         """The model's output layer."""
         return model.decoder
+
+
+def numbered(classes: Iterable[Any]) -> dict[Any, int]:
+    """In the order of their names."""
+    return {name: number for number, name in enumerate(sorted(set(classes)))}
 
 
 def label_dictionary(classes: Sequence[str]) -> Dictionary:

@@ -13,7 +13,7 @@ from flair_ranker.data.source import Source
 from flair_ranker.errors import RankerValueError
 from flair_ranker.log import log
 from flair_ranker.reporting.tables import printable
-from flair_ranker.tasks.base import Example
+from flair_ranker.tasks.base import Example, numbered
 from flair_ranker.tasks.check import check_data, usable
 from flair_ranker.tasks.detection import choose_task
 from flair_ranker.tasks.units import Units
@@ -128,6 +128,6 @@ class Problem:
                 + (", or raise max_examples or dataset_downsample." if sampled else ".")
             )
         self.sample, self._keys, self.targets = sample, keys, self.task.encode(values)
-        self.row_classes = {} if self.task.regression else {name: n for n, name in enumerate(sorted(set(values)))}
+        self.row_classes = {} if self.task.regression else numbered(values)
         self.units = Units([example.text for example in sample], [rows for _, rows in keys], self.seed)
         self.report = replace(self.report, used=len(sample))

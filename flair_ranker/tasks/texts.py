@@ -12,7 +12,7 @@ from flair.models import TextClassifier, TextPairClassifier, TextPairRegressor, 
 from flair_ranker.data.source import RawLabel, Shape, Skip
 from flair_ranker.errors import RankerValueError, listing
 from flair_ranker.tasks import measures
-from flair_ranker.tasks.base import Example, Task, label_dictionary
+from flair_ranker.tasks.base import Example, Task, label_dictionary, numbered
 
 
 def as_number(label: RawLabel) -> float | None:
@@ -125,7 +125,7 @@ class MultiLabelClassification(_Classification):
         return target
 
     def encode(self, values: Sequence[tuple[str, ...]]) -> np.ndarray:
-        numbers = {name: number for number, name in enumerate(sorted({name for row in values for name in row}))}
+        numbers = numbered(name for row in values for name in row)
         matrix = np.zeros((len(values), len(numbers)), dtype=np.int64)
         for row, names in enumerate(values):
             matrix[row, [numbers[name] for name in names]] = 1

@@ -11,6 +11,11 @@ BLOCKS = 240
 _FEWEST_KEPT = 8
 
 
+def identity(text: Text) -> str:
+    """Equal for the copies of a text."""
+    return "\0".join(plain("".join(words)) for words in (text.words, text.second or ()))
+
+
 class Units:
     """Each unit draws a place in [0, 1) and a block from its text and the seed, and so has the same in every task.
 
@@ -19,7 +24,7 @@ class Units:
 
     def __init__(self, texts: Sequence[Text], rows: Sequence[int], seed: int) -> None:
         """`rows` is the number of feature rows of each text."""
-        keys = ("\0".join(plain("".join(words)) for words in (text.words, text.second or ())) for text in texts)
+        keys = map(identity, texts)
         draws = [xxhash.xxh3_64_intdigest(key.encode(errors="surrogatepass"), seed % 2**64) >> 11 for key in keys]
         distinct, self._unit = np.unique(draws, return_inverse=True)
         self._place, self._block = distinct / 2**53, distinct % BLOCKS

@@ -5,7 +5,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -117,14 +117,14 @@ def fine_tune(folder: Path, pick: Pick, workload: Workload, options: Mapping[str
     check_options(options, frozen=isinstance(pick.model, Frozen))
     retries = _RETRIES
     while not isinstance(outcome := _attempt(folder, pick, workload, options, will_retry=retries > 0), FineTuneResult):
-        options, retries = outcome, retries - 1
+        (pick, options), retries = outcome, retries - 1
     return outcome
 
 
 def _attempt(
     folder: Path, pick: Pick, workload: Workload, options: Mapping[str, Any], *, will_retry: bool
-) -> FineTuneResult | dict[str, Any]:
-    """The result, or the options to try next."""
+) -> FineTuneResult | tuple[Pick, dict[str, Any]]:
+    """The result, or what to try next: the pick with its layers settled, and the options."""
     with isolated(workload.seed), _bfloat16_autocast():
         prepared = _prepare(pick, workload)
         model, arguments = prepared.model, recipe(prepared, workload, options)
@@ -148,7 +148,7 @@ def _attempt(
                 raise
             retry = lowered(prepared, arguments, options)
             log.warning(f"{error.symptom} Starting again with learning_rate={retry['learning_rate']:.2g}.")
-            return retry
+            return replace(pick, layers=prepared.layers), retry
         finally:
             for plugin in options.get("plugins") or ():  # A plugin serves one trainer at a time.
                 if plugin.pluggable is trainer:

@@ -9,13 +9,13 @@ from typing import Any
 import flair
 
 from flair_ranker.backends import Backend
+from flair_ranker.data.carving import set_aside
 from flair_ranker.errors import RankerError, RankerValueError
 from flair_ranker.extraction.checkpoints import explain
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.reporting.tables import printable
-from flair_ranker.tasks.problem import Problem
-from flair_ranker.tasks.units import Units
+from flair_ranker.tasks.units import identity
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.training import finalists, handoff
 from flair_ranker.training.confusion import counting
@@ -23,8 +23,6 @@ from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.finalists import Record
 from flair_ranker.training.results import Finalist, FineTuneResult
 from flair_ranker.version import versions
-
-_DEV_SHARE = 0.1
 
 
 def check_shortlist(options: Mapping[str, Any]) -> None:
@@ -38,10 +36,11 @@ def check_shortlist(options: Mapping[str, Any]) -> None:
 class Shortlist:
     def __init__(self, base: Path, picks: Sequence[handoff.Pick], workload: Workload, options: Mapping[str, Any]):
         self._base, self._picks, self._workload, self._options = base, {p.name: p for p in picks}, workload, options
-        self._training = Workload([_for_training(p, options, must_choose=len(picks) > 1) for p in workload.problems])
+        self._training = _for_training(workload, options, must_choose=len(picks) > 1)
         self._keys: dict[str, str | None] = {}
         self._records: dict[str, Record] = {}
         self._failures: dict[str, str] = {}
+        self._is_bad_input = True  # Whether every failure so far was.
 
     def run(self, backend: Backend) -> FineTuneResult:
         self._recall()
@@ -123,13 +122,15 @@ class Shortlist:
     def _fail(self, name: str, error: Exception) -> None:
         log.debug("Traceback of the failure:", exc_info=error)
         self._failures[name] = explain(error)
+        self._is_bad_input &= isinstance(error, RankerValueError)
         log.warning(printable(f"{name} failed: {self._failures[name]}"))
 
     def _winner(self) -> str:
         """A tie goes to the ranking's order."""
         if not self._records:
             causes = [printable(f"  {name}: {reason}") for name, reason in self._failures.items()]
-            raise RankerError("\n".join(["No model could be fine-tuned.", *causes]))
+            kind = RankerValueError if self._is_bad_input else RankerError
+            raise kind("\n".join(["No model could be fine-tuned.", *causes]))
         sign = -1 if {"loss", "mse", "mae"} & set(self._options.get("main_evaluation_metric", ())) else 1
         scores = {name: self._records[name].dev_score for name in self._picks if name in self._records}
         return max(scores, key=lambda name: -math.inf if (score := scores[name]) is None else sign * score)
@@ -149,18 +150,24 @@ class Shortlist:
         )
 
 
-def _for_training(problem: Problem, options: Mapping[str, Any], *, must_choose: bool) -> Problem:
+def _for_training(workload: Workload, options: Mapping[str, Any], *, must_choose: bool) -> Workload:
     """Without test, unless that is to be trained on, and with a dev split to choose on."""
-    splits = {name: rows for name, rows in problem.splits.items() if name != "test" or options.get("train_with_test")}
-    if must_choose and "dev" not in splits:
-        train = splits["train"]
-        aside = set(Units([e.text for e in train], [1] * len(train), problem.seed).examples(0, _DEV_SHARE).tolist())
-        if not 2 <= len(aside) < len(train):
+    kept = ("train", "dev", "test") if options.get("train_with_test") else ("train", "dev")
+    splits = {p: {name: rows for name, rows in p.splits.items() if name in kept} for p in workload.problems}
+    lacking = [problem for problem in workload.problems if must_choose and "dev" not in splits[problem]]
+    # All tasks at once, or one would train the shared encoder on another's dev texts.
+    rows = [(problem, example) for problem in lacking for example in problem.splits["train"]]
+    texts = [identity(example.text) for _, example in rows]
+    classes = [[f"{p.label_type} {name}" for name in p.task.classes(example.target)] for p, example in rows]
+    aside = {texts[row] for row in set_aside(texts, classes, 1, workload.seed)[0]}
+    for problem in lacking:
+        train = problem.splits["train"]
+        splits[problem]["train"] = [example for example in train if identity(example.text) not in aside]
+        splits[problem]["dev"] = dev = [example for example in train if identity(example.text) in aside]
+        if not 2 <= len(dev) < len(train):
             raise RankerValueError(
                 f"top_k chooses on a dev split, and {len(train)} train examples are too few to set one aside. "
                 "Give a dev split, or leave top_k out."
             )
-        splits["train"] = [example for row, example in enumerate(train) if row not in aside]
-        splits["dev"] = [example for row, example in enumerate(train) if row in aside]
-        log.warning(f"No dev split to choose on: {len(aside):,} train examples are set aside (seed {problem.seed})")
-    return problem.detached(splits=splits)
+        log.warning(f"No dev split to choose on: {len(dev):,} train examples are set aside (seed {problem.seed})")
+    return Workload([problem.detached(splits=own) for problem, own in splits.items()])

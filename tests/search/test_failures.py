@@ -121,6 +121,8 @@ def test_overflow_in_half_precision_is_retried_in_float32(selector, bert, tmp_pa
     entry = selector.rank(folder, precision="float16").best
     assert (entry.precision, "NaN or infinite" in entry.notes[0]) == ("float32", True)
     assert entry.score == pytest.approx(selector.rank(folder, precision="float32").best.score, abs=1e-4)
+    analysis = selector.analyze_layers(folder, precision="float16")
+    assert (analysis.precision, "NaN or infinite" in analysis.warnings[0]) == ("float32", True)
 
 
 def test_a_model_that_the_fast_kernel_cannot_run_is_run_without_it(selector, bert, monkeypatch):

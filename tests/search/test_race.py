@@ -1,6 +1,5 @@
 """Racing and the time limit."""
 
-import time
 from collections import Counter
 from dataclasses import replace
 from types import SimpleNamespace
@@ -9,7 +8,7 @@ import pytest
 
 from flair_ranker import ModelSelector, RankerError
 from flair_ranker.extraction.extractor import Extractor
-from flair_ranker.search import candidate, rounds, run
+from flair_ranker.search import embedding, rounds, run
 from tests import tiny
 
 EXACT = {"precision": "float32", "cache": False}
@@ -30,8 +29,8 @@ def clock(monkeypatch):
         return embed(self, windows, view)
 
     monkeypatch.setattr(Extractor, "_embed", timed)
-    for module in (candidate, rounds, run):
-        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: now[0], perf_counter=time.perf_counter))
+    for module in (embedding, rounds, run):
+        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: now[0]))
     return now
 
 

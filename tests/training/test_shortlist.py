@@ -5,13 +5,14 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import datasets
 import pytest
 import torch
 from flair.nn import Model
 from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker import ModelSelector, RankerError
-from flair_ranker.training import handoff
+from flair_ranker.training import handoff, shortlist
 from flair_ranker.training.finalists import Record
 from tests import tiny
 
@@ -109,6 +110,28 @@ def test_other_tasks_have_shortlists_too(task, tiny_model, tmp_path):
 def test_a_shortlist_that_cannot_work_is_refused(options, message, selector, bert, tmp_path):
     with pytest.raises(ValueError, match=message):
         selector.fine_tune(tmp_path, bert, **options)
+
+
+def test_a_layer_that_no_finalist_has_is_bad_input(selector, ranking, tmp_path):
+    with pytest.raises(ValueError, match="top_layer must be a layer from"):
+        selector.fine_tune(tmp_path, ranking, top_k=2, top_layer=-40)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_dev_split_of_a_shortlist_takes_no_last_example_and_no_text_of_another_task(seed):
+    texts = tiny.graded_corpus(100)["text"]
+    labels = [[f"rare {row}" if row < 30 else "common" for row in range(100)], ["a", "b"] * 50]
+    corpora = [datasets.Dataset.from_dict({"text": texts, "label": own}) for own in labels]
+    with pytest.warns(UserWarning, match="rare"):
+        workload = ModelSelector(corpora, seed=seed)._workload
+    first, second = (problem.splits for problem in shortlist._for_training(workload, {}, must_choose=True).problems)
+    assert [example.target for example in first["dev"]] == ["common"] * 10
+    assert [example.text for example in first["dev"]] == [example.text for example in second["dev"]]
+
+
+def test_a_retry_keeps_the_layer_analysis(bert, tmp_path, loads):
+    result = tiny.selector("text_classification").fine_tune(tmp_path, bert, top_layer="best", learning_rate=1e30)
+    assert (result.learning_rate, loads) == (3e-4, [bert])
 
 
 def test_a_record_of_version_1_opens_whole():
