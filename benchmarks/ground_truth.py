@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import Any
 
 import flair
+import numpy as np
 import torch
 from datasets import DatasetDict, concatenate_datasets
 from flair.trainers.plugins import MetricRecord, TrainerPlugin
@@ -126,6 +127,17 @@ def runs_left(wanted: Iterable[tuple[str, str, int]], results: Path) -> Iterator
             yield (*key, False)
         elif first[-1] > UNCONVERGED * first[0] and (*key, True) not in losses:
             yield (*key, True)
+
+
+def fine_tuned(results: Path = RESULTS) -> dict[str, np.ndarray]:
+    """For each task, the scores [seeds, models] of the seeds that are complete. A longer run replaces the first."""
+    rows = sorted(read_results(results), key=lambda row: row["longer"])
+    scores = {(row["task"], row["model"], row["seed"]): row["score"] for row in rows}
+    by_task: dict[str, list[list[float]]] = {}
+    for task, seed in dict.fromkeys((row["task"], row["seed"]) for row in rows):
+        if not any(runs_left([(task, model, seed) for model in POOL], results)):
+            by_task.setdefault(task, []).append([scores[task, model, seed] for model in POOL])
+    return {task: np.array(seeds) for task, seeds in by_task.items()}
 
 
 def main() -> None:

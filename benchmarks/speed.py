@@ -3,7 +3,6 @@
 import argparse
 import multiprocessing
 import os
-import re
 import resource
 import sys
 import time
@@ -14,8 +13,9 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
+from benchmarks.peer import PEER, for_peer, open_peer
+
 CASES = {"ner": "wnut17", "pos": "ud-english-ewt", "texts": "banking77", "pairs": "sick"}
-PEER = "transformer-ranker"
 
 
 @dataclass(frozen=True)
@@ -32,47 +32,47 @@ class Measurement:
     seconds: float
     megabytes: float
     score: float
+    forward_seconds: float | None = None
 
 
 def examples(job: Job) -> Any:
-    """Rows that both tools read alike: the peer needs ClassLabels, drops U+FE0F, and cuts types at a hyphen."""
-    from datasets import ClassLabel, Dataset, Features, Sequence
-
+    """Rows that both tools read alike."""
     from benchmarks.corpora import open_corpus
 
-    rows = open_corpus(job.data, CASES[job.case])["train"].shuffle(seed=0).to_list()
-    rows = [row for row in rows if "\ufe0f" not in "".join(row.get("tokens", ""))][: job.examples]
-    tagged = "tokens" in rows[0]
-    if tagged:
-        rows = [row | {"label": [re.sub(r"(?<=\w\w)-", "_", tag) for tag in row["label"]]} for row in rows]
-    names = ClassLabel(names=sorted({name for row in rows for name in (row["label"] if tagged else [row["label"]])}))
-    features = Features(Dataset.from_list(rows).features | {"label": Sequence(names) if tagged else names})
-    return Dataset.from_list([features.encode_example(row) for row in rows], features=features)
+    return for_peer(open_corpus(job.data, CASES[job.case])["train"].shuffle(seed=0).to_list(), job.examples)
 
 
 def run_peer(job: Job) -> Measurement:
-    from transformer_ranker import TransformerRanker
+    import transformer_ranker  # noqa: F401 (before the clock starts)
 
     dataset = examples(job)
-    text = "tokens" if "tokens" in dataset.features else "text"
-    pair = {"text_pair_column": "text_pair"} if "text_pair" in dataset.features else {}
     start = time.perf_counter()
-    ranker = TransformerRanker(dataset, text_column=text, label_column="label", **pair)
-    result = ranker.run([job.model], estimator="hscore", layer_aggregator=job.aggregator)
+    result = open_peer(dataset).run([job.model], estimator="hscore", layer_aggregator=job.aggregator)
     seconds = time.perf_counter() - start
     return Measurement(seconds, peak_megabytes(), result.scores[job.model])
 
 
 def run_ours(job: Job, precision: str) -> Measurement:
     from flair_ranker import ModelSelector
+    from flair_ranker.extraction.extractor import Extractor
 
+    forward, passes = Extractor._hidden_states, []
+
+    def timed(self: Extractor, windows: Any) -> Any:
+        start = time.perf_counter()
+        states = forward(self, windows)
+        states[-1].flatten()[0].item()  # Waits for a GPU.
+        passes.append(time.perf_counter() - start)
+        return states
+
+    Extractor._hidden_states = timed  # type: ignore[method-assign]
     dataset = examples(job)
     start = time.perf_counter()
     selector = ModelSelector(dataset, max_examples=None)
     ranking = selector.rank(
         [job.model], estimator="hscore", layer_aggregator=job.aggregator, precision=precision, cache=False
     )
-    return Measurement(time.perf_counter() - start, peak_megabytes(), ranking.best.score)
+    return Measurement(time.perf_counter() - start, peak_megabytes(), ranking.best.score, sum(passes))
 
 
 def useful_gigaflops(job: Job) -> float:
@@ -149,7 +149,7 @@ def compare(job: Job, work: float, more_precisions: list[str], meter: ProcessPoo
     samples.append(meter.submit(machine_rates).result())
     for tool, precision, run in runs:
         rate = max(sample.get(precision, 0) for sample in samples)
-        share = f"{work / run.seconds / rate:.0%} of {rate:.0f}" if rate else "-"
+        share = f"{work / run.forward_seconds / rate:.0%} of {rate:.0f}" if rate and run.forward_seconds else "-"
         print(
             f"| {job.model.split('/')[-1]} | {job.case} | {job.aggregator} | {tool} | {run.seconds:.1f} | "
             f"{peer.seconds / run.seconds:.2f} | {run.megabytes:,.0f} | {share} | {run.score:.4f} |",
@@ -172,7 +172,7 @@ def main() -> None:
     if missing := [CASES[case] for case in args.cases if not (args.data / CASES[case]).is_dir()]:
         parser.error(f"{args.data} lacks {', '.join(missing)}. docs/benchmarks.md lists the corpora.")
 
-    print("| Model | Case | Layers | Tool | Seconds | Speed-up | Peak MB | Share of GFLOP/s | H-score |")
+    print("| Model | Case | Layers | Tool | Seconds | Speed-up | Peak MB | Forward pass, of GFLOP/s | H-score |")
     print("| --- | --- | --- | --- | ---: | ---: | ---: | ---: | ---: |", flush=True)
     with new_process() as meter:
         for model, case in product(args.models, args.cases):
