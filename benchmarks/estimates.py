@@ -60,7 +60,8 @@ def one_forward_pass() -> Iterator[None]:
     with patch.multiple(candidates, load_embeddings=load_once, release=lambda embeddings: None, Extractor=Replay):
         yield
     states.clear()
-    release(loaded[0])
+    if loaded:  # Not if every score came from the cache.
+        release(loaded[0])
 
 
 def score_ours(selector: ModelSelector, model: str, methods: Sequence[str], cache: str) -> Scores:
