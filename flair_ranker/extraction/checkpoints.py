@@ -14,6 +14,7 @@ from huggingface_hub import errors as hub
 from huggingface_hub import try_to_load_from_cache
 from safetensors import SafetensorError
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, T5EncoderModel
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
 
 from flair_ranker.errors import ModelError, RankerError, RankerValueError
 
@@ -54,6 +55,16 @@ class Checkpoint:
     @property
     def depth(self) -> int:
         return getattr(self.config, "num_hidden_layers", 12)
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether a subword sees only those before it. Of an encoder-decoder, the encoder is used."""
+        kind, setting = self.config.model_type, self.config.to_dict().get
+        if setting("is_encoder_decoder") or setting("use_bidirectional_attention") or setting("attn_type") == "bi":
+            return False
+        if kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES or kind == "bert-generation":
+            return bool(setting("is_decoder") or setting("causal"))
+        return kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and setting("is_causal") is not False
 
     @property
     def cost(self) -> int:

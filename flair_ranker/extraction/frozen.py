@@ -27,6 +27,7 @@ class Frozen:
     embeddings: Any
     revision = None
     depth = 1
+    is_causal = False  # Whatever it is, it is trained with the very features that were scored.
 
     @property
     def width(self) -> int:

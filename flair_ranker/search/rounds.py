@@ -19,6 +19,7 @@ from flair_ranker.search.baseline import score_baseline
 from flair_ranker.search.candidate import score_candidate
 from flair_ranker.search.comparison import Standing, standings
 from flair_ranker.search.embedding import Job, OutOfTimeError, Tally
+from flair_ranker.search.prior import as_causal
 from flair_ranker.search.progress import Progress
 from flair_ranker.search.scored import Scored, TaskScore
 from flair_ranker.search.settings import Settings
@@ -106,21 +107,25 @@ class Rounds:
                 self._remember(name, fraction, scored)
                 if tally is not None:
                     self._tallies[name] = tally
-                scores = ", ".join(f"{task.score:.4f}" for task in scored.tasks.values())
+                scores = ", ".join(f"{task.score:.4f}" for task in self._known[name, fraction].tasks.values())
                 progress.say(logging.INFO, f"{name}: {scores} ({scored.seconds:.1f} s)")
 
     def _key(self, name: str | None, fraction: float) -> str | None:
         return self._keys.of(None if name is None else self.candidates[name], fraction)
 
+    def _with_prior(self, name: str | None, scored: Scored) -> Scored:
+        is_lowered = self._settings.uses_prior and name is not None and self.candidates[name].is_causal
+        return as_causal(scored) if is_lowered else scored
+
     def _recall(self, name: str | None, fraction: float) -> bool:
         if (name, fraction) not in self._known and self._cache is not None:
             key = self._key(name, fraction)
             if key is not None and (scored := self._cache.get(key)) is not None:
-                self._known[name, fraction] = scored
+                self._known[name, fraction] = self._with_prior(name, scored)
         return (name, fraction) in self._known
 
     def _remember(self, name: str | None, fraction: float, scored: Scored) -> None:
-        self._known[name, fraction] = scored
+        self._known[name, fraction] = self._with_prior(name, scored)
         if self._cache is not None and (key := self._key(name, fraction)) is not None:
             about = {
                 "model": name or "(bag of words)",

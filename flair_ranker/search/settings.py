@@ -18,7 +18,7 @@ from flair_ranker.search.mixing import check_mixable
 from flair_ranker.search.scorers import ROWS_BY_LAYER, Scoring, is_built_in
 from flair_ranker.tasks.problem import Problem
 
-_ESTIMATORS: dict[str, type[Estimator]] = {"auto": LogME, "probe": Probe, "hscore": HScore, "logme": LogME, "knn": KNN}
+_ESTIMATORS: dict[str, type[Estimator]] = {"auto": Probe, "probe": Probe, "hscore": HScore, "logme": LogME, "knn": KNN}
 
 _Name = TypeVar("_Name", bound=StrEnum)
 
@@ -36,6 +36,7 @@ class Settings:
     estimator: Estimator
     aggregator: LayerAggregator
     mini_batch_size: int | None
+    uses_prior: bool = False  # Applied after the cache, so that "auto" and "probe" share their entries.
     robustness: bool = False
     precision: Precision = Precision.FLOAT32
     device: torch.device = torch.device("cpu")  # noqa: RUF009 (immutable)
@@ -101,6 +102,7 @@ def read_settings(estimator: str | Estimator, layer_aggregator: str, mini_batch_
         _read_estimator(estimator),
         read_name("layer_aggregator", layer_aggregator, LayerAggregator),
         None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, minimum=1),
+        uses_prior=isinstance(estimator, str) and estimator == "auto",
     )
 
 
