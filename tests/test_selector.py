@@ -52,7 +52,7 @@ def test_a_subclass_of_a_built_in_estimator_is_called(bert):
 
     selector = ModelSelector(tiny.corpus("span_tagging"))
     ranking = selector.rank(bert, estimator=Negated())
-    assert ranking.best.score == pytest.approx(-selector.rank(bert).best.score)
+    assert ranking.best.score == pytest.approx(-selector.rank(bert, estimator="logme").best.score)
     assert ranking.estimator == "Negated"
 
 
@@ -178,6 +178,7 @@ def test_near_copies_do_not_move_logme_on_a_small_sample(tiny_model):
     rng = random.Random(0)
     texts, labels = [" ".join(rng.choices(tiny.WORDS, k=5)) for _ in range(14)], ["a", "b"] * 7
     copies = Dataset.from_dict({"text": [*texts, texts[0].upper(), texts[1] + " !"], "label": [*labels, "a", "b"]})
-    plain, ranking = (ModelSelector(data).rank(tiny_model("roberta")) for data in (copies.take(14), copies))
+    model = tiny_model("roberta")
+    plain, ranking = (ModelSelector(data).rank(model, estimator="logme") for data in (copies.take(14), copies))
     assert ranking.best.score == plain.best.score
     assert (ranking.data.used, ranking.data.duplicates) == (14, 2)

@@ -159,5 +159,5 @@ def test_the_baseline_of_a_mix_has_as_few_rows_as_the_mix(bert):
 
 def test_typos_reach_scripts_with_combining_vowels_and_a_test_that_changes_nothing_is_named(bert):
     assert set(with_typos(["किताबें"] * 50, 0)) != {"किताबें"}
-    warnings = ModelSelector(tiny.graded_corpus(120)).rank(bert, robustness=True).warnings
+    warnings = ModelSelector(tiny.graded_corpus(120)).rank(bert, estimator="logme", robustness=True).warnings
     assert warnings == ("The 'lowercase' test changes only 0% of the texts for 'label'.",)

@@ -177,4 +177,4 @@ def test_the_language_reaches_the_model_and_survives_a_reload(tiny_model, record
         (sentence,) = Model.load(tmp_path / "model.pt").embeddings.embed(Sentence(sentences[0].text))
         np.testing.assert_allclose([recorder.features[-1][0], sentence.embedding], [expected] * 2, atol=1e-5)
     with pytest.raises(RankerError, match="knows the languages 'de', 'en', but not 'fr'"):
-        ModelSelector(corpus, language="fr").rank(model)
+        ModelSelector(corpus, language="fr").rank(model, estimator=recorder)
