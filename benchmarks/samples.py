@@ -26,7 +26,8 @@ LARGEST, FRACTIONS = 4000, [2.0**-halvings for halvings in range(5, -1, -1)]
 
 def measure(data: Path, task: str, cache: str) -> dict[str, Any]:
     """One pass of each model scores every size. The race and the full run then come from the cache."""
-    selector, played = ModelSelector(open_corpus(data, task)["train"], max_examples=LARGEST), []
+    selector = ModelSelector(open_corpus(data, task)["train"], max_examples=LARGEST)
+    played: list[Round] = []
 
     def without_dropouts(rounds: Rounds) -> list[Round]:
         played.extend(rounds.play(POOL, fraction) for fraction in FRACTIONS)
