@@ -116,8 +116,8 @@ class ModelSelector:
         Args:
             models: Hub names (also as "name@revision"), local folders, Flair embeddings objects, or the presets
                 "small", "base", "large" and "multilingual".
-            estimator: "probe", "hscore", "logme", "knn", or an object with `score(features, targets)`. "auto" is the
-                probe, with a lower score for decoders.
+            estimator: "probe", "hscore", "logme", "knn", or an object with `score(features, targets)`. "auto" is
+                "probe+prior": the probe, with a lower score for decoders.
             layer_aggregator: "layermean", "lastlayer", "bestlayer", which scores every layer, or "scalarmix".
             precision: "auto" (the fastest that the hardware has), "float32", "bfloat16", "float16" or "int8".
             device: Where the models run. By default `flair.device`.

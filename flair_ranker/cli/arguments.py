@@ -113,7 +113,7 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
         help=f"hub names, folders, or {presets} (default: small)",
     )
     add("--max-parameters", type=size, metavar="N", help="leave out larger models; such as 100M")
-    add("--estimator", choices=("auto", "probe", "logme", "hscore", "knn"))
+    add("--estimator", choices=("auto", "probe+prior", "probe", "logme", "hscore", "knn"))
     add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer", "scalarmix"))
     add("--strategy", choices=("auto", "full", "race"), help="race drops clear losers on smaller samples")
     add("--time-limit", type=float, metavar="SECONDS", help="return the ranking so far after this time")

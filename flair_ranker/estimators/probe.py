@@ -14,6 +14,7 @@ _DECADES = (2.0, 1.0, 0.0, -1.0, -2.0, -3.0, -4.0)  # Of the penalty, in mean ei
 # Each row is scored, and also trains the probe for the others. Ignoring the second role halves the variance that two
 # rows cause together, and counting it in full overstates it. At this weight simulated intervals hold their level.
 _SECOND_ROLE = 0.7
+_ROUNDING = 1e-5  # A smaller gain over using no features is none.
 
 
 class Probe(MomentEstimator):
@@ -50,7 +51,10 @@ class Probe(MomentEstimator):
 
 def check_groups(groups: torch.Tensor) -> None:
     if len(groups.unique()) < 2:
-        raise RankerValueError("The probe holds out one text, or group, at a time, and there is only one. Give more.")
+        raise RankerValueError(
+            "The probe holds out one text with all its copies, or one group, at a time, and there is only one. "
+            "Give different texts."
+        )
 
 
 def best_penalty(ridge: HeldOutRidge) -> tuple[float, torch.Tensor, torch.Tensor]:
@@ -60,7 +64,8 @@ def best_penalty(ridge: HeldOutRidge) -> tuple[float, torch.Tensor, torch.Tensor
 
     def best_after(*decades: float) -> float:
         losses.update(zip(decades, ridge.losses([unit * 10**decade for decade in decades]), strict=True))
-        return min(losses, key=lambda decade: float(losses[decade].sum()))
+        best = min(losses, key=lambda decade: float(losses[decade].sum()))
+        return best if losses[best].sum() < (1 - _ROUNDING) * losses[math.inf].sum() else math.inf
 
     best = best_after(math.inf, *_DECADES)
     for step in (0.5, 0.25) if best < math.inf else ():

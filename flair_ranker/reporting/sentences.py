@@ -31,7 +31,7 @@ def verdict(ranking: Ranking) -> Iterator[str]:
 def explanations(ranking: Ranking) -> Iterator[str]:
     for baseline in ranking.baselines:
         task = f" for {baseline.label_type!r}" if ranking.data.tasks else ""
-        yield f"Bag-of-words baseline{task}: score {baseline.score:.4f}, {baseline.metric} {baseline.measure:.3f}."
+        yield f"Bag-of-words baseline{task}: score {baseline.score:.4f}, {baseline.metric} {baseline.measure:z.3f}."
     if ranking.best.uniform_score is not None:
         yield "Each score is the mean over two halves of the sample, and does not compare with one from the whole."
     if any(entry.robustness for entry in ranking):

@@ -64,7 +64,7 @@ def columns(ranking: Ranking) -> dict[str, list[str]]:
     table |= {f" {task}": [f"{e.task_scores[task]:.4f}" for e in ranking] for task in ranking.best.task_scores}
     for baseline in ranking.baselines:
         heading = f" {baseline.label_type} {baseline.metric}" if ranking.data.tasks else capital(baseline.metric)
-        table[heading] = [f"{e.task_measures.get(baseline.label_type, e.measure):.3f}" for e in ranking]
+        table[heading] = [f"{e.task_measures.get(baseline.label_type, e.measure):z.3f}" for e in ranking]
     if ranking.best.uniform_score is not None:
         table["Uniform mix"] = ["-" if e.uniform_score is None else f"{e.uniform_score:.4f}" for e in ranking]
     for variant in dict.fromkeys(variant for entry in ranking for variant in entry.robustness):

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import stats
 
 from flair_ranker.search.scored import Scored, TaskScore
+from flair_ranker.tasks.units import BLOCKS
 
 _ONE_SIDE = 0.975
 _RESAMPLES = 4000
@@ -19,10 +20,11 @@ class Standing:
 
     score: float
     errors: np.ndarray | None
+    lowered_by: float = 0.0
 
     @staticmethod
     def of(task: TaskScore) -> "Standing":
-        return Standing(task.score, None if task.errors is None else np.array(task.errors))
+        return Standing(task.score, None if task.errors is None else np.array(task.errors), task.lowered_by)
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -32,12 +34,29 @@ class Standing:
         return self.score - margin, self.score + margin
 
 
+CHANCE = Standing(0.0, np.zeros(BLOCKS))  # Of the probe.
+
+
 def standings(scored: Mapping[str, Scored]) -> dict[str, Standing]:
     """Best first. Several tasks count by their standard scores among these models, so that no task's scale rules."""
-    by_model = {name: list(map(Standing.of, result.tasks.values())) for name, result in scored.items()}
-    by_task = list(zip(*by_model.values(), strict=True))
-    combined = by_task[0] if len(by_task) == 1 else map(_mean, zip(*map(_standardised, by_task), strict=True))
+    tasks = list(zip(*(result.tasks.values() for result in scored.values()), strict=True))
+    if len(tasks) == 1:
+        combined = map(Standing.of, tasks[0])
+    else:
+        # Standard scores would blow up the noise of a task that no model learns.
+        counted = [list(map(Standing.of, task)) for task in [t for t in tasks if not is_at_chance(t)] or tasks]
+        combined = map(_mean, zip(*map(_standardised, counted), strict=True))
     return dict(sorted(zip(scored, combined, strict=True), key=lambda item: -item[1].score))
+
+
+def any_beats(bar: Standing, scores: Sequence[TaskScore]) -> bool:
+    models = list(map(Standing.of, scores))
+    return any(is_behind(bar, model, models) for model in models)
+
+
+def is_at_chance(scores: Sequence[TaskScore]) -> bool:
+    """For all models on one task. Only the probe, which is the one with a measure, has a level of chance."""
+    return scores[0].measure is not None and not any_beats(CHANCE, scores)
 
 
 def is_behind(model: Standing, leader: Standing, rivals: Sequence[Standing] = ()) -> bool:
@@ -54,8 +73,10 @@ def is_behind(model: Standing, leader: Standing, rivals: Sequence[Standing] = ()
     if len(directions := [other / norm for other in others if (norm := np.linalg.norm(other))]) > 1:
         luck = np.random.default_rng(0).standard_normal((_RESAMPLES, len(gap))) @ np.transpose(directions)
         critical *= max(np.quantile(luck.max(axis=1), _ONE_SIDE) / stats.norm.ppf(_ONE_SIDE), 1.0)
+    # A prior is a tendency. It orders the models, but the data alone must show that one is behind.
+    lead = leader.score - model.score - max(model.lowered_by - leader.lowered_by, 0.0)
     # Equal models on different hardware, or in different batches, differ by rounding.
-    return bool(leader.score - model.score > critical * np.linalg.norm(gap) + 1e-6 * abs(leader.score))
+    return bool(lead > critical * np.linalg.norm(gap) + 1e-6 * abs(leader.score))
 
 
 def _quantile(errors: np.ndarray) -> float:
@@ -65,9 +86,13 @@ def _quantile(errors: np.ndarray) -> float:
 def _standardised(models: Sequence[Standing]) -> list[Standing]:
     scores = [model.score for model in models]
     centre, unit = fmean(scores), pstdev(scores) or np.inf
-    return [Standing((m.score - centre) / unit, None if m.errors is None else m.errors / unit) for m in models]
+    return [
+        Standing((m.score - centre) / unit, None if m.errors is None else m.errors / unit, m.lowered_by / unit)
+        for m in models
+    ]
 
 
 def _mean(tasks: Sequence[Standing]) -> Standing:
     errors = [task.errors for task in tasks if task.errors is not None]
-    return Standing(fmean(task.score for task in tasks), np.mean(errors, axis=0) if len(errors) == len(tasks) else None)
+    known = np.mean(errors, axis=0) if len(errors) == len(tasks) else None
+    return Standing(fmean(task.score for task in tasks), known, fmean(task.lowered_by for task in tasks))

@@ -6,7 +6,7 @@ from flair_ranker.search.scored import Scored, TaskScore
 
 # For the odds of a causal model's score. benchmarks/choice.py tests it, and the other priors, on held-out tasks.
 CAUSAL_ODDS = 0.75
-_NOTE = "As a decoder it gains less from fine-tuning, so its score is lowered. estimator='probe' leaves it as it is."
+WITH_PRIOR = "probe+prior"
 
 
 def lowered(score: float, factor: float = CAUSAL_ODDS) -> float:
@@ -16,7 +16,9 @@ def lowered(score: float, factor: float = CAUSAL_ODDS) -> float:
 
 def as_causal(scored: Scored) -> Scored:
     tasks = {label_type: _lowered_task(task) for label_type, task in scored.tasks.items()}
-    return replace(scored, tasks=tasks, notes=(*scored.notes, _NOTE))
+    before = ", ".join(f"{task.score:.4f}" for task in scored.tasks.values())
+    note = f"The probe gave {before}. That is lowered, because decoders tend to fine-tune worse than they probe."
+    return replace(scored, tasks=tasks, notes=(*scored.notes, note))
 
 
 def _lowered_task(task: TaskScore) -> TaskScore:
@@ -24,6 +26,7 @@ def _lowered_task(task: TaskScore) -> TaskScore:
     return replace(
         task,
         score=lowered(task.score),
+        lowered_by=task.score - lowered(task.score),
         errors=None if task.errors is None else [slope * error for error in task.errors],
         layer_scores={layer: lowered(score) for layer, score in task.layer_scores.items()},
         uniform_score=None if task.uniform_score is None else lowered(task.uniform_score),

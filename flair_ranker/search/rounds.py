@@ -38,6 +38,9 @@ class Round:
     def standings(self) -> dict[str, Standing]:
         return standings(self.scored)
 
+    def on(self, label_type: str) -> list[TaskScore]:
+        return [scored.tasks[label_type] for scored in self.scored.values()]
+
 
 class Rounds:
     def __init__(
@@ -71,7 +74,7 @@ class Rounds:
             self.baseline(fraction)  # There may be no time for it afterwards.
         if missing := [name for name in names if not self._recall(name, fraction)]:
             self._score(missing, fraction)
-        scored = {name: self._known[name, fraction] for name in names if (name, fraction) in self._known}
+        scored = {n: self._with_prior(n, self._known[n, fraction]) for n in names if (n, fraction) in self._known}
         return Round(fraction, scored, tuple(name for name in names if name not in scored | self.failures))
 
     def baseline(self, fraction: float) -> dict[str, TaskScore]:
@@ -107,25 +110,27 @@ class Rounds:
                 self._remember(name, fraction, scored)
                 if tally is not None:
                     self._tallies[name] = tally
-                scores = ", ".join(f"{task.score:.4f}" for task in self._known[name, fraction].tasks.values())
+                scores = ", ".join(f"{task.score:.4f}" for task in self._with_prior(name, scored).tasks.values())
                 progress.say(logging.INFO, f"{name}: {scores} ({scored.seconds:.1f} s)")
 
     def _key(self, name: str | None, fraction: float) -> str | None:
         return self._keys.of(None if name is None else self.candidates[name], fraction)
 
-    def _with_prior(self, name: str | None, scored: Scored) -> Scored:
-        is_lowered = self._settings.uses_prior and name is not None and self.candidates[name].is_causal
-        return as_causal(scored) if is_lowered else scored
+    def is_lowered(self, name: str) -> bool:
+        return self._settings.uses_prior and self.candidates[name].is_causal
+
+    def _with_prior(self, name: str, scored: Scored) -> Scored:
+        return as_causal(scored) if self.is_lowered(name) else scored
 
     def _recall(self, name: str | None, fraction: float) -> bool:
         if (name, fraction) not in self._known and self._cache is not None:
             key = self._key(name, fraction)
             if key is not None and (scored := self._cache.get(key)) is not None:
-                self._known[name, fraction] = self._with_prior(name, scored)
+                self._known[name, fraction] = scored
         return (name, fraction) in self._known
 
     def _remember(self, name: str | None, fraction: float, scored: Scored) -> None:
-        self._known[name, fraction] = self._with_prior(name, scored)
+        self._known[name, fraction] = scored
         if self._cache is not None and (key := self._key(name, fraction)) is not None:
             about = {
                 "model": name or "(bag of words)",

@@ -15,10 +15,18 @@ from flair_ranker.extraction.hardware import Precision, check_precision
 from flair_ranker.extraction.layers import LayerAggregator, View
 from flair_ranker.search.heads import Head
 from flair_ranker.search.mixing import check_mixable
+from flair_ranker.search.prior import WITH_PRIOR
 from flair_ranker.search.scorers import ROWS_BY_LAYER, Scoring, is_built_in
 from flair_ranker.tasks.problem import Problem
 
-_ESTIMATORS: dict[str, type[Estimator]] = {"auto": Probe, "probe": Probe, "hscore": HScore, "logme": LogME, "knn": KNN}
+_ESTIMATORS: dict[str, type[Estimator]] = {
+    "auto": Probe,
+    WITH_PRIOR: Probe,
+    "probe": Probe,
+    "hscore": HScore,
+    "logme": LogME,
+    "knn": KNN,
+}
 
 _Name = TypeVar("_Name", bound=StrEnum)
 
@@ -102,7 +110,7 @@ def read_settings(estimator: str | Estimator, layer_aggregator: str, mini_batch_
         _read_estimator(estimator),
         read_name("layer_aggregator", layer_aggregator, LayerAggregator),
         None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, minimum=1),
-        uses_prior=isinstance(estimator, str) and estimator == "auto",
+        uses_prior=isinstance(estimator, str) and estimator in ("auto", WITH_PRIOR),
     )
 
 

@@ -5,24 +5,23 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-import numpy as np
-
 from flair_ranker.errors import listing
 from flair_ranker.estimators import KNN
 from flair_ranker.extraction.layers import LayerAggregator
 from flair_ranker.ranking import Baseline, Entry, Failure, Ranking
 from flair_ranker.search import robustness
-from flair_ranker.search.comparison import Standing, is_behind
+from flair_ranker.search.comparison import Standing, any_beats, is_at_chance, is_behind
+from flair_ranker.search.prior import WITH_PRIOR
 from flair_ranker.search.rounds import Round, Rounds
 from flair_ranker.search.scored import Scored, TaskScore
 from flair_ranker.search.scorers import KNN_ROWS, is_built_in
 from flair_ranker.search.settings import Settings, Strategy
-from flair_ranker.tasks.units import BLOCKS
+from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 from flair_ranker.version import versions
 
 _FEWEST_TEXTS = 100
-_CHANCE = Standing(0.0, np.zeros(BLOCKS))  # Of the probe.
+_FEWEST_FOR_A_WINNER = 20  # Below it, the intervals do not hold their level.
 
 
 def conclude(
@@ -46,7 +45,10 @@ def conclude(
 
     last = finished[-1]
     baselines = rounds.baseline(last.fraction)
-    if baselines and not any(_any_beats(_CHANCE, task, last) for task in baselines):
+    if all(
+        problem.units.count(last.fraction) < _FEWEST_FOR_A_WINNER or is_at_chance(last.on(problem.label_type))
+        for problem in workload.problems
+    ):
         tied = list(entries)[1:]
     return Ranking(
         entries=tuple(entries.values()),
@@ -58,7 +60,7 @@ def conclude(
             if (own := baselines.get(p.label_type)) is not None
         ),
         warnings=(*_doubts(workload, last, baselines, settings), *_undone(workload, played)),
-        estimator=settings.estimator_name,
+        estimator=WITH_PRIOR if any(map(rounds.is_lowered, entries)) else settings.estimator_name,
         layer_aggregator=settings.aggregator.value,
         strategy=strategy.value,
         precision=settings.precision.value,
@@ -112,28 +114,26 @@ def _entry(
     )
 
 
-def _any_beats(bar: Standing, task: str, last: Round) -> bool:
-    models = [Standing.of(scored.tasks[task]) for scored in last.scored.values()]
-    return any(is_behind(bar, model, models) for model in models)
-
-
-def _beats_baseline(baseline: TaskScore, task: str, last: Round, texts: int) -> bool:
+def _beats_baseline(baseline: TaskScore, problem: Problem, last: Round) -> bool:
     """In score or in measure: with many classes, a few telling words give a high score and a low accuracy."""
-    bar = baseline.measure or 0.0
-    best = max(scored.tasks[task].measure or 0.0 for scored in last.scored.values())
-    noise = math.sqrt(max(bar * (1 - bar) + best * (1 - best), 0) / texts)  # As of two unrelated shares.
-    return _any_beats(Standing.of(baseline), task, last) or best > bar + 2 * noise + 1e-9
+    scores, is_correlation = last.on(problem.label_type), problem.task.name.endswith("regression")
+    bar, best = baseline.measure or 0.0, max(task.measure or 0.0 for task in scores)
+    # As of two unrelated correlations, or shares.
+    variance = sum((1 - value**2) ** 2 if is_correlation else value * (1 - value) for value in (bar, best))
+    noise = math.sqrt(variance / problem.units.count(last.fraction))
+    return any_beats(Standing.of(baseline), scores) or best > bar + 2 * noise + 1e-9
 
 
 def _doubts(workload: Workload, last: Round, baselines: Mapping[str, TaskScore], settings: Settings) -> Iterator[str]:
     for problem in workload.problems:
         task, texts = problem.label_type, problem.units.count(last.fraction)
-        if task in baselines and not _any_beats(_CHANCE, task, last):
+        if is_at_chance(last.on(task)):
             yield f"No model predicts {task!r} better than chance. Check the labels, or give more examples."
-        elif task in baselines and not _beats_baseline(baselines[task], task, last, texts):
+        elif task in baselines and not _beats_baseline(baselines[task], problem, last):
             yield f"No model clearly beats the bag-of-words baseline on {task!r}, so the order says little."
         if texts < _FEWEST_TEXTS:
-            yield f"The sample for {task!r} is too small to rely on: {texts} different texts, under {_FEWEST_TEXTS}."
+            count = "one text" if texts == 1 else f"{texts} different texts"
+            yield f"The sample for {task!r} is too small to rely on: {count}, under {_FEWEST_TEXTS}."
         rows = len(problem.units.rows_of(problem.units.examples(0, last.fraction)))
         if rows > KNN_ROWS and is_built_in(settings.estimator, KNN):
             yield f"kNN is quadratic, and scored {task!r} on a seeded {KNN_ROWS:,} of the {rows:,} rows."

@@ -147,3 +147,25 @@ def test_knn_says_when_it_took_only_a_part(bert, monkeypatch):
     ranking = ModelSelector(tiny.graded_corpus(120)).rank(bert, estimator="knn")
     assert "a seeded 50 of the 120 rows" in ranking.warnings[0]
     assert ranking.best.score * 50 == pytest.approx(round(ranking.best.score * 50))
+
+
+@pytest.mark.parametrize("copies", [1, 20])
+def test_two_texts_teach_nothing_however_often_they_occur(copies, graded):
+    corpus = Dataset.from_dict({"text": ["great a", "awful b"] * copies, "label": ["good", "bad"] * copies})
+    ranking = ModelSelector(corpus).rank(graded)
+    assert {(entry.score, entry.measure) for entry in ranking} == {(0, 0.5)}
+    assert "better than chance" in str(ranking)
+
+
+@pytest.mark.parametrize("estimator", ["auto", "hscore"])
+def test_a_handful_of_texts_names_no_winner(estimator, graded):
+    few, more = (ModelSelector(tiny.graded_corpus(n)).rank(graded[::4], estimator=estimator) for n in (19, 60))
+    assert (len(few.tied), len(more.tied)) == (1, 0)
+
+
+def test_a_task_that_no_model_learns_does_not_move_the_order(graded):
+    corpus, noise = tiny.graded_corpus(200), tiny.graded_corpus(150, shuffled=True)
+    alone, both = (ModelSelector(data).rank(graded) for data in (corpus, [corpus, noise]))
+    assert len({entry.task_scores["label_2"] for entry in both}) > 1
+    scores = np.array([entry.score for entry in alone])
+    assert [entry.score for entry in both] == pytest.approx((scores - scores.mean()) / scores.std(), abs=0.01)

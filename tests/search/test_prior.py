@@ -1,11 +1,16 @@
 """What "auto" adds to the probe."""
 
+import numpy as np
 import pytest
 import torch
 import transformers as hf
 
 from flair_ranker import ModelSelector
 from flair_ranker.extraction.checkpoints import Checkpoint, LoadOptions, look_up
+from flair_ranker.search.comparison import is_behind, standings
+from flair_ranker.search.prior import as_causal
+from flair_ranker.search.scored import Scored, TaskScore
+from flair_ranker.tasks.units import BLOCKS
 from tests import tiny
 
 
@@ -59,7 +64,27 @@ def test_auto_lowers_a_decoder_alone_and_shares_the_probes_cache(tiny_model, loa
     margins = [(e.interval[1] - e.score) / (e.score * (1 - e.score)) for e in (own, plain)]
     assert margins[0] == pytest.approx(margins[1])
     assert (own.measure, plain.notes) == (plain.measure, ())
-    assert "decoder" in own.notes[0]
+    assert f"The probe gave {plain.score:.4f}." in own.notes[0]
+
+
+def test_the_recorded_estimator_gives_the_same_ranking_again(tiny_model):
+    selector, models = ModelSelector(tiny.graded_corpus(60)), [tiny_model("gpt2"), tiny_model("bert")]
+    ranking = selector.rank(models)
+    assert (ranking.estimator, selector.rank(models[1]).estimator) == ("probe+prior", "probe")
+    assert selector.rank(models, estimator=ranking.estimator) == ranking
+
+
+@pytest.mark.parametrize("tasks", [1, 2])
+@pytest.mark.parametrize(("probed", "is_out"), [(0.52, False), (0.5, False), (0.4, True)])
+def test_the_prior_orders_models_but_only_the_data_put_one_out(probed, is_out, tasks):
+    def scored(score, seed):
+        errors = np.random.default_rng(seed).normal(0, 0.0005, BLOCKS).tolist()
+        own = dict.fromkeys("ab"[:tasks], TaskScore(score, {}, errors, 0.8))
+        return Scored(tasks=own, parameters=0, seconds=0, precision="float32", truncated=0, notes=())
+
+    table = standings({"decoder": as_causal(scored(probed, 0)), "encoder": scored(0.5, 1)})
+    assert list(table) == ["encoder", "decoder"]
+    assert is_behind(table["decoder"], table["encoder"]) == is_out
 
 
 def test_the_prior_makes_no_winner_of_shuffled_labels(tiny_model):
