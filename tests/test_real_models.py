@@ -47,7 +47,9 @@ def test_hscore_of_a_tagging_corpus_equals_transformer_rankers(aggregator, publi
 
 
 # ModernBERT is within half a percent on 1,000 sentences (docs/benchmarks.md), which take too long here.
-@pytest.mark.parametrize(("model", "most"), [(MINILM, 0.005), ("answerdotai/ModernBERT-base", 0.01)])
+@pytest.mark.parametrize(
+    ("model", "most"), [(MINILM, 0.005), pytest.param("answerdotai/ModernBERT-base", 0.01, marks=pytest.mark.families)]
+)
 def test_bfloat16_moves_the_hscore_little(model, most, public_data):
     job = speed.Job(public_data, "ner", 400, model, "layermean")
     exact, half = (speed.run_ours(job, precision).score for precision in ("float32", "bfloat16"))

@@ -28,7 +28,7 @@ def test_models_are_ranked_best_first_whatever_their_order(task, tiny_model):
     assert ranking.best == ranking[0]
     assert ranking[0].score > ranking[1].score > ranking[2].score
     assert [entry.score for entry in selector.rank(models[::-1])] == [entry.score for entry in ranking]
-    assert (ranking.estimator, ranking.data.task, ranking.data.examples["train"]) == ("probe", task, 40)
+    assert (ranking.estimator, ranking.data.task, ranking.data.examples["train"]) == ("probe+prior", task, 40)
 
 
 @pytest.mark.parametrize("estimator", [HScore(), LogME()], ids=lambda e: e.name)
