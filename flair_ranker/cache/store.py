@@ -56,7 +56,10 @@ class Cache:
         return Scored(**fields | {"tasks": tasks, "notes": tuple(fields["notes"]), "cached": True})
 
     def put(self, key: str, scored: Scored, about: Mapping[str, Any]) -> None:
-        document = {"format": FORMAT, "version": VERSION, "key": key, "about": about, "scored": asdict(scored)}
+        fields = asdict(scored)
+        for task in fields["tasks"].values():
+            del task["lowered_by"]  # A prior is applied after the cache.
+        document = {"format": FORMAT, "version": VERSION, "key": key, "about": about, "scored": fields}
         try:
             write_whole(self._entries / f"{key}.json", json.dumps(document | {"checksum": _checksum(document)}))
         except OSError as error:

@@ -1,6 +1,6 @@
 """Intervals, and which scores of one sample are too close to call."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, pstdev
 
@@ -37,15 +37,13 @@ class Standing:
 CHANCE = Standing(0.0, np.zeros(BLOCKS))  # Of the probe.
 
 
-def standings(scored: Mapping[str, Scored]) -> dict[str, Standing]:
+def standings(scored: Mapping[str, Scored], at_chance: Container[str]) -> dict[str, Standing]:
     """Best first. Several tasks count by their standard scores among these models, so that no task's scale rules."""
-    tasks = list(zip(*(result.tasks.values() for result in scored.values()), strict=True))
-    if len(tasks) == 1:
-        combined = map(Standing.of, tasks[0])
-    else:
-        # Standard scores would blow up the noise of a task that no model learns.
-        counted = [list(map(Standing.of, task)) for task in [t for t in tasks if not is_at_chance(t)] or tasks]
-        combined = map(_mean, zip(*map(_standardised, counted), strict=True))
+    names = list(next(iter(scored.values())).tasks)
+    # Standard scores would blow up the noise of a task that no model learns.
+    counted = [name for name in names if name not in at_chance] or names
+    tasks = [[Standing.of(result.tasks[name]) for result in scored.values()] for name in counted]
+    combined = tasks[0] if len(names) == 1 else map(_mean, zip(*map(_standardised, tasks), strict=True))
     return dict(sorted(zip(scored, combined, strict=True), key=lambda item: -item[1].score))
 
 

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 from flair_ranker.backends import Backend
 from flair_ranker.cache.keys import Keys
@@ -17,7 +17,7 @@ from flair_ranker.extraction.downloads import download_ahead
 from flair_ranker.log import log
 from flair_ranker.search.baseline import score_baseline
 from flair_ranker.search.candidate import score_candidate
-from flair_ranker.search.comparison import Standing, standings
+from flair_ranker.search.comparison import Standing, is_at_chance, standings
 from flair_ranker.search.embedding import Job, OutOfTimeError, Tally
 from flair_ranker.search.prior import as_causal
 from flair_ranker.search.progress import Progress
@@ -34,9 +34,14 @@ class Round:
     scored: dict[str, Scored]
     unfinished: tuple[str, ...] = ()  # For lack of time.
 
-    @property
+    @cached_property
+    def at_chance(self) -> set[str]:
+        """The label types that no model predicts."""
+        return {task for task in next(iter(self.scored.values())).tasks if is_at_chance(self.on(task))}
+
+    @cached_property
     def standings(self) -> dict[str, Standing]:
-        return standings(self.scored)
+        return standings(self.scored, self.at_chance)
 
     def on(self, label_type: str) -> list[TaskScore]:
         return [scored.tasks[label_type] for scored in self.scored.values()]

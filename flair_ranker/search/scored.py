@@ -12,7 +12,7 @@ class TaskScore:
     layer_weights: dict[int, float] = field(default_factory=dict)
     uniform_score: float | None = None
     robustness: dict[str, float] = field(default_factory=dict)
-    lowered_by: float = 0.0  # What a prior has taken from the score. The cache holds scores from before any prior.
+    lowered_by: float = 0.0  # What a prior has taken from the score.
 
 
 @dataclass(frozen=True, kw_only=True)

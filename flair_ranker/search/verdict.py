@@ -10,7 +10,7 @@ from flair_ranker.estimators import KNN
 from flair_ranker.extraction.layers import LayerAggregator
 from flair_ranker.ranking import Baseline, Entry, Failure, Ranking
 from flair_ranker.search import robustness
-from flair_ranker.search.comparison import Standing, any_beats, is_at_chance, is_behind
+from flair_ranker.search.comparison import Standing, any_beats, is_behind
 from flair_ranker.search.prior import WITH_PRIOR
 from flair_ranker.search.rounds import Round, Rounds
 from flair_ranker.search.scored import Scored, TaskScore
@@ -46,7 +46,7 @@ def conclude(
     last = finished[-1]
     baselines = rounds.baseline(last.fraction)
     if all(
-        problem.units.count(last.fraction) < _FEWEST_FOR_A_WINNER or is_at_chance(last.on(problem.label_type))
+        problem.units.count(last.fraction) < _FEWEST_FOR_A_WINNER or problem.label_type in last.at_chance
         for problem in workload.problems
     ):
         tied = list(entries)[1:]
@@ -116,7 +116,7 @@ def _entry(
 
 def _beats_baseline(baseline: TaskScore, problem: Problem, last: Round) -> bool:
     """In score or in measure: with many classes, a few telling words give a high score and a low accuracy."""
-    scores, is_correlation = last.on(problem.label_type), problem.task.name.endswith("regression")
+    scores, is_correlation = last.on(problem.label_type), problem.task.regression
     bar, best = baseline.measure or 0.0, max(task.measure or 0.0 for task in scores)
     # As of two unrelated correlations, or shares.
     variance = sum((1 - value**2) ** 2 if is_correlation else value * (1 - value) for value in (bar, best))
@@ -127,7 +127,7 @@ def _beats_baseline(baseline: TaskScore, problem: Problem, last: Round) -> bool:
 def _doubts(workload: Workload, last: Round, baselines: Mapping[str, TaskScore], settings: Settings) -> Iterator[str]:
     for problem in workload.problems:
         task, texts = problem.label_type, problem.units.count(last.fraction)
-        if is_at_chance(last.on(task)):
+        if task in last.at_chance:
             yield f"No model predicts {task!r} better than chance. Check the labels, or give more examples."
         elif task in baselines and not _beats_baseline(baselines[task], problem, last):
             yield f"No model clearly beats the bag-of-words baseline on {task!r}, so the order says little."

@@ -74,9 +74,9 @@ def test_shuffled_labels_have_no_winner_whatever_the_widths(seed, widths):
 
 
 def test_a_small_sample_gets_a_warning(bert):
-    small, large = (str(ModelSelector(tiny.graded_corpus(size)).rank(bert)) for size in (30, 150))
-    assert "too small to rely on: 30 different texts" in small
-    assert "too small" not in large
+    small, large = (ModelSelector(tiny.graded_corpus(size)).rank(bert, estimator="logme") for size in (30, 150))
+    assert "too small to rely on: 30 different texts" in str(small)
+    assert large.warnings == ()
 
 
 def test_the_copies_of_a_text_are_held_out_together(widths):

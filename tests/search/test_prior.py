@@ -82,7 +82,7 @@ def test_the_prior_orders_models_but_only_the_data_put_one_out(probed, is_out, t
         own = dict.fromkeys("ab"[:tasks], TaskScore(score, {}, errors, 0.8))
         return Scored(tasks=own, parameters=0, seconds=0, precision="float32", truncated=0, notes=())
 
-    table = standings({"decoder": as_causal(scored(probed, 0)), "encoder": scored(0.5, 1)})
+    table = standings({"decoder": as_causal(scored(probed, 0)), "encoder": scored(0.5, 1)}, ())
     assert list(table) == ["encoder", "decoder"]
     assert is_behind(table["decoder"], table["encoder"]) == is_out
 

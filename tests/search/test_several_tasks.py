@@ -44,7 +44,7 @@ def test_no_tasks_scale_dominates_the_combined_score():
 
     def combined(table):
         tasks = [{task: TaskScore(score, {}, None, None) for task, score in enumerate(row)} for row in table.tolist()]
-        found = standings({model: replace(blank, tasks=own) for model, own in enumerate(tasks)})
+        found = standings({model: replace(blank, tasks=own) for model, own in enumerate(tasks)}, ())
         return [found[model].score for model in range(len(table))]
 
     assert combined(scores) == pytest.approx(((scores - scores.mean(0)) / scores.std(0)).mean(1))
