@@ -11,9 +11,9 @@ def plan_batches(lengths: Sequence[int], device: torch.device, mini_batch_size: 
     order = sorted(range(len(lengths)), key=lambda index: -lengths[index])
     if mini_batch_size is not None:
         return [order[start : start + mini_batch_size] for start in range(0, len(order), mini_batch_size)]
-    # A CPU is at full speed from about a thousand tokens, and past twice that the activations fall out of its caches.
+    # A CPU is near full speed from about a thousand tokens. Larger batches leave larger gaps on the heap.
     # The overhead is what a forward pass costs whatever its size, counted in tokens.
-    budget, overhead = (2048, 48) if device.type == "cpu" else (16384, 2048)
+    budget, overhead = (1536, 48) if device.type == "cpu" else (16384, 2048)
 
     # The cuts that minimise padded tokens plus overhead, by dynamic programming from the short end.
     cost, stops = np.zeros(len(order) + 1), [0] * len(order)

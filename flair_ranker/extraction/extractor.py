@@ -12,11 +12,12 @@ import torch
 
 from flair_ranker.data.source import Query
 from flair_ranker.errors import ModelError
+from flair_ranker.extraction.attention import ShortAttention
 from flair_ranker.extraction.batching import plan_batches
 from flair_ranker.extraction.checkpoints import is_out_of_memory
 from flair_ranker.extraction.embeddings import separator
-from flair_ranker.extraction.fusion import Float32Attention, fuse_activations
-from flair_ranker.extraction.hardware import Precision
+from flair_ranker.extraction.fusion import fuse_activations
+from flair_ranker.extraction.hardware import Precision, cpu_has_bfloat16
 from flair_ranker.extraction.kernels import install_kernels, replace_linear_layers
 from flair_ranker.extraction.languages import language_id
 from flair_ranker.extraction.layers import EveryLayer, View
@@ -108,10 +109,10 @@ class Extractor:
         optional = {name: value for name, value in optional.items() if name in self._accepts}
         if self._language is not None:
             optional["langs"] = torch.full(mask.shape, self._language, device=self._device)
-        half = self.precision.is_half
+        half, is_native = self.precision.is_half, self.precision is Precision.BFLOAT16 and cpu_has_bfloat16()
         with (
             torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half),
-            Float32Attention() if half and self._device.type == "cpu" else nullcontext(),
+            ShortAttention(is_native=is_native) if half and self._device.type == "cpu" else nullcontext(),
         ):
             output = self._model(torch.from_numpy(ids).to(self._device), output_hidden_states=True, **optional)
         return output.hidden_states

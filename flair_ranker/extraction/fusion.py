@@ -1,19 +1,16 @@
-"""Speeds up what lies between a frozen model's matrix products on a CPU: activations and attention."""
+"""Folds a frozen model's activation functions into its matrix kernels on a CPU."""
 
 from collections.abc import Callable
 from contextlib import ExitStack
 from functools import partial
-from typing import Any
 
 import torch
-from torch.overrides import TorchFunctionMode
 from transformers.activations import GELUActivation, NewGELUActivation
 
 from flair_ranker.extraction.kernels import PackedKernel
 
 # oneDNN's name and algorithm for each.
 _ACTIVATIONS = {GELUActivation: ("gelu", "none"), NewGELUActivation: ("gelu", "tanh"), torch.nn.ReLU: ("relu", "")}
-_SHORT = 64
 
 
 def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor], *, exact: bool) -> None:
@@ -47,18 +44,3 @@ def fuse_activations(model: torch.nn.Module, run: Callable[[], torch.Tensor], *,
         for name, kernel in feeders.items():
             kernel.activation = PackedKernel.activation
             model.set_submodule(name, activations[name])
-
-
-class Float32Attention(TorchFunctionMode):
-    """For short inputs, torch's CPU attention is up to twice as fast in float32 as in half precision."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = kwargs or {}
-        if func is not torch.nn.functional.scaled_dot_product_attention or not args or args[0].shape[-2] > _SHORT:
-            return func(*args, **kwargs)
-        with torch.autocast("cpu", enabled=False):
-            return func(*map(_widen, args), **{name: _widen(value) for name, value in kwargs.items()})
-
-
-def _widen(value: Any) -> Any:
-    return value.float() if isinstance(value, torch.Tensor) and value.is_floating_point() else value

@@ -4,6 +4,7 @@ Only the linear layers take the lower precision. A residual stream that starts a
 models with a few huge activations need.
 """
 
+import os
 import time
 from collections.abc import Callable
 from functools import cache, partial
@@ -14,6 +15,10 @@ from transformers.pytorch_utils import Conv1D
 from flair_ranker.log import log
 
 TYPICAL_ROWS = 1024
+
+# oneDNN compiles about ten kernels for each shape of a batch, and by default keeps 1,024. They lie between the
+# activations on the heap, which then grows by megabytes a batch. It reads this once, when it first runs.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "32")
 
 
 class Kernel(torch.nn.Module):

@@ -64,7 +64,7 @@ def test_auto_takes_the_half_precision_that_the_gpu_has(generation, precision, m
 def test_batches_hold_each_input_once_within_the_budget(lengths):
     batches = plan_batches(lengths, CPU, None)
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
-    assert all(len(batch) == 1 or len(batch) * max(lengths[i] for i in batch) <= 2048 for batch in batches)
+    assert all(len(batch) == 1 or len(batch) * max(lengths[i] for i in batch) <= 1536 for batch in batches)
 
 
 def test_batches_of_sentence_like_lengths_have_little_padding():
