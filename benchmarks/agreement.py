@@ -4,7 +4,7 @@ Scores that benchmarks/results/estimates.jsonl lacks are computed first.
 """
 
 import argparse
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
 from typing import NamedTuple
@@ -14,7 +14,7 @@ import numpy as np
 from scipy import stats
 
 from benchmarks.estimates import DEFAULT, OURS, PARAMETERS, PEERS, complete, read_estimates
-from benchmarks.ground_truth import POOL, fine_tuned
+from benchmarks.ground_truth import CHOSE_THE_DEFAULT, POOL, fine_tuned
 
 Table = dict[str, np.ndarray]  # For each task, a value for each model of the pool.
 
@@ -40,29 +40,30 @@ def mean_of(rows: Sequence[Agreement]) -> Agreement:
     return Agreement(*np.mean(rows, axis=0))
 
 
-def fixed_order(real: Table, learned_on: Sequence[str]) -> Table:
-    """For each task, the models' mean standard score on the others of `learned_on`."""
-    return {task: np.mean([stats.zscore(real[t]) for t in learned_on if t != task], axis=0) for task in real}
+def fixed_order(real: Table) -> Table:
+    """For each task, the models' mean standard score on the others."""
+    return {task: np.mean([stats.zscore(real[t]) for t in real if t != task], axis=0) for task in real}
+
+
+def estimated(method: str, tasks: Iterable[str]) -> Table:
+    """On those of the tasks that the method can score."""
+    estimates = read_estimates()
+    scores = {task: [estimates[task, model][method] for model in POOL] for task in tasks}
+    return {task: np.array(values) for task, values in scores.items() if None not in values}
 
 
 def predictions(real: Table) -> Iterator[tuple[str, Table]]:
-    estimates = read_estimates()
-
-    def of(method: str) -> Table:
-        scores = {task: [estimates[task, model][method] for model in POOL] for task in real}
-        return {task: np.array(values) for task, values in scores.items() if None not in values}
-
-    yield "**Default**", of(DEFAULT)
+    yield "**Default**", estimated(DEFAULT, real)
     for method in (*OURS, *PEERS):
-        yield method, of(method)
-    yield "Parameter count", {task: np.log(counts) for task, counts in of(PARAMETERS).items()}
-    yield "Fixed order", fixed_order(real, list(real))
+        yield method, estimated(method, real)
+    yield "Parameter count", {task: np.log(counts) for task, counts in estimated(PARAMETERS, real).items()}
+    yield "Fixed order", fixed_order(real)
 
 
-def row(name: str, by_task: Mapping[str, Agreement], tasks: Sequence[str]) -> str:
-    cells = [" / ".join(by_task[task].cells()) if task in by_task else "-" for task in tasks]
-    mean = mean_of(list(by_task.values())).cells() if by_task else ["-"] * 4
-    return "| " + " | ".join([name, *mean, *cells]) + " |"
+def row(name: str, by_task: Mapping[str, Agreement], columns: Iterable[Sequence[str]]) -> str:
+    """Each column is a mean over its tasks."""
+    found = ([by_task[task] for task in tasks if task in by_task] for tasks in columns)
+    return "| " + " | ".join([name, *(" / ".join(mean_of(rows).cells()) if rows else "-" for rows in found)]) + " |"
 
 
 def main() -> None:
@@ -74,12 +75,15 @@ def main() -> None:
     real, tasks = {task: seeds.mean(axis=0) for task, seeds in by_seed.items()}, list(by_seed)
     complete(args.data, tasks)
 
-    print("| " + " | ".join(["Method", "Tau", "Pearson", "Regret at 1", "Regret at 3", *tasks]) + " |")
-    print("| --- " + "| ---: " * 4 + "| --- " * len(tasks) + "|")
+    columns = {"All tasks": tasks, "Held out": [task for task in tasks if task not in CHOSE_THE_DEFAULT]}
+    columns |= {task: [task] for task in tasks}
+    print("| " + " | ".join(["Method", *columns]) + " |")
+    print("| --- " * (1 + len(columns)) + "|")
     for name, predicted in predictions(real):
-        print(row(name, {task: agreement(values, real[task]) for task, values in predicted.items()}, tasks))
+        print(row(name, {task: agreement(values, real[task]) for task, values in predicted.items()}, columns.values()))
     pairs = {task: [agreement(*pair) for pair in permutations(seeds, 2)] for task, seeds in by_seed.items()}
-    print(row("One seed against another", {task: mean_of(rows) for task, rows in pairs.items() if rows}, tasks))
+    ceiling = {task: mean_of(rows) for task, rows in pairs.items() if rows}
+    print(row("One seed against another", ceiling, columns.values()))
 
 
 if __name__ == "__main__":

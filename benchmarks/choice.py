@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator, Mapping
 import numpy as np
 from scipy import stats
 
-from benchmarks.agreement import Agreement, Table, agreement, mean_of
-from benchmarks.estimates import OURS, read_estimates
-from benchmarks.ground_truth import POOL, fine_tuned
+from benchmarks.agreement import Agreement, Table, agreement, estimated, mean_of
+from benchmarks.estimates import OURS
+from benchmarks.ground_truth import CHOSE_THE_DEFAULT, POOL, fine_tuned
 from flair_ranker.extraction.checkpoints import LoadOptions, look_up
 from flair_ranker.search.prior import lowered
 
@@ -20,12 +20,8 @@ FACTORS = [1.0, 0.9, 1.1, 0.75, 1.33, 0.5, 2.0]  # The weakest first, because it
 
 def families(real: Table) -> Iterator[tuple[str, dict[str, Table]]]:
     """Each idea, and the predictions of its settings."""
-    estimates, checkpoints = read_estimates(), [look_up(model, LoadOptions()) for model in POOL]
-    methods = {
-        method: {task: np.array([estimates[task, model][method] for model in POOL]) for task in real}
-        for method in OURS
-        if all(estimates[task, POOL[0]][method] is not None for task in real)
-    }
+    checkpoints = [look_up(model, LoadOptions()) for model in POOL]
+    methods = {method: estimated(method, real) for method in OURS}
     probe = methods[PROBE]
 
     def by_task(predict: Callable[[str], np.ndarray]) -> Table:
@@ -59,7 +55,7 @@ def held_out(settings: Mapping[str, Table], real: Table) -> Iterator[tuple[str, 
 
 
 def main() -> None:
-    real = {task: seeds.mean(axis=0) for task, seeds in fine_tuned().items()}
+    real = {task: seeds.mean(axis=0) for task, seeds in fine_tuned().items() if task in CHOSE_THE_DEFAULT}
     print("| Added to the probe | Tau | Pearson | Regret at 1 | Regret at 3 | Chosen without each task |")
     print("| --- " + "| ---: " * 4 + "| --- |")
     for idea, settings in families(real):
