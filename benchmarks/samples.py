@@ -29,7 +29,7 @@ def measure(data: Path, task: str, cache: str) -> dict[str, Any]:
     selector = ModelSelector(open_corpus(data, task)["train"], max_examples=LARGEST)
     played: list[Round] = []
 
-    def without_dropouts(rounds: Rounds) -> list[Round]:
+    def without_dropouts(rounds: Rounds, steps: list[float]) -> list[Round]:
         played.extend(rounds.play(POOL, fraction) for fraction in FRACTIONS)
         return played
 

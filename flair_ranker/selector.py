@@ -32,7 +32,7 @@ from flair_ranker.training.layers import LayerUse, read_layers
 from flair_ranker.training.model import check_trainable
 from flair_ranker.training.recipe import check_options
 from flair_ranker.training.results import FineTuneResult
-from flair_ranker.training.shortlist import Shortlist, check_shortlist
+from flair_ranker.training.shortlist import Shortlist, check_shortlist, warn_if_raced
 
 Choice: TypeAlias = Ranking | LayerAnalysis | Model | Iterable[Model]
 Layer: TypeAlias = int | str | None
@@ -184,9 +184,10 @@ class ModelSelector:
         top_layer: Layer = None,
         frozen: Layer = None,
         backend: str = "local",
+        device: str | torch.device | None = None,
         **options: Any,
     ) -> FineTuneResult:
-        """Fine-tune on the whole train split, on `flair.device`, and save the model for plain Flair.
+        """Fine-tune on the whole train split, and save the model for plain Flair.
 
         Args:
             base_path: The folder for the model and its logs.
@@ -197,6 +198,8 @@ class ModelSelector:
             top_layer: Cut the model off above this layer: a number (-1 is the top), "best" or "lowest_tied".
             frozen: Train only a head, on such a layer or on a "fixed_mix", "trainable_mix" or "dynamic_mix" of all.
             backend: "local", or "ray" to train them side by side, here or on a cluster.
+            device: Where to train. By default `flair.device`, or Ray's GPUs if it has any. The model comes back on
+                `flair.device`, where Flair predicts.
             **options: Options of Flair's `ModelTrainer.fine_tune`, or of its `train` for an embeddings object. Each
                 replaces the recipe's default.
         """
@@ -207,28 +210,34 @@ class ModelSelector:
         if whole_number("top_k", top_k, minimum=1) > 1 or backend != "local":
             check_shortlist(options)
         folder = handoff.output_folder(base_path)
-        picks = self._picks(choice, layers, backend)[:top_k]
+        here = choose_device(device if backend == "local" else None)
+        picks = self._picks(choice, layers, backend=backend, device=device)[:top_k]
         if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
             raise RankerValueError(f"top_k={top_k} needs a ranking or several models; got one model.")
-        if len(picks) == 1 and backend == "local":
-            return handoff.fine_tune(folder, picks[0], self._workload, options)
-        shortlist = Shortlist(folder, picks, self._workload, options)
-        with open_backend(backend, None) as runner:
-            return shortlist.run(runner)
+        warn_if_raced(picks)
+        with isolated(self._workload.seed, here):
+            if len(picks) == 1 and backend == "local":
+                result = handoff.fine_tune(folder, picks[0], self._workload, options)
+            else:
+                shortlist = Shortlist(folder, picks, self._workload, options)
+                with open_backend(backend, device) as runner:
+                    result = shortlist.run(runner)
+        result.model.to(flair.device)
+        return result
 
-    def _picks(self, choice: Choice, layers: LayerUse, backend: str = "local") -> list[handoff.Pick]:
-        """Best first, each with the analysis of its weights if this selector has made one."""
+    def _picks(self, choice: Choice, layers: LayerUse, **ranking: Any) -> list[handoff.Pick]:
+        """Best first, each with the analysis of its weights if this selector has made one. `ranking` is for `rank`."""
         if isinstance(choice, LayerAnalysis):
             layers = replace(layers, analysis=choice)
             return [handoff.Pick(choice.model, choice.model, self._options, choice.revision, layers=layers)]
         picks = []
-        for pick in self._chosen(choice, backend):
+        for pick in self._chosen(choice, ranking):
             analysis = self._analyses.get(pick.name)
             fits = analysis is not None and pick.revision in (None, analysis.revision)
             picks.append(replace(pick, layers=replace(layers, analysis=analysis if fits else None)))
         return picks
 
-    def _chosen(self, choice: Ranking | Model | Iterable[Model], backend: str) -> list[handoff.Pick]:
+    def _chosen(self, choice: Ranking | Model | Iterable[Model], options: dict[str, Any]) -> list[handoff.Pick]:
         given = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
         entries = [model for model in given if isinstance(model, Entry)]
         if entries and len(entries) == len(given):  # A ranking, or a part of one.
@@ -241,5 +250,5 @@ class ModelSelector:
             ]
         (name, model), *others = self._roster.read(given).items()
         if others or given[0] is not choice:  # A list or a preset.
-            return self._chosen(self.rank(given, backend=backend), backend)
+            return self._chosen(self.rank(given, **options), options)
         return [handoff.Pick(name, model, self._options)]

@@ -20,7 +20,7 @@ class Backend:
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def precision(self, requested: str) -> Precision:
+    def precision(self, requested: str, deadline: float) -> Precision:
         """What `requested` means on the hardware that will run the calls."""
         return choose_precision(requested, self.device)
 

@@ -65,11 +65,15 @@ class RayBackend(Backend):
             raise RankerValueError(f"On this Ray, device must be {choices}. Got {kind!r}.")
         super().__init__(torch.device(kind))
 
-    def precision(self, requested: str) -> Precision:
+    def precision(self, requested: str, deadline: float) -> Precision:
         """A worker is asked, and all then use its answer, so that every model gets the same rounding."""
         if requested not in ("auto", Precision.INT8):
-            return super().precision(requested)
-        ((_, answer),) = self.run({"hardware": partial(choose_precision, requested, self.device)})
+            return super().precision(requested, deadline)
+        answer = dict(self.run({"hardware": partial(choose_precision, requested, self.device)}, deadline)).get(
+            "hardware"
+        )
+        if answer is None:
+            raise RankerError("No Ray worker was ready within the time_limit, which includes Ray's start. Raise it.")
         if isinstance(answer, RankerValueError):
             raise answer
         if isinstance(answer, Exception):

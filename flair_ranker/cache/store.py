@@ -80,6 +80,14 @@ class Cache:
     def size(self) -> int:
         return sum(status.st_size for _, status in self._files())
 
+    def check_readable(self) -> None:
+        """A ranking treats a folder that it cannot read as empty. Listing or clearing it must not."""
+        try:
+            with suppress(FileNotFoundError):
+                os.scandir(self._entries).close()
+        except OSError as error:
+            raise RankerError(f"Cannot read the cache {str(self.folder)!r}: {error.strerror}. Check it.") from error
+
     def prune(self) -> None:
         total = 0
         for path, status in self._files():

@@ -17,7 +17,7 @@ SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend", "robus
 RUNNING = ("precision", "device", "mini_batch_size")
 RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
 LOADING = ("language", "trust_remote_code")
-HAND_OFF = ("top_k", "top_layer", "frozen", "backend")
+HAND_OFF = ("top_k", "top_layer", "frozen", "backend", "device")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
 
 

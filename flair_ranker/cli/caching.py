@@ -12,12 +12,17 @@ from flair_ranker.reporting.tables import printable
 def cache(args: Namespace) -> Outcome:
     store = open_cache(args.cache)
     assert store is not None
+    store.check_readable()
     if args.action == "clear":
         removed = store.clear()
-        text = f"Removed {removed:,} scores from {str(store.folder)!r}"
+        text = f"Removed {_scores(removed)} from {str(store.folder)!r}"
         return Outcome(text, {"folder": str(store.folder), "removed": removed})
     entries, size = store.entries(), store.size()
     rows = [{key.capitalize(): printable(str(value)) for key, value in entry.items()} for entry in entries]
     lines = [tabulate(rows, "keys", disable_numparse=True)] if rows else []
-    lines.append(f"{len(entries):,} scores in {str(store.folder)!r}: {size / 1e6:.1f} of {store.cap / 1e6:g} MB")
+    lines.append(f"{_scores(len(entries))} in {str(store.folder)!r}: {size / 1e6:.1f} of {store.cap / 1e6:g} MB")
     return Outcome("\n".join(lines), {"folder": str(store.folder), "bytes": size, "cap": store.cap, "entries": entries})
+
+
+def _scores(count: int) -> str:
+    return "1 score" if count == 1 else f"{count:,} scores"

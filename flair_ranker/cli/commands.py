@@ -13,7 +13,6 @@ from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
 from flair_ranker.errors import RankerValueError, whole_number
 from flair_ranker.extraction.hardware import choose_device
-from flair_ranker.isolation import isolated
 from flair_ranker.loading import LoadedCorpus, load_corpus, with_all_splits
 from flair_ranker.log import log
 from flair_ranker.ranking import Ranking
@@ -55,7 +54,8 @@ def train(args: Namespace) -> Outcome:
     whole_number("top_k", getattr(args, "top_k", 1), minimum=1)
     check_backend(getattr(args, "backend", "local"))
     _check_save(args)
-    device = choose_device(getattr(args, "device", None))
+    if getattr(args, "backend", "local") == "local":
+        choose_device(getattr(args, "device", None))
     saved = Ranking.load(args.ranking) if "ranking" in args else None
     selector = _select(with_all_splits(_load(args), seed), args)
     check_trainable(selector.data)
@@ -64,8 +64,7 @@ def train(args: Namespace) -> Outcome:
     _check_ranking_file(folder / "ranking.json", "--base-path")
     ranking = _rank(selector, args, saved)
     ranking.save(folder / "ranking.json")
-    with isolated(seed, device):
-        result = selector.fine_tune(folder, ranking, **_given(args, arguments.HAND_OFF), **options)
+    result = selector.fine_tune(folder, ranking, **_given(args, arguments.HAND_OFF), **options)
     if "report" in args:
         result.report(args.report)
 

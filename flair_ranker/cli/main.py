@@ -44,7 +44,10 @@ def main(argv: list[str] | None = None) -> int:
         return INTERRUPTED
     text = json.dumps(outcome.document, indent=2) if args.json else as_flags(outcome.text)
     encoding = sys.stdout.encoding or "utf-8"
-    print(text.encode(encoding, "backslashreplace").decode(encoding))
+    try:
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+    except BrokenPipeError:  # The reader, such as `head`, has all that it wants. Python would flush again at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return INTERRUPTED if outcome.interrupted else 0
 
 

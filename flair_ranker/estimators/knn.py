@@ -19,8 +19,13 @@ class KNN:
     """
 
     def __init__(self, k: int = 3) -> None:
-        self.k = whole_number("k", k, minimum=1)
+        self._k = whole_number("k", k, minimum=1)
         self.name = "knn" if self.k == 3 else f"knn (k={self.k})"
+
+    @property
+    def k(self) -> int:
+        """Read-only, because scores are cached under `name`."""
+        return self._k
 
     def score(self, features: Array, targets: Array, *, groups: Array | None = None) -> float:
         """Say how well `features` [rows, width] suit `targets`. Higher is better.

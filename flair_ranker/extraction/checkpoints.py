@@ -104,7 +104,9 @@ def look_up(name: str, options: LoadOptions, revision: str | None = None) -> Che
     model_class = MODEL_MAPPING.get(type(config), None)
     if getattr(model_class, "main_input_name", "input_ids") != "input_ids" or hasattr(config, "vision_config"):
         raise ModelError(f"This is a {config.model_type} model, made for images or sound. Give a text model.")
-    return Checkpoint(name, location, config._commit_hash or pinned or None, config, options)
+    # transformers also reads a commit from the path of a folder in the hub's cache.
+    commit = None if os.path.isdir(folder) else config._commit_hash or pinned or None
+    return Checkpoint(name, location, commit, config, options)
 
 
 def explain(error: BaseException) -> str:

@@ -1,5 +1,6 @@
 """Scores all candidates on a small sample, and only those that may still win on larger ones."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import takewhile
 
@@ -24,20 +25,19 @@ def fractions(workload: Workload) -> list[float]:
     return steps
 
 
-def race(rounds: Rounds) -> list[Round]:
+def race(rounds: Rounds, steps: Sequence[float]) -> list[Round]:
+    """`steps` are the rounds' fractions of the sample."""
     while True:
-        failures = len(rounds.failures)
-        played = _heats(rounds)
-        # A leader that fails late may have put out the others. The scores so far are kept, so a rerun costs little.
-        if len(played) == 1 or len(rounds.failures) == failures:
+        played = _heats(rounds, steps)
+        if not rounds.failures.keys() & played[0].scored:
             return played
+        log.info("A model that failed late may have put out others, so the race starts again from the scores so far")
 
 
-def _heats(rounds: Rounds) -> list[Round]:
-    # The cheapest go first, so that a time limit leaves out the fewest.
-    names = sorted(rounds.candidates.keys() - rounds.failures, key=lambda name: (rounds.candidates[name].cost, name))
+def _heats(rounds: Rounds, steps: Sequence[float]) -> list[Round]:
+    names = rounds.cheapest_first()
     played: list[Round] = []
-    for fraction in fractions(rounds.workload):
+    for fraction in steps:
         log.info(f"Round {len(played) + 1}: {len(names)} models on {rounds.workload.examples(fraction):,} examples")
         current = rounds.play(names, fraction)
         if played and current.unfinished:
@@ -47,7 +47,9 @@ def _heats(rounds: Rounds) -> list[Round]:
             unfinished = tuple(name for name in names if name not in done)
             current = replace(current, scored={name: current.scored[name] for name in done}, unfinished=unfinished)
         played.append(current)
-        if current.unfinished or len(names := _survivors(current)) < 2:
+        names = _survivors(current)
+        # A model that never had a rival has won nothing, and goes on to the whole sample.
+        if current.unfinished or not names or len(names) == 1 < len(played[0].scored):
             break
     return played
 

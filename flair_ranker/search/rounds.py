@@ -70,6 +70,14 @@ class Rounds:
             self.candidates, self.workload, settings, backend=self._backend, cache=self._cache, deadline=self.deadline
         )
 
+    def cheapest_first(self) -> list[str]:
+        """The order in which a time limit leaves out the fewest."""
+        return sorted(self.candidates.keys() - self.failures, key=lambda name: (self.candidates[name].cost, name))
+
+    def is_finished(self) -> bool:
+        """Whether the cache has every model's score on the whole sample."""
+        return all(self._recall(name, 1.0) for name in self.candidates)
+
     def play(self, names: Sequence[str], fraction: float) -> Round:
         """Models are started in the order of `names`."""
         self._tallies = {

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from flair_ranker.backends import open_backend
 from flair_ranker.errors import ModelError, RankerError, RankerValueError
-from flair_ranker.estimators import LogME, Probe
+from flair_ranker.estimators import Probe
 from flair_ranker.extraction.candidates import Candidate, resolve
 from flair_ranker.extraction.checkpoints import LoadOptions, explain
 from flair_ranker.extraction.frozen import Frozen
@@ -16,12 +16,12 @@ from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.ranking import Failure, Ranking
 from flair_ranker.reporting.tables import printable
+from flair_ranker.search.fairness import fair_sample, unfairness
 from flair_ranker.search.race import fractions, race
 from flair_ranker.search.robustness import ROBUSTNESS_TEXTS
 from flair_ranker.search.rounds import Round, Rounds
 from flair_ranker.search.settings import Plan, Settings, Strategy
 from flair_ranker.search.verdict import conclude, with_robustness
-from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.workload import Workload
 
 
@@ -34,17 +34,12 @@ def rank_all(
     if len(workload.problems) > 1 and settings.aggregator is LayerAggregator.MIX:
         raise RankerValueError("layer_aggregator='scalarmix' weighs the layers for one task. Rank each task alone.")
     with open_backend(plan.backend, plan.device) as backend:
-        settings = replace(settings, device=backend.device, precision=backend.precision(plan.precision))
+        settings = replace(settings, device=backend.device, precision=backend.precision(plan.precision, deadline))
         log.info(f"Scoring with {settings.method}, in {settings.precision} on {settings.device}")
         candidates, reasons = _look_up(models, workload, plan, options)
-        if isinstance(settings.estimator, LogME) and candidates:
-            widest = max(candidate.width for candidate in candidates.values())
-            workload = Workload([_fair_for_logme(problem, widest) for problem in workload.problems])
-        strategy = plan.strategy
-        if strategy is Strategy.AUTO:
-            strategy = Strategy.RACE if plan.time_limit and len(fractions(workload)) > 1 else Strategy.FULL
+        workload = fair_sample(workload, settings.estimator, [candidate.width for candidate in candidates.values()])
         rounds = Rounds(candidates, workload.detached(), settings, backend=backend, cache=plan.cache, deadline=deadline)
-        played = race(rounds) if strategy is Strategy.RACE else [rounds.play(list(candidates), 1.0)]
+        strategy, played, warnings = _play(rounds, settings, plan)
         spelling = None
         if plan.robustness:
             probe = replace(settings, estimator=Probe(), aggregator=LayerAggregator.MEAN, robustness=True)
@@ -59,7 +54,25 @@ def rank_all(
         causes = [printable(f"  {failure.model}: {failure.reason}") for failure in failures]
         raise RankerError("\n".join(["No model could be ranked.", *causes]))
     ranking = conclude(rounds, played, settings, strategy, failures)
+    ranking = replace(ranking, warnings=(*ranking.warnings, *warnings))
     return ranking if spelling is None else with_robustness(ranking, *spelling)
+
+
+def _play(rounds: Rounds, settings: Settings, plan: Plan) -> tuple[Strategy, list[Round], list[str]]:
+    """The strategy that was used, its rounds, and a warning if it is not the one that was asked for."""
+    is_asked_for, warnings = plan.strategy is Strategy.RACE, []
+    if is_asked_for or (plan.strategy is Strategy.AUTO and plan.time_limit and not rounds.is_finished()):
+        widths = [candidate.width for candidate in rounds.candidates.values()]
+        faults = {
+            f: unfairness(rounds.workload, f, settings.estimator, widths) for f in fractions(rounds.workload)[:-1]
+        }
+        fair = [fraction for fraction, fault in faults.items() if fault is None]
+        if fair or (is_asked_for and not faults):
+            return Strategy.RACE, race(rounds, [*fair, 1.0]), []
+        if is_asked_for:
+            warnings.append(f"The models were not raced: {faults[0.5]}. The default estimator can race them.")
+    names = rounds.cheapest_first() if plan.time_limit else list(rounds.candidates)
+    return Strategy.FULL, [rounds.play(names, 1.0)], warnings
 
 
 def _test_spelling(tests: Rounds, played: Sequence[Round]) -> tuple[Round, Rounds]:
@@ -89,16 +102,3 @@ def _within_limit(candidate: Candidate, max_parameters: int | None) -> Candidate
     if max_parameters is not None and (parameters := candidate.count_parameters()) > max_parameters:
         raise ModelError(f"Left out: it has {parameters:,} parameters, and max_parameters is {max_parameters:,}.")
     return candidate
-
-
-def _fair_for_logme(problem: Problem, widest: int) -> Problem:
-    """Leave out repeated examples, for all models, if any model is wide enough to fit nearly every row.
-
-    Such a model takes each copy as proof that the labels have no noise, and a few copies can reverse the ranking.
-    """
-    distinct = problem.without_repeats()
-    repeats = len(problem.sample) - len(distinct.sample)
-    if not repeats or len(distinct.targets) > 2 * widest * problem.task.ranges_in_a_row:
-        return problem
-    log.info(f"Leaving out {repeats:,} repeated examples, which would distort LogME on so small a sample")
-    return distinct

@@ -1,6 +1,7 @@
 """Fine-tunes the first few models of a ranking, chooses on dev, and tests only the winner."""
 
 import math
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -31,6 +32,15 @@ def check_shortlist(options: Mapping[str, Any]) -> None:
             "A shortlist, like any training on Ray, saves each model and scores it on dev. "
             "Leave out train_with_dev and save_final_model, or train one model with backend='local'."
         )
+
+
+def warn_if_raced(picks: Sequence[handoff.Pick]) -> None:
+    ranking, names = picks[0].ranking, {pick.name for pick in picks}
+    if len(picks) < 2 or ranking is None:
+        return
+    if early := [e.model for e in ranking if e.model not in names and e.examples < ranking.best.examples]:
+        message = f"A race settles only first place, and {early[0]} left it early. For a surer shortlist, rank with"
+        warnings.warn(printable(f"{message} strategy='full'."), stacklevel=3)
 
 
 class Shortlist:

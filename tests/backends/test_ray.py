@@ -64,9 +64,17 @@ def test_a_shortlist_trains_on_ray(cluster, graded, tmp_path):
     assert (there.path.is_file(), (tmp_path / "ray" / "training.log").is_file()) == (True, True)
 
 
-def test_a_device_that_the_cluster_lacks_is_refused(cluster, bert):
+def test_a_device_that_the_cluster_lacks_is_refused(cluster, bert, tmp_path):
+    selector = tiny.selector("text_classification")
     with pytest.raises(ValueError, match="On this Ray, device must be"):
-        tiny.selector("text_classification").rank(bert, backend="ray", device="cuda:3")
+        selector.rank(bert, backend="ray", device="cuda:3")
+    with pytest.raises(ValueError, match="On this Ray, device must be"):
+        selector.fine_tune(tmp_path, bert, backend="ray", device="cuda:3")
+
+
+def test_the_time_limit_holds_while_waiting_for_a_worker(cluster, bert):
+    with pytest.raises(RankerError, match="No Ray worker was ready"):
+        tiny.selector("text_classification").rank(bert, backend="ray", time_limit=1e-9)
 
 
 def test_without_ray_the_extra_is_named(bert, monkeypatch):

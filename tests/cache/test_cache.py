@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -130,6 +132,28 @@ def test_the_command_lists_and_clears_only_its_own_files(selector, bert, tmp_pat
     assert [entry["model"] for entry in json.loads(capsys.readouterr().out)["entries"]] == [bert]
     assert main(["cache", "clear", "--cache", str(tmp_path)]) == 0
     assert entries(tmp_path) == [mine]
+
+
+@pytest.mark.parametrize("action", ["list", "clear"])
+def test_the_command_does_not_call_an_unreadable_cache_empty(action, tmp_path, capsys):
+    (tmp_path / "file").touch()
+    assert main(["cache", action, "--cache", str(tmp_path / "file")]) == 1
+    assert "Cannot read the cache" in capsys.readouterr().err
+
+
+def test_the_command_ends_quietly_when_its_reader_has_gone():
+    reader, writer = os.pipe()
+    os.close(reader)
+    command = [sys.executable, "-m", "flair_ranker", "cache", "list"]
+    done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, check=False)
+    os.close(writer)
+    assert (done.returncode, done.stderr) == (0, b"")
+
+
+def test_a_folder_in_the_hubs_cache_counts_by_its_content(selector, tmp_path):
+    (folder := tmp_path / "models--a--b" / "snapshots" / ("a" * 40)).mkdir(parents=True)
+    first, second = (selector.rank(tiny.save_model("bert", folder, seed)).best for seed in (0, 1))
+    assert (first.revision, second.cached) == (None, False)
 
 
 def rank_until_killed(models, batches):

@@ -2,9 +2,12 @@
 
 from collections import Counter
 from dataclasses import replace
+from itertools import chain
 from types import SimpleNamespace
 
+import datasets
 import pytest
+import transformers
 
 from flair_ranker import ModelSelector, RankerError
 from flair_ranker.extraction.extractor import Extractor
@@ -17,6 +20,18 @@ EXACT = {"precision": "float32", "cache": False}
 @pytest.fixture(scope="module")
 def selector():
     return ModelSelector(tiny.graded_corpus(1000))
+
+
+@pytest.fixture(scope="module")
+def wide(tmp_path_factory):
+    """Knows nothing, and has more dimensions than a first round has texts."""
+    folder = tiny.save_model("bert", tmp_path_factory.mktemp("wide"))
+    config = transformers.AutoConfig.from_pretrained(folder, hidden_size=320, num_hidden_layers=1)
+    transformers.set_seed(0)
+    model, tokenizer = transformers.AutoModel.from_config(config), transformers.AutoTokenizer.from_pretrained(folder)
+    model.embeddings.word_embeddings.weight.data[tokenizer.convert_tokens_to_ids(list(chain(*tiny.MOODS.values())))] = 0
+    model.save_pretrained(folder)
+    return folder
 
 
 @pytest.fixture
@@ -92,6 +107,49 @@ def test_a_full_run_with_a_time_limit_lists_the_models_that_it_did_not_reach(sel
     assert [failure.model for failure in ranking.failures] == graded[2:]
     assert "time_limit of 2500 s" in ranking.failures[0].reason
     assert loads == graded[:3]
+
+
+@pytest.mark.parametrize("strategy", ["auto", "full"])
+def test_a_time_limit_takes_the_cheapest_first_in_one_round_too(strategy, graded, wide, clock):
+    selector = ModelSelector(tiny.graded_corpus(150))
+    ranking = selector.rank([wide, graded[0]], strategy=strategy, time_limit=200, mini_batch_size=16, **EXACT)
+    assert (ranking.best.model, ranking.failures[0].model) == (graded[0], wide)
+
+
+def test_a_time_limit_takes_a_finished_ranking_from_the_cache(selector, graded, loads):
+    first = selector.rank(graded[:2])
+    assert (selector.rank(graded[:2], time_limit=1e-9), loads) == (first, graded[:2])
+
+
+def test_a_model_without_rivals_gets_the_whole_sample(selector, graded):
+    assert selector.rank(graded[0], time_limit=600).best.examples == 1000
+
+
+def test_a_failure_in_the_first_round_does_not_start_the_race_again(selector, graded, tmp_path, flair_log):
+    (tmp_path / "config.json").write_text('{"model_type": "bert"}')
+    ranking = selector.rank([*graded[:3], tmp_path], strategy="race")
+    assert (len(ranking.failures), flair_log.text.count("Round 1:")) == (1, 1)
+
+
+def test_h_score_does_not_race_models_of_different_widths(selector, graded, wide):
+    asked, timed = (
+        selector.rank([graded[0], wide], estimator="hscore", **EXACT, **option)
+        for option in ({"strategy": "race"}, {"time_limit": 600})
+    )
+    assert {(ranking.best.model, ranking.strategy) for ranking in (asked, timed)} == {(graded[0], "full")}
+    assert ("not raced" in str(asked), timed.warnings) == (True, ())
+
+
+def test_logme_skips_the_rounds_in_which_repeats_would_decide(graded, wide):
+    selector = ModelSelector(datasets.concatenate_datasets([tiny.graded_corpus(900)] * 2))
+    ranking = selector.rank([graded[0], wide], strategy="race", estimator="logme", **EXACT)
+    assert (ranking.best.model, ranking[-1].examples) == (graded[0], 1800)
+
+
+def test_a_shortlist_from_a_race_says_that_it_is_unsure(selector, graded, tmp_path):
+    ranking = selector.rank(graded, strategy="race")
+    with pytest.warns(UserWarning, match="settles only first place"):
+        tiny.selector("text_classification").fine_tune(tmp_path, ranking, top_k=2, max_epochs=1, use_amp=False)
 
 
 def test_a_time_limit_that_allows_nothing_is_an_error(selector, graded):
