@@ -25,10 +25,10 @@ def test_a_pretrained_model_beats_a_random_one(estimator, bert):
     ("name", "task", "floor"),
     [
         ("wnut17", "span_tagging", 0.05),
-        ("ud-english-ewt", "token_tagging", 0.7),
+        pytest.param("ud-english-ewt", "token_tagging", 0.7, marks=pytest.mark.slow),
         ("banking77", "text_classification", 0.4),
-        ("sick", "pair_classification", 0.65),
-        ("stsb", "pair_regression", 0.6),
+        pytest.param("sick", "pair_classification", 0.65, marks=pytest.mark.slow),
+        pytest.param("stsb", "pair_regression", 0.6, marks=pytest.mark.slow),
     ],
 )
 def test_from_ranking_to_a_reloaded_model(name, task, floor, public_data, tmp_path):
@@ -48,7 +48,7 @@ def test_hscore_of_a_tagging_corpus_equals_transformer_rankers(aggregator, publi
 
 # ModernBERT is within half a percent on 1,000 sentences (docs/benchmarks.md), which take too long here.
 @pytest.mark.parametrize(
-    ("model", "most"), [(MINILM, 0.005), pytest.param("answerdotai/ModernBERT-base", 0.01, marks=pytest.mark.families)]
+    ("model", "most"), [(MINILM, 0.005), pytest.param("answerdotai/ModernBERT-base", 0.01, marks=pytest.mark.slow)]
 )
 def test_bfloat16_moves_the_hscore_little(model, most, public_data):
     job = speed.Job(public_data, "ner", 400, model, "layermean")

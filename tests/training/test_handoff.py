@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import cache
 from pathlib import Path
 
 import pytest
@@ -41,15 +42,15 @@ def assert_same(first, second):
         assert score == pytest.approx(other_score, abs=1e-4)
 
 
-@pytest.fixture(scope="module")
+@pytest.fixture(scope="session")
 def trained(bert, tmp_path_factory):
-    selectors = {task: tiny.selector(task, train=240) for task in tiny.TASKS}
-    return {task: s.fine_tune(tmp_path_factory.mktemp(task), [bert], **QUICK) for task, s in selectors.items()}
+    """Trains on demand, because each test process has its own."""
+    return cache(lambda task: tiny.selector(task, train=240).fine_tune(tmp_path_factory.mktemp(task), [bert], **QUICK))
 
 
 @pytest.mark.parametrize("task", tiny.TASKS)
 def test_each_task_gets_its_flair_model_and_learns(task, trained, bert):
-    result = trained[task]
+    result = trained(task)
     assert type(result.model) is MODEL_CLASSES[task]
     assert (result.base_model, result.ranking.best.model, result.model.label_type) == (bert, bert, "y")
     assert min(result.dev_score, result.test_score) > 0.9
@@ -58,7 +59,7 @@ def test_each_task_gets_its_flair_model_and_learns(task, trained, bert):
 
 def test_regression_predicts_in_the_targets_own_units(trained):
     points = tiny.corpus("text_regression").test
-    guesses = [float(value) for value, _ in predictions(trained["text_regression"].model, points)]
+    guesses = [float(value) for value, _ in predictions(trained("text_regression").model, points)]
     errors = [abs(guess - float(point.get_label("y").value)) for guess, point in zip(guesses, points, strict=True)]
     assert sum(errors) / len(errors) < 40  # Always guessing the mean is off by 100.
 
@@ -80,9 +81,10 @@ for path in sys.argv[1:]:
     results.append([type(model).__name__, len(point.get_labels("guess")) > 0, model.model_card["flair_ranker"]])
 print(json.dumps(results))
 """
-    output = subprocess.check_output([sys.executable, "-c", code, *(r.path for r in trained.values())], text=True)
+    results = {task: trained(task) for task in tiny.TASKS}
+    output = subprocess.check_output([sys.executable, "-c", code, *(r.path for r in results.values())], text=True)
     for (task, result), (name, labelled, card) in zip(
-        trained.items(), json.loads(output.splitlines()[-1]), strict=True
+        results.items(), json.loads(output.splitlines()[-1]), strict=True
     ):
         assert (name, labelled) == (MODEL_CLASSES[task].__name__, True)
         assert (card["version"], card["model"]) == (1, result.base_model)
@@ -90,7 +92,7 @@ print(json.dumps(results))
 
 
 def test_the_training_log_holds_the_ranking(trained):
-    result = trained["span_tagging"]
+    result = trained("span_tagging")
     log = (result.path.parent / "training.log").read_text()
     assert all(line in log for line in str(result.ranking).splitlines())
 
@@ -192,7 +194,7 @@ def test_flairs_options_replace_the_defaults(bert, tmp_path):
     ("options", "message"),
     [
         ({"epochs": 3}, "Did you mean"),
-        ({"device": "cpu"}, "flair.device"),
+        ({"device": "abacus"}, "cannot be used"),
         ({"mini_batch_chunk_size": 0}, "at least 1"),
         ({"main_evaluation_metric": "accuracy"}, "must be a pair"),
         ({"lr": 1}, "Use learning_rate"),
