@@ -18,11 +18,14 @@ from flair_ranker.extraction.checkpoints import is_out_of_memory
 from flair_ranker.extraction.embeddings import separator
 from flair_ranker.extraction.fusion import fuse_activations
 from flair_ranker.extraction.hardware import Precision, cpu_has_bfloat16
+from flair_ranker.extraction.heap import trim_heap
 from flair_ranker.extraction.kernels import install_kernels, replace_linear_layers
 from flair_ranker.extraction.languages import language_id
 from flair_ranker.extraction.layers import EveryLayer, View
 from flair_ranker.extraction.quantised import Int8Kernel, weight_levels
 from flair_ranker.extraction.windows import Window, make_windows
+
+_BATCHES_TO_A_TRIM = 8  # The batch after a trim pays for fresh pages.
 
 
 @dataclass(frozen=True)
@@ -69,6 +72,8 @@ class Extractor:
         pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
         total = sum(lengths)
         while pending:
+            if len(pending) % _BATCHES_TO_A_TRIM == 0:
+                trim_heap()
             indices = pending.pop()
             windows = [self._windows[index] for index in indices]
             try:

@@ -16,6 +16,7 @@ from flair_ranker.estimators.moments import MomentAccumulator, Moments
 from flair_ranker.estimators.probe import check_groups
 from flair_ranker.extraction.checkpoints import explain
 from flair_ranker.log import log
+from flair_ranker.search.kept import KeptRows
 from flair_ranker.tasks.problem import Problem
 from flair_ranker.tasks.units import BLOCKS
 
@@ -61,6 +62,7 @@ class Scoring:
             most = _INTERVAL_ROWS if not is_probe else ROWS_BY_LAYER if by_layer else _PROBE_ROWS
             most = min(rows or most, _MOST_OUTPUTS // self.targets.columns)
         self.is_kept = torch.from_numpy(problem.units.first_rows(most))
+        self.kept_rows = self.is_kept.nonzero()[:, 0]
         if is_probe:
             check_groups(torch.from_numpy(problem.units.units_of(np.arange(total))))
             self.dtype = torch.float16  # Its features are normalised, so they fit.
@@ -74,8 +76,7 @@ class Scorer:
     def __init__(self, scoring: Scoring, *, only_keeps: bool = False) -> None:
         self._scoring, self._device = scoring, torch.device("cpu")
         self._moments = MomentAccumulator(scoring.targets) if scoring.streams and not only_keeps else None
-        self._parts: list[tuple[torch.Tensor, torch.Tensor]] = []
-        self._kept: Kept | None = None
+        self._kept = KeptRows(scoring.kept_rows, scoring.problem.units)
 
     def add(self, features: torch.Tensor, rows: torch.Tensor) -> None:
         # Rounded first: leaving a row out is exact only for the very row that went into the sums.
@@ -83,8 +84,7 @@ class Scorer:
         if self._moments is not None:
             self._moments.add(features, rows)
         is_kept = self._scoring.is_kept[rows]
-        self._parts.append((rows[is_kept], features[is_kept].cpu()))
-        self._kept = None
+        self._kept.add(features[is_kept].cpu(), rows[is_kept])
 
     def moments(self) -> Moments:
         assert self._moments is not None
@@ -92,16 +92,7 @@ class Scorer:
 
     def kept(self) -> Kept:
         """In corpus order."""
-        if self._kept is not None:
-            return self._kept
-        rows = torch.cat([rows for rows, _ in self._parts]).sort().values
-        features = torch.empty(len(rows), self._parts[0][1].shape[1], dtype=self._scoring.dtype)
-        while self._parts:
-            numbers, values = self._parts.pop()
-            features[torch.searchsorted(rows, numbers)] = values
-        self._parts = [(rows, features)]
-        self._kept = Kept(features, rows, torch.from_numpy(self._scoring.problem.units.units_of(rows.numpy())))
-        return self._kept
+        return self._kept.result()
 
     def result(self) -> LayerScore:
         try:
