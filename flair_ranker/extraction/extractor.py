@@ -25,7 +25,8 @@ from flair_ranker.extraction.layers import EveryLayer, View
 from flair_ranker.extraction.quantised import Int8Kernel, weight_levels
 from flair_ranker.extraction.windows import Window, make_windows
 
-_BATCHES_TO_A_TRIM = 8  # The batch after a trim pays for fresh pages.
+# The batch after a trim pays for fresh pages, so a short run has none.
+_FIRST_TRIM, _BATCHES_TO_A_TRIM = 28, 4
 
 
 @dataclass(frozen=True)
@@ -70,9 +71,9 @@ class Extractor:
         """Every row once, in no particular order. A batch that does not fit in memory is halved."""
         lengths = [len(window) for window in self._windows]
         pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
-        total = sum(lengths)
+        total, planned = sum(lengths), len(pending)
         while pending:
-            if len(pending) % _BATCHES_TO_A_TRIM == 0:
+            if (done := planned - len(pending)) >= _FIRST_TRIM and done % _BATCHES_TO_A_TRIM == 0:
                 trim_heap()
             indices = pending.pop()
             windows = [self._windows[index] for index in indices]
