@@ -24,7 +24,7 @@ def test_a_pretrained_model_beats_a_random_one(estimator, bert):
 @pytest.mark.parametrize(
     ("name", "task", "floor"),
     [
-        ("wnut17", "span_tagging", 0.05),
+        pytest.param("wnut17", "span_tagging", 0.05, marks=pytest.mark.slow),
         pytest.param("ud-english-ewt", "token_tagging", 0.7, marks=pytest.mark.slow),
         ("banking77", "text_classification", 0.4),
         pytest.param("sick", "pair_classification", 0.65, marks=pytest.mark.slow),
