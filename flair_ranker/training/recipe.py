@@ -22,7 +22,7 @@ _FEWEST_STEPS = 400
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of Prepared.head_scale.
 _FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20
-_HINTS = {"lr": " Use learning_rate.", "device": " Set flair.device instead.", "seed": " Pass it to ModelSelector."}
+_HINTS = {"lr": " Use learning_rate.", "seed": " Pass it to ModelSelector."}
 
 
 def check_options(options: Mapping[str, Any], *, frozen: bool | None) -> None:
