@@ -28,6 +28,7 @@ from flair_ranker.extraction.kernels import install_kernels
 
 RESULTS = Path(__file__).parent / "results" / "ground_truth.jsonl"
 TASKS = ["banking77", "wnut17", "tweeteval-irony", "sick", "stsb", "germeval2018"]
+TASKS += ["ag-news", "goemotions", "ud-english-ewt", "crossner-science"]
 CHOSE_THE_DEFAULT = TASKS[:3]  # The others test it, and must not be used to change it.
 POOL = [
     "answerdotai/ModernBERT-base",
@@ -113,6 +114,7 @@ def run(data: Path, task: str, model: str, seed: int, longer: bool) -> dict[str,
         "losses": observer.losses,
         "learning_rate": round(options["learning_rate"], 7),
         "mixed_precision": options["use_amp"],
+        "device": flair.device.type,
         "cpu_seconds": round(time.process_time() - start),
     }
 
