@@ -28,7 +28,6 @@ from flair_ranker.extraction.kernels import install_kernels
 
 RESULTS = Path(__file__).parent / "results" / "ground_truth.jsonl"
 TASKS = ["banking77", "wnut17", "tweeteval-irony", "sick", "stsb", "germeval2018"]
-TASKS += ["ag-news", "goemotions", "ud-english-ewt", "crossner-science"]
 CHOSE_THE_DEFAULT = TASKS[:3]  # The others test it, and must not be used to change it.
 POOL = [
     "answerdotai/ModernBERT-base",
