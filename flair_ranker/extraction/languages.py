@@ -1,6 +1,7 @@
 """Language ids, for models in the XLM family."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 from langdetect import DetectorFactory, LangDetectException
@@ -22,9 +23,7 @@ def fix_language(embeddings: Any, language: str | None, texts: Sequence[Text]) -
         if language is not None:
             log.info(f"{embeddings.base_model_name!r} takes no language id, so language has no effect on it.")
         return
-    detectors = DetectorFactory()
-    detectors.load_profile(PROFILES_DIRECTORY)
-    detectors.set_seed(0)
+    detectors = _detectors()
     if language is None:
         detector = detectors.create()
         detector.append(" ".join(word for text in texts[:200] for word in text.words))
@@ -44,3 +43,12 @@ def language_id(embeddings: Any) -> int | None:
     """The id that `fix_language` chose, if the model takes one."""
     table = getattr(embeddings.tokenizer, "lang2id", None)
     return table["en"] if embeddings.use_lang_emb and table else None
+
+
+@cache
+def _detectors() -> DetectorFactory:
+    """Seeded, unlike langdetect's own. Reading the profiles takes about a second."""
+    detectors = DetectorFactory()
+    detectors.load_profile(PROFILES_DIRECTORY)
+    detectors.set_seed(0)
+    return detectors
