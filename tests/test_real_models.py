@@ -11,6 +11,7 @@ pytestmark = pytest.mark.hub
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 BERT_TINY = "google/bert_uncased_L-2_H-128_A-2"
+BOTH = [MINILM, BERT_TINY]
 
 
 @pytest.mark.parametrize("estimator", ["logme", "knn"])
@@ -22,18 +23,19 @@ def test_a_pretrained_model_beats_a_random_one(estimator, bert):
 
 # The floors are far above what guessing reaches on each.
 @pytest.mark.parametrize(
-    ("name", "task", "floor"),
+    ("name", "task", "models", "floor"),
     [
-        pytest.param("wnut17", "span_tagging", 0.05, marks=pytest.mark.slow),
-        pytest.param("ud-english-ewt", "token_tagging", 0.7, marks=pytest.mark.slow),
-        ("banking77", "text_classification", 0.4),
-        pytest.param("sick", "pair_classification", 0.65, marks=pytest.mark.slow),
-        pytest.param("stsb", "pair_regression", 0.6, marks=pytest.mark.slow),
+        ("banking77", "text_classification", [BERT_TINY], 0.15),
+        pytest.param("banking77", "text_classification", BOTH, 0.4, marks=pytest.mark.slow),
+        pytest.param("wnut17", "span_tagging", BOTH, 0.05, marks=pytest.mark.slow),
+        pytest.param("ud-english-ewt", "token_tagging", BOTH, 0.7, marks=pytest.mark.slow),
+        pytest.param("sick", "pair_classification", BOTH, 0.65, marks=pytest.mark.slow),
+        pytest.param("stsb", "pair_regression", BOTH, 0.6, marks=pytest.mark.slow),
     ],
 )
-def test_from_ranking_to_a_reloaded_model(name, task, floor, public_data, tmp_path):
+def test_from_ranking_to_a_reloaded_model(name, task, models, floor, public_data, tmp_path):
     corpus = open_corpus(public_data, name, train=400, held_out=200)
-    result = end_to_end.run(corpus, [MINILM, BERT_TINY], tmp_path, max_epochs=3)
+    result = end_to_end.run(corpus, models, tmp_path, max_epochs=3)
     assert result["task"] == task
     assert result["reloaded_test_score"] == pytest.approx(result["test_score"], abs=1e-4)
     assert result["test_score"] > floor

@@ -75,7 +75,7 @@ def test_a_transformer_object_scores_like_its_name(task, bert):
 def test_an_object_is_trained_frozen_and_reloads(task, tmp_path):
     embeddings, selector = static(), tiny.selector(task, train=120)
     name, weights = embeddings.name, embeddings.embedding_layer.weight.clone()
-    result = selector.fine_tune(tmp_path, [embeddings], max_epochs=10, mini_batch_size=8, patience=10)
+    result = selector.fine_tune(tmp_path, [embeddings], max_epochs=4, mini_batch_size=8, patience=4)
     assert result.test_score > 0.8
     model = Model.load(result.path)
     (inside,) = (module for module in model.modules() if isinstance(module, OneHotEmbeddings))
