@@ -11,8 +11,8 @@ from scipy import stats
 from benchmarks.agreement import Agreement, Table, agreement, estimated, mean_of
 from benchmarks.estimates import OURS
 from benchmarks.ground_truth import CHOSE_THE_DEFAULT, POOL, fine_tuned
-from flair_ranker.extraction.checkpoints import LoadOptions, look_up
-from flair_ranker.search.prior import lowered
+from flair_ranker.encoders.transformer import Transformer
+from flair_ranker.scoring.prior import lowered
 
 PROBE = "probe, layermean"
 FACTORS = [1.0, 0.9, 1.1, 0.75, 1.33, 0.5, 2.0]  # The weakest first, because it wins a tie.
@@ -20,7 +20,7 @@ FACTORS = [1.0, 0.9, 1.1, 0.75, 1.33, 0.5, 2.0]  # The weakest first, because it
 
 def families(real: Table) -> Iterator[tuple[str, dict[str, Table]]]:
     """Each idea, and the predictions of its settings."""
-    checkpoints = [look_up(model, LoadOptions()) for model in POOL]
+    checkpoints = [Transformer(model).look_up() for model in POOL]
     methods = {method: estimated(method, real) for method in OURS}
     probe = methods[PROBE]
 

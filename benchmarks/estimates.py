@@ -16,12 +16,13 @@ from torch.nn.utils.rnn import pad_sequence
 from benchmarks.ground_truth import POOL, RESULTS, open_task, read_results
 from benchmarks.peer import for_peer, open_peer
 from flair_ranker import ModelSelector
-from flair_ranker.extraction import candidates
-from flair_ranker.extraction.embeddings import release
-from flair_ranker.extraction.extractor import Extractor
-from flair_ranker.extraction.hardware import Precision
-from flair_ranker.extraction.layers import LayerAggregator
-from flair_ranker.extraction.windows import Window
+from flair_ranker.encoders import transformer
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.encoders.fixes import release
+from flair_ranker.encoders.layers import LayerAggregator
+from flair_ranker.encoders.runtime.hardware import Precision
+from flair_ranker.encoders.transformer import Transformer
+from flair_ranker.encoders.windows import Window
 
 ESTIMATES = RESULTS.with_name("estimates.jsonl")
 DEFAULT, PARAMETERS = "default", "parameters"
@@ -37,7 +38,7 @@ Scores = dict[str, float | None]  # By method. None where the method cannot scor
 @contextmanager
 def one_forward_pass() -> Iterator[None]:
     """Within it, all rankings are of one model, which is loaded once and reads each input once."""
-    load = candidates.load_embeddings
+    load = Transformer.load
     loaded: list[Any] = []
     states: dict[bytes, torch.Tensor] = {}
 
@@ -45,11 +46,12 @@ def one_forward_pass() -> Iterator[None]:
         loaded.append(loaded[0] if loaded else load(*arguments, **options))
         return loaded[0]
 
-    class Replay(Extractor):
-        def tune(self, precision: Precision) -> None:
+    class Replay(TransformerExtractor):
+        def optimise(self, precision: Precision) -> bool:
             if len(loaded) == 1:
-                super().tune(precision)
+                super().optimise(precision)
             self.precision, self._hidden_states = precision, self._replayed  # type: ignore[method-assign]
+            return True
 
         def _replayed(self, windows: list[Window]) -> Sequence[torch.Tensor]:
             if new := [window for window in windows if window.ids.tobytes() not in states]:
@@ -57,7 +59,10 @@ def one_forward_pass() -> Iterator[None]:
                 states.update({w.ids.tobytes(): own[: len(w)] for w, own in zip(new, layers, strict=True)})
             return pad_sequence([states[window.ids.tobytes()] for window in windows], batch_first=True).unbind(2)
 
-    with patch.multiple(candidates, load_embeddings=load_once, release=lambda embeddings: None, Extractor=Replay):
+    with (
+        patch.object(Transformer, "load", load_once),
+        patch.multiple(transformer, release=id, TransformerExtractor=Replay),
+    ):
         yield
     states.clear()
     if loaded:  # Not if every score came from the cache.

@@ -23,8 +23,8 @@ from flair.trainers.plugins import MetricRecord, TrainerPlugin
 
 from benchmarks.corpora import CORPORA, open_corpus
 from flair_ranker import ModelSelector, RankerError
-from flair_ranker.extraction.hardware import Precision, fastest_precision
-from flair_ranker.extraction.kernels import install_kernels
+from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision
+from flair_ranker.encoders.runtime.kernels import install_kernels
 
 RESULTS = Path(__file__).parent / "results" / "ground_truth.jsonl"
 TASKS = ["banking77", "wnut17", "tweeteval-irony", "sick", "stsb", "germeval2018"]

@@ -19,24 +19,23 @@ from benchmarks import speed
 from benchmarks.corpora import open_corpus
 from benchmarks.ground_truth import open_task
 from flair_ranker import ModelSelector
+from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
+from flair_ranker.encoders.runtime.hardware import fastest_precision
+from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.estimators import HScore
-from flair_ranker.extraction.candidates import extractor_for
-from flair_ranker.extraction.checkpoints import LoadOptions, look_up
-from flair_ranker.extraction.hardware import fastest_precision
-from flair_ranker.extraction.layers import LayerAggregator, View
 
 MODELS = ["google-bert/bert-base-cased", "FacebookAI/roberta-base"]
 
 
 def vectors(selector: ModelSelector, model: str) -> tuple[dict[int, np.ndarray], list[str]]:
     """Each layer's word vectors, and the words' classes."""
-    workload = selector._workload
-    with extractor_for(look_up(model, LoadOptions()), workload, workload.queries()) as extractor:
-        extractor.tune(fastest_precision(flair.device))
-        batches = list(extractor.batches(View(LayerAggregator.BEST)))
-    order, (problem,) = torch.cat([batch.rows for batch in batches]).argsort(), workload.problems
+    tasks = selector._tasks
+    with Transformer(model).look_up().extractor(tasks.queries(), tasks.queries()) as extractor:
+        extractor.optimise(fastest_precision(flair.device))
+        batches = list(extractor.batches(LayerSelection(LayerAggregator.BEST)))
+    order, (data,) = torch.cat([batch.rows for batch in batches]).argsort(), tasks
     layers = {n: torch.cat([batch.features[n] for batch in batches])[order].cpu().numpy() for n in batches[0].features}
-    return layers, [name for example in problem.sample for name in problem.task.row_targets(example)]
+    return layers, [name for example in data.sample for name in data.task.row_targets(example)]
 
 
 def probes(data: Path) -> None:

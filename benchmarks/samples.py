@@ -17,8 +17,9 @@ from benchmarks.agreement import agreement, mean_of
 from benchmarks.corpora import CORPORA, open_corpus
 from benchmarks.ground_truth import POOL, RESULTS, TASKS, fine_tuned, read_results
 from flair_ranker import ModelSelector
-from flair_ranker.extraction.checkpoints import LoadOptions, look_up
-from flair_ranker.search.rounds import Round, Rounds
+from flair_ranker.encoders.base import forward_cost
+from flair_ranker.encoders.transformer import Transformer
+from flair_ranker.search.rounds import Round, Search
 
 SAMPLES = RESULTS.with_name("samples.jsonl")
 LARGEST, FRACTIONS = 4000, [2.0**-halvings for halvings in range(5, -1, -1)]
@@ -29,19 +30,19 @@ def measure(data: Path, task: str, cache: str) -> dict[str, Any]:
     selector = ModelSelector(open_corpus(data, task)["train"], max_examples=LARGEST)
     played: list[Round] = []
 
-    def without_dropouts(rounds: Rounds, steps: list[float]) -> list[Round]:
-        played.extend(rounds.play(POOL, fraction) for fraction in FRACTIONS)
+    def without_dropouts(search: Search, steps: list[float]) -> list[Round]:
+        played.extend(search.run_round(POOL, fraction) for fraction in FRACTIONS)
         return played
 
-    with patch("flair_ranker.search.run.race", without_dropouts):
+    with patch("flair_ranker.search.ranking.race", without_dropouts):
         selector.rank(POOL, strategy="race", cache=cache)
     full, raced = (selector.rank(POOL, strategy=strategy, cache=cache) for strategy in ("full", "race"))
-    costs = {model: look_up(model, LoadOptions()).cost for model in POOL}
+    costs = {model: forward_cost(Transformer(model).look_up()) for model in POOL}
     work = sum(costs[entry.model] * entry.examples for entry in raced) / (sum(costs.values()) * full.data.used)
     return {
         "task": task,
         "examples": full.data.used,
-        "scores": [[round(one.standings[model].score, 6) for model in POOL] for one in played],
+        "scores": [[round(one.leaderboard[model].score, 6) for model in POOL] for one in played],
         "full": [entry.model for entry in full],
         "tied": full.tied,
         "race": [entry.model for entry in raced],

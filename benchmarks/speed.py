@@ -54,18 +54,18 @@ def run_peer(job: Job) -> Measurement:
 
 def run_ours(job: Job, precision: str) -> Measurement:
     from flair_ranker import ModelSelector
-    from flair_ranker.extraction.extractor import Extractor
+    from flair_ranker.encoders.extractor import TransformerExtractor
 
-    forward, passes = Extractor._hidden_states, []
+    forward, passes = TransformerExtractor._hidden_states, []
 
-    def timed(self: Extractor, windows: Any) -> Any:
+    def timed(self: TransformerExtractor, windows: Any) -> Any:
         start = time.perf_counter()
         states = forward(self, windows)
         states[-1].flatten()[0].item()  # Waits for a GPU.
         passes.append(time.perf_counter() - start)
         return states
 
-    Extractor._hidden_states = timed  # type: ignore[method-assign]
+    TransformerExtractor._hidden_states = timed  # type: ignore[method-assign]
     dataset = examples(job)
     start = time.perf_counter()
     selector = ModelSelector(dataset, max_examples=None)
@@ -80,18 +80,17 @@ def useful_gigaflops(job: Job) -> float:
     import torch
     from transformers.pytorch_utils import Conv1D
 
-    from flair_ranker.data.reading import open_source
     from flair_ranker.data.source import Query
-    from flair_ranker.extraction.checkpoints import LoadOptions, look_up
-    from flair_ranker.extraction.embeddings import load_embeddings, separator
-    from flair_ranker.extraction.windows import make_windows
+    from flair_ranker.encoders.fixes import separator
+    from flair_ranker.encoders.transformer import Transformer
+    from flair_ranker.encoders.windows import make_windows
+    from flair_ranker.loading import open_source
 
     source = open_source(examples(job), None, text_column=None, text_pair_column=None, label_column=None)
     texts = source.texts("train", range(source.sizes["train"]))
-    embeddings = load_embeddings(
-        look_up(job.model, LoadOptions()), texts, words=False, documents=True, layers="all", fine_tune=False
-    )
-    windows, _ = make_windows(embeddings.tokenizer, list(map(Query, texts)), separator(embeddings))
+    queries = list(map(Query, texts))
+    embeddings = Transformer(job.model).look_up().load(queries, layers="all", fine_tune=False)
+    windows, _ = make_windows(embeddings.tokenizer, queries, separator(embeddings))
     layers = [(n, m) for n, m in embeddings.model.named_modules() if isinstance(m, torch.nn.Linear | Conv1D)]
     weights = sum(layer.weight.numel() for name, layer in layers if "pooler" not in name)
     return 2 * weights * sum(map(len, windows)) / 1e9
@@ -101,8 +100,8 @@ def machine_rates() -> dict[str, float]:
     """GFLOP/s of a 2048 x 768 x 3072 product on the best kernel, in float32 and in the default precision."""
     import torch
 
-    from flair_ranker.extraction.hardware import Precision, choose_device, fastest_precision
-    from flair_ranker.extraction.kernels import Kernel, fastest_cpu_kernel
+    from flair_ranker.encoders.runtime.hardware import Precision, choose_device, fastest_precision
+    from flair_ranker.encoders.runtime.kernels import Kernel, fastest_cpu_kernel
 
     device, rates = choose_device(None), {}
     for precision in dict.fromkeys([Precision.FLOAT32, fastest_precision(device)]):

@@ -4,15 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flair_ranker.errors import RankerError
-from flair_ranker.layer_analysis import LayerAnalysis
-from flair_ranker.ranking import Entry, Ranking
+from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
+from flair_ranker.results.records import Entry
 from flair_ranker.version import __version__
 
 if TYPE_CHECKING:
     from flair_ranker import estimators as estimators
     from flair_ranker.loading import load_corpus
     from flair_ranker.selector import ModelSelector
-    from flair_ranker.training.results import FineTuneResult
 
 __all__ = [
     "Entry",
@@ -26,7 +25,7 @@ __all__ = [
 ]
 
 # Importing Flair and torch takes seconds, which --help or opening a saved ranking should not pay.
-_IMPORTED_ON_USE = {"FineTuneResult": "training.results", "ModelSelector": "selector", "load_corpus": "loading"}
+_IMPORTED_ON_USE = {"ModelSelector": "selector", "load_corpus": "loading"}
 
 
 def __getattr__(name: str) -> Any:

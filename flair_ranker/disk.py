@@ -1,7 +1,16 @@
-"""Writes that a reader never sees half done."""
+"""Safe writing, and short names for content."""
 
+import io
+import json
+import os
+import tempfile
 import uuid
 from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from flair_ranker.errors import RankerError, option
 
 
 def write_whole(target: Path, text: str) -> None:
@@ -13,3 +22,29 @@ def write_whole(target: Path, text: str) -> None:
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def writable_folder(path: str | os.PathLike[str], name: str) -> Path:
+    """Create a folder and try it out. `name` is the option that gave it."""
+    folder = Path(path).expanduser()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError as error:
+        message = f"Cannot write to {option(name)} {str(folder)!r}: {error.strerror}. Choose another."
+        raise RankerError(message) from error
+    return folder
+
+
+def digest(values: Any) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(values).encode())
+
+
+def file_digest(*parts: Path | bytes) -> str:
+    """Of files, and of any bytes between them."""
+    total = xxhash.xxh3_128()
+    for part in parts:
+        with io.BytesIO(part) if isinstance(part, bytes) else part.open("rb") as file:
+            while block := file.read(2**20):
+                total.update(block)
+    return total.hexdigest()

@@ -1,7 +1,8 @@
-"""The errors that are the user's to fix."""
+"""The errors that are the user's to fix, and how a message names an option."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextvars import ContextVar
 from numbers import Integral
 
 
@@ -17,10 +18,26 @@ class ModelError(RankerError):
     """One model cannot be loaded or run."""
 
 
+def as_keyword(name: str, *value: object) -> str:
+    return f"{name}={value[0]!r}" if value else name
+
+
+# How the caller writes options. The command sets it to a function that writes flags.
+SPELLING: ContextVar[Callable[..., str]] = ContextVar("spelling", default=as_keyword)
+
+
+def option(name: str, *value: object) -> str:
+    """An option for a message, with a value or without: `task='regression'` in Python, `--task regression` in a shell.
+
+    Messages name their options through this, so that no finished text, with the user's own words in it, is rewritten.
+    """
+    return SPELLING.get()(name, *value)
+
+
 def not_one_of(parameter: str, received: object, allowed: Iterable[str]) -> RankerValueError:
     """The error for a value outside a fixed set, with a guess at what was meant."""
     allowed = list(allowed)
-    message = f"{parameter} must be one of {', '.join(map(repr, allowed))}; got {received!r}."
+    message = f"{option(parameter)} must be one of {', '.join(map(repr, allowed))}; got {received!r}."
     return RankerValueError(message + did_you_mean(received, allowed))
 
 
@@ -32,7 +49,7 @@ def did_you_mean(received: object, allowed: Iterable[str]) -> str:
 def whole_number(parameter: str, received: object, *, minimum: int) -> int:
     """Return `received` as an int, or refuse it."""
     if isinstance(received, bool) or not isinstance(received, Integral) or int(received) < minimum:
-        raise RankerValueError(f"{parameter} must be a whole number of at least {minimum}; got {received!r}.")
+        raise RankerValueError(f"{option(parameter)} must be a whole number of at least {minimum}; got {received!r}.")
     return int(received)
 
 

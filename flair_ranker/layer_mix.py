@@ -11,8 +11,8 @@ import torch
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
 from flair.embeddings.base import register_embeddings
 
+from flair_ranker.encoders.fixes import WindowsOnDemand
 from flair_ranker.errors import RankerError
-from flair_ranker.extraction.embeddings import WindowsOnDemand
 
 VERSION = 1
 FIXED, TRAINABLE, DYNAMIC = KINDS = ("fixed_mix", "trainable_mix", "dynamic_mix")

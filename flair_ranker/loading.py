@@ -10,10 +10,10 @@ from typing import Any
 from flair.data import Corpus, DataPoint, FlairDataset
 
 from flair_ranker.data.carving import CarvedSource
-from flair_ranker.data.reading import open_source
+from flair_ranker.data.flair_source import FlairSource
 from flair_ranker.data.source import Skip, Source
-from flair_ranker.errors import RankerValueError
-from flair_ranker.ranking import DataReport
+from flair_ranker.errors import RankerValueError, option
+from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Example, Task
 from flair_ranker.tasks.check import check_data, usable
 from flair_ranker.tasks.detection import choose_task, task_name
@@ -48,14 +48,14 @@ def load_corpus(
         header: Whether a table has a row of column names.
     """
     # These import `datasets`, which takes a second that a Flair corpus need not pay.
-    from flair_ranker.files import assembly, by_name, formats
-    from flair_ranker.files.table import ReadOptions
+    from flair_ranker.data.formats import assembly, by_name, detection
+    from flair_ranker.data.formats.table import ReadOptions
 
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise RankerValueError(f"path must be a file, a folder or the name of a data set; got {path!r:.80}.")
     task = None if task is None else task_name(task)
     options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header)
-    formats.check_options(options)
+    detection.check_options(options)
     location = Path(os.path.expanduser(path))
     source: Source
     if os.path.exists(location) and not by_name.is_saved_dataset(location):
@@ -63,7 +63,7 @@ def load_corpus(
             location, label_type, task, options, text=text_column, text_pair=text_pair_column, label=label_column
         )
     else:
-        formats.refuse_unused(options, "a data set given by name", "format", "encoding", "separator", "header")
+        detection.refuse_unused(options, "a data set given by name", "format", "encoding", "separator", "header")
         columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
         source = open_source(by_name.fetch(os.fspath(path)), label_type, **columns)
     return LoadedCorpus(source, task, location.name)
@@ -118,13 +118,17 @@ def sources_of(
         if len(set(map(str, label_types))) < len(label_types) or (
             len(label_types) > 1 and columns["label_column"] is not None
         ):
-            raise RankerValueError(f"label_type {label_type!r} must name different labels, without label_column.")
+            raise RankerValueError(
+                f"{option('label_type')} {label_type!r} must name different labels, without {option('label_column')}."
+            )
     if not label_types or len(label_types) != len(corpora):
-        raise RankerValueError(f"label_type must be one name, or a list with one for each corpus; got {label_type!r}.")
+        raise RankerValueError(
+            f"{option('label_type')} must be one name, or a list with one for each corpus; got {label_type!r}."
+        )
     sources = [_source_of(part, name, columns) for part, name in zip(corpora, label_types, strict=True)]
     for (first, task), (second, other_task) in combinations(sources, 2):
         same_labels = first.labels("train") == second.labels("train")
-        if task == other_task and same_labels and first.sketches("train") == second.sketches("train"):
+        if task == other_task and same_labels and first.text_stats("train") == second.text_stats("train"):
             raise RankerValueError(
                 f"The tasks {first.label_type!r} and {second.label_type!r} have the same texts and labels. "
                 "Name a different label column for each."
@@ -143,6 +147,32 @@ def _source_of(corpus: Any, label_type: str | None, columns: dict[str, str | int
     if unchanged and label_type in (None, corpus.label_type) and all(column is None for column in columns.values()):
         return corpus._source, corpus._requested_task
     return open_source(corpus, label_type, **columns), corpus._task.name
+
+
+def open_source(corpus: Any, label_type: str | None, **columns: str | int | None) -> Source:
+    """`columns` are the three column options, which only a `datasets` table has."""
+    if label_type is not None and (not isinstance(label_type, str) or not label_type):
+        raise RankerValueError(
+            f"{option('label_type')} must be the name of one label type, such as 'ner'; got {label_type!r}."
+        )
+    if isinstance(corpus, Corpus):
+        if given := [name for name, column in columns.items() if column is not None]:
+            raise RankerValueError(
+                f"{option(given[0])} is for `datasets` input. For a Flair corpus, use {option('label_type')}."
+            )
+        return FlairSource(corpus, label_type)
+
+    import datasets  # Takes a second, which a Flair corpus need not pay.
+
+    from flair_ranker.data.dataset_source import DatasetSource
+
+    if isinstance(corpus, datasets.Dataset | datasets.DatasetDict):
+        return DatasetSource(corpus, label_type, **columns)
+    raise RankerValueError(
+        f"corpus must be a Flair Corpus, or a datasets Dataset or DatasetDict; got {type(corpus).__name__}. "
+        "Wrap sentences as Corpus(train=sentences, sample_missing_splits=False), a DataFrame as "
+        "Dataset.from_pandas(frame), and open a name or a file with datasets.load_dataset."
+    )
 
 
 class _Split(FlairDataset):

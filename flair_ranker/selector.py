@@ -1,5 +1,10 @@
-"""The whole story: read a corpus, rank models on it, and hand one to Flair's trainer."""
+"""The whole story: read a corpus, rank models on it, and hand one to Flair's trainer.
 
+Each method reads its options and makes one call: to `search.ranking`, `analysis.layers` or `search.shortlist`, which
+trains through `training.run`.
+"""
+
+import math
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
@@ -10,32 +15,27 @@ import torch
 from flair.trainers import ModelTrainer
 
 from flair_ranker.analysis.layers import analyse
-from flair_ranker.backends.base import check_backend, open_backend
-from flair_ranker.cache.store import open_cache
 from flair_ranker.data.sampling import check_limits
-from flair_ranker.errors import ModelError, RankerValueError, whole_number
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.registry import Model, Registry, unused_name
+from flair_ranker.errors import ModelError, RankerValueError, option, whole_number
 from flair_ranker.estimators import Estimator
-from flair_ranker.extraction.checkpoints import LoadOptions, look_up
-from flair_ranker.extraction.hardware import choose_device, choose_precision
 from flair_ranker.isolation import isolated
-from flair_ranker.layer_analysis import LayerAnalysis
 from flair_ranker.loading import sources_of
-from flair_ranker.ranking import DataReport, Entry, Ranking
-from flair_ranker.search.roster import Model, Roster, unused_name
-from flair_ranker.search.run import rank_all
-from flair_ranker.search.settings import Plan, Strategy, read_name, read_settings
+from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
+from flair_ranker.results.records import DataReport, Entry
+from flair_ranker.scoring.options import read_rank_options
+from flair_ranker.search.ranking import rank
+from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.tasks.detection import task_name
-from flair_ranker.tasks.problem import Problem
-from flair_ranker.tasks.workload import Workload
-from flair_ranker.training import handoff
-from flair_ranker.training.layers import LayerUse, read_layers
-from flair_ranker.training.model import check_trainable
-from flair_ranker.training.recipe import check_options
-from flair_ranker.training.results import FineTuneResult
-from flair_ranker.training.shortlist import Shortlist, check_shortlist, warn_if_raced
+from flair_ranker.tasks.task_data import TaskData, TaskSet
+from flair_ranker.training import run
+from flair_ranker.training.base_path import output_folder
+from flair_ranker.training.layers import LayerChoice, read_layers
+from flair_ranker.training.options import read_train_options
+from flair_ranker.training.run import Pick
 
 Choice: TypeAlias = Ranking | LayerAnalysis | Model | Iterable[Model]
-Layer: TypeAlias = int | str | None
 
 
 class ModelSelector:
@@ -78,22 +78,22 @@ class ModelSelector:
         seed = whole_number("seed", seed, minimum=0)
         check_limits(dataset_downsample, max_examples)
         columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
-        self._options = LoadOptions(language, trust_remote_code)
-        problems: dict[str, Problem] = {}
+        self._registry = Registry(language, trust_remote_code)
+        tasks: dict[str, TaskData] = {}
         with isolated(seed, torch.device("cpu")):
             for source, loaded_for in sources_of(corpus, label_type, columns):
-                name = unused_name(source.label_type, problems)
-                problems[name] = Problem(
+                name = unused_name(source.label_type, tasks)
+                tasks[name] = TaskData(
                     source, task or loaded_for, name, fraction=dataset_downsample, cap=max_examples, seed=seed
                 )
-        self._workload, self._roster = Workload(list(problems.values())), Roster()
+        self._tasks = TaskSet(tasks.values())
         self._rankings: list[Ranking] = []
         self._analyses: dict[str, LayerAnalysis] = {}
 
     @property
     def data(self) -> DataReport:
         """The data check: what was read, used and skipped."""
-        return self._workload.report
+        return self._tasks.report
 
     def rank(
         self,
@@ -129,19 +129,21 @@ class ModelSelector:
             backend: "local", or "ray" to run the models side by side, here or on a cluster.
             robustness: Also test each model's probe on lower-cased text, and on text with typos.
         """
-        candidates = self._roster.read(models)
-        settings = read_settings(estimator, layer_aggregator, mini_batch_size)
-        plan = Plan(
-            strategy=read_name("strategy", strategy, Strategy),
-            robustness=robustness,
-            time_limit=time_limit,
-            max_parameters=max_parameters,
-            cache=open_cache(cache),
-            backend=backend,
-            device=device,
+        encoders = self._registry.read(models)
+        options = read_rank_options(
+            estimator=estimator,
+            layer_aggregator=layer_aggregator,
             precision=precision,
+            device=device,
+            mini_batch_size=mini_batch_size,
+            max_parameters=max_parameters,
+            strategy=strategy,
+            time_limit=time_limit,
+            cache=cache,
+            backend=backend,
+            robustness=robustness,
         )
-        self._rankings.append(rank_all(candidates, self._workload, settings, plan, self._options))
+        self._rankings.append(rank(encoders, self._tasks, options))
         return self._rankings[-1]
 
     def analyze_layers(
@@ -153,27 +155,32 @@ class ModelSelector:
         mini_batch_size: int | None = None,
     ) -> LayerAnalysis:
         """Test every layer of one model, from one forward pass. The options are those of `rank`."""
-        (name, found), *others = self._roster.read(model).items()
-        if others or not isinstance(found, str) or len(self._workload.problems) > 1:
+        (name, encoder), *others = self._registry.read(model).items()
+        if others or not encoder.has_layers or len(self._tasks) > 1:
             raise RankerValueError("Layers are analysed for one task, and for one transformer given by name or folder.")
-        settings, chosen = read_settings("probe", "bestlayer", mini_batch_size), choose_device(device)
-        settings = replace(settings, device=chosen, precision=choose_precision(precision, chosen))
+        options = read_rank_options(precision=precision, device=device, mini_batch_size=mini_batch_size)
         try:
-            checkpoint = look_up(name, self._options, model.revision if isinstance(model, Entry) else None)
-            self._analyses[name] = analyse(checkpoint, self._workload.problems[0], settings)
+            encoder = self._registry.encoder(name, model.revision if isinstance(model, Entry) else None)
+            self._analyses[name] = analyse(
+                encoder.look_up(needs_words=self._tasks.needs_words), self._tasks[0], options
+            )
         except ModelError as error:
             raise ModelError(f"Cannot analyse {name!r}. {error}") from error
         return self._analyses[name]
 
-    def build_model(self, choice: Choice, *, top_layer: Layer = None, frozen: Layer = None) -> flair.nn.Model:
+    def build_model(
+        self, choice: Choice, *, top_layer: int | str | None = None, frozen: int | str | None = None
+    ) -> flair.nn.Model:
         """The task's Flair model, untrained, on fresh float32 weights. The arguments are as for `fine_tune`."""
-        layers = read_layers(top_layer, frozen, tasks=len(self._workload.problems))
-        return handoff.build_model(self._picks(choice, layers)[0], self._workload)
+        layers = read_layers(top_layer, frozen, tasks=len(self._tasks))
+        return run.build(self._picks(choice, layers)[0], self._tasks).model
 
-    def trainer(self, choice: Choice, *, top_layer: Layer = None, frozen: Layer = None) -> ModelTrainer:
+    def trainer(
+        self, choice: Choice, *, top_layer: int | str | None = None, frozen: int | str | None = None
+    ) -> ModelTrainer:
         """Flair's trainer around `build_model(choice)` and a copy of the corpus. It records the ranking."""
-        layers = read_layers(top_layer, frozen, tasks=len(self._workload.problems))
-        return handoff.build_trainer(self._picks(choice, layers)[0], self._workload)
+        layers = read_layers(top_layer, frozen, tasks=len(self._tasks))
+        return run.build_trainer(self._picks(choice, layers)[0], self._tasks)
 
     def fine_tune(
         self,
@@ -181,8 +188,8 @@ class ModelSelector:
         choice: Choice,
         *,
         top_k: int = 1,
-        top_layer: Layer = None,
-        frozen: Layer = None,
+        top_layer: int | str | None = None,
+        frozen: int | str | None = None,
         backend: str = "local",
         device: str | torch.device | None = None,
         **options: Any,
@@ -203,52 +210,37 @@ class ModelSelector:
             **options: Options of Flair's `ModelTrainer.fine_tune`, or of its `train` for an embeddings object. Each
                 replaces the recipe's default.
         """
-        check_options(options, frozen=None)
-        check_trainable(self.data)
-        check_backend(backend)
-        layers = read_layers(top_layer, frozen, tasks=len(self._workload.problems))
-        if whole_number("top_k", top_k, minimum=1) > 1 or backend != "local":
-            check_shortlist(options)
-        folder = handoff.output_folder(base_path)
-        here = choose_device(device if backend == "local" else None)
-        picks = self._picks(choice, layers, backend=backend, device=device)[:top_k]
+        checked = read_train_options(
+            self.data, top_k=top_k, top_layer=top_layer, frozen=frozen, backend=backend, device=device, **options
+        )
+        folder = output_folder(base_path)
+        picks = self._picks(choice, checked.layers, backend=backend, device=device)
         if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
-            raise RankerValueError(f"top_k={top_k} needs a ranking or several models; got one model.")
-        warn_if_raced(picks)
-        with isolated(self._workload.seed, here):
-            if len(picks) == 1 and backend == "local":
-                result = handoff.fine_tune(folder, picks[0], self._workload, options)
-            else:
-                shortlist = Shortlist(folder, picks, self._workload, options)
-                with open_backend(backend, device) as runner:
-                    result = shortlist.run(runner)
-        result.model.to(flair.device)
-        return result
+            raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
+        return fine_tune_best(folder, picks, self._tasks, checked)
 
-    def _picks(self, choice: Choice, layers: LayerUse, **ranking: Any) -> list[handoff.Pick]:
-        """Best first, each with the analysis of its weights if this selector has made one. `ranking` is for `rank`."""
+    def _picks(self, choice: Choice, layers: LayerChoice, **rank_options: Any) -> list[Pick]:
+        """What `choice` stands for, best first. Several names are ranked."""
         if isinstance(choice, LayerAnalysis):
-            layers = replace(layers, analysis=choice)
-            return [handoff.Pick(choice.model, choice.model, self._options, choice.revision, layers=layers)]
-        picks = []
-        for pick in self._chosen(choice, ranking):
-            analysis = self._analyses.get(pick.name)
-            fits = analysis is not None and pick.revision in (None, analysis.revision)
-            picks.append(replace(pick, layers=replace(layers, analysis=analysis if fits else None)))
-        return picks
-
-    def _chosen(self, choice: Ranking | Model | Iterable[Model], options: dict[str, Any]) -> list[handoff.Pick]:
+            return [
+                Pick(self._registry.encoder(choice.model, choice.revision), layers=replace(layers, analysis=choice))
+            ]
         given = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
         entries = [model for model in given if isinstance(model, Entry)]
         if entries and len(entries) == len(given):  # A ranking, or a part of one.
             entries = sorted(dict.fromkeys(entries), key=lambda entry: (-entry.examples, -entry.score))
             rankings = [choice] if isinstance(choice, Ranking) else self._rankings
             ranking = next((ranking for ranking in rankings if entries[0] in ranking), None)
-            return [
-                handoff.Pick(e.model, self._roster.read(e)[e.model], self._options, e.revision, ranking, e.score)
-                for e in entries
-            ]
-        (name, model), *others = self._roster.read(given).items()
+            return [self._pick(self._registry.encoder(e.model, e.revision), layers, ranking, e.score) for e in entries]
+        encoder, *others = self._registry.read(given).values()
         if others or given[0] is not choice:  # A list or a preset.
-            return self._chosen(self.rank(given, **options), options)
-        return [handoff.Pick(name, model, self._options)]
+            return self._picks(self.rank(given, **rank_options), layers)
+        return [self._pick(encoder, layers)]
+
+    def _pick(
+        self, encoder: Encoder, layers: LayerChoice, ranking: Ranking | None = None, estimate: float = math.nan
+    ) -> Pick:
+        """With the analysis of these weights, if this selector has made one."""
+        analysis = self._analyses.get(encoder.name)
+        fits = analysis is not None and encoder.revision in (None, analysis.revision)
+        return Pick(encoder, ranking, estimate, replace(layers, analysis=analysis if fits else None))

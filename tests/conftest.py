@@ -1,3 +1,4 @@
+import gc
 import logging
 from functools import cache
 from pathlib import Path
@@ -6,11 +7,15 @@ import flair
 import pytest
 from hypothesis import settings
 
-from flair_ranker.extraction import candidates
+from flair_ranker.encoders.transformer import Transformer
 from tests import tiny
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Otherwise each full collection walks all that torch and transformers have imported.
 
 
 @pytest.fixture(autouse=True)
@@ -81,11 +86,11 @@ def graded(tmp_path_factory):
 @pytest.fixture
 def loads(monkeypatch):
     """The names of the models whose weights were loaded for ranking."""
-    names, load = [], candidates.load_embeddings
+    names, extractor = [], Transformer.extractor
 
-    def noting(checkpoint, *args, **options):
-        names.append(checkpoint.name)
-        return load(checkpoint, *args, **options)
+    def noting(encoder, *queries):
+        names.append(encoder.name)
+        return extractor(encoder, *queries)
 
-    monkeypatch.setattr(candidates, "load_embeddings", noting)
+    monkeypatch.setattr(Transformer, "extractor", noting)
     return names

@@ -14,8 +14,8 @@ from flair.data import DataPair
 from flair.embeddings import TransformerWordEmbeddings
 
 from flair_ranker import ModelSelector, RankerError
+from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.estimators import KNN, HScore, LogME
-from flair_ranker.search import run
 from tests import tiny
 
 
@@ -90,7 +90,7 @@ def test_one_name_is_one_candidate_and_a_repeated_name_is_ranked_once(bert):
     ],
 )
 def test_bad_options_are_refused_before_any_model_is_looked_up(models, options, message, monkeypatch):
-    monkeypatch.setattr(run, "resolve", lambda *_: pytest.fail("a model was looked up"))
+    monkeypatch.setattr(Transformer, "look_up", lambda *_, **__: pytest.fail("a model was looked up"))
     with pytest.raises(RankerError, match=message) as caught:
         ModelSelector(tiny.corpus("text_regression")).rank(models, **options)
     assert isinstance(caught.value, ValueError)

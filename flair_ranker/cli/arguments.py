@@ -6,7 +6,8 @@ import re
 from fractions import Fraction
 from typing import NoReturn
 
-from flair_ranker.presets import PRESETS
+from flair_ranker.encoders.presets import PRESETS
+from flair_ranker.errors import as_keyword
 from flair_ranker.version import __version__
 
 # A flag that is not given is absent, so that the library's default applies.
@@ -19,6 +20,17 @@ RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
 LOADING = ("language", "trust_remote_code")
 HAND_OFF = ("top_k", "top_layer", "frozen", "backend", "device")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
+_FLAGS = {*READING, *SAMPLING, *RANKING, *LOADING, *HAND_OFF, *TRAINING, "models", "base_path", "save", "report"}
+
+
+def as_flag(name: str, *value: object) -> str:
+    """How the command spells an option in a message. One without a flag stays as it is in Python."""
+    if name not in _FLAGS:
+        return as_keyword(name, *value)
+    flag = name.replace("_", "-")
+    if value and isinstance(value[0], bool):
+        return f"--{flag}" if value[0] else f"--no-{flag}"
+    return " ".join([f"--{flag}", *map(str, value)])
 
 
 class _Parser(argparse.ArgumentParser):

@@ -4,9 +4,9 @@ from argparse import Namespace
 
 from tabulate import tabulate
 
-from flair_ranker.cache.store import open_cache
 from flair_ranker.cli.outcome import Outcome
-from flair_ranker.reporting.tables import printable
+from flair_ranker.execution.cache import open_cache
+from flair_ranker.log import printable
 
 
 def cache(args: Namespace) -> Outcome:

@@ -8,28 +8,24 @@ from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
-from flair_ranker.backends.base import check_backend
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
-from flair_ranker.errors import RankerValueError, whole_number
-from flair_ranker.extraction.hardware import choose_device
+from flair_ranker.disk import writable_folder
+from flair_ranker.errors import RankerValueError, option
 from flair_ranker.loading import LoadedCorpus, load_corpus, with_all_splits
-from flair_ranker.log import log
-from flair_ranker.ranking import Ranking
-from flair_ranker.reporting import data_check, page, storage
-from flair_ranker.reporting.tables import printable
+from flair_ranker.log import log, printable
+from flair_ranker.results import data_text, page, storage
+from flair_ranker.results.public import Ranking
+from flair_ranker.results.records import merge_reports
 from flair_ranker.selector import ModelSelector
-from flair_ranker.tasks.workload import merge_reports
-from flair_ranker.training.handoff import output_folder, writable_folder
-from flair_ranker.training.layers import read_layers
-from flair_ranker.training.model import check_trainable
-from flair_ranker.training.recipe import check_options
+from flair_ranker.training.base_path import output_folder
+from flair_ranker.training.options import read_train_options
 
 
 def inspect(args: Namespace) -> Outcome:
     reports = [corpus.check() for corpus in _load(args)]
     document = {name: value for name, value in asdict(merge_reports(reports)).items() if name not in ("used", "seed")}
-    return Outcome("\n\n".join(map(data_check.as_text, reports)), document)
+    return Outcome("\n\n".join(map(data_text.as_text, reports)), document)
 
 
 def rank(args: Namespace) -> Outcome:
@@ -49,22 +45,16 @@ def layers(args: Namespace) -> Outcome:
 
 
 def train(args: Namespace) -> Outcome:
-    options, seed = _given(args, arguments.TRAINING), getattr(args, "seed", 0)
-    check_options(options, frozen=False)
-    whole_number("top_k", getattr(args, "top_k", 1), minimum=1)
-    check_backend(getattr(args, "backend", "local"))
+    options = _given(args, (*arguments.HAND_OFF, *arguments.TRAINING))
     _check_save(args)
-    if getattr(args, "backend", "local") == "local":
-        choose_device(getattr(args, "device", None))
     saved = Ranking.load(args.ranking) if "ranking" in args else None
-    selector = _select(with_all_splits(_load(args), seed), args)
-    check_trainable(selector.data)
-    read_layers(getattr(args, "top_layer", None), getattr(args, "frozen", None), tasks=len(selector.data.tasks))
+    selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)
+    read_train_options(selector.data, **options)  # Before the ranking, which takes long.
     folder = output_folder(args.base_path)
-    _check_ranking_file(folder / "ranking.json", "--base-path")
+    _check_ranking_file(folder / "ranking.json", "base_path")
     ranking = _rank(selector, args, saved)
     ranking.save(folder / "ranking.json")
-    result = selector.fine_tune(folder, ranking, **_given(args, arguments.HAND_OFF), **options)
+    result = selector.fine_tune(folder, ranking, **options)
     if "report" in args:
         result.report(args.report)
 
@@ -106,17 +96,17 @@ def _select(corpora: list[LoadedCorpus], args: Namespace) -> ModelSelector:
 
 def _check_save(args: Namespace) -> None:
     if "save" in args:
-        _check_ranking_file(Path(args.save).expanduser(), "--save")
+        _check_ranking_file(Path(args.save).expanduser(), "save")
     if "report" in args:
-        writable_folder(Path(args.report).expanduser().parent, "--report")
+        writable_folder(Path(args.report).expanduser().parent, "report")
         page.check_target(Path(args.report).expanduser())
 
 
-def _check_ranking_file(target: Path, flag: str) -> None:
+def _check_ranking_file(target: Path, name: str) -> None:
     """Before the long work: the file can be written, and replaces nothing but an earlier ranking."""
-    writable_folder(target.parent, flag)
+    writable_folder(target.parent, name)
     if target.is_dir() or (target.is_file() and target.stat().st_size and not storage.is_ranking(target)):
-        raise RankerValueError(f"{str(target)!r} exists and is not a saved ranking. Give another {flag}.")
+        raise RankerValueError(f"{str(target)!r} exists and is not a saved ranking. Give another {option(name)}.")
 
 
 def _rank(selector: ModelSelector, args: Namespace, saved: Ranking | None = None) -> Ranking:

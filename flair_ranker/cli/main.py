@@ -3,46 +3,34 @@
 import json
 import logging
 import os
-import re
 import sys
 import warnings
 from argparse import Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextvars import copy_context
 
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
-from flair_ranker.errors import RankerError
-from flair_ranker.reporting.tables import printable
+from flair_ranker.errors import SPELLING, RankerError
+from flair_ranker.log import printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
-
-_OPTIONS = "|".join(
-    name
-    for name in (
-        *arguments.READING,
-        *arguments.SAMPLING,
-        *arguments.RANKING,
-        *arguments.LOADING,
-        "base_path",
-        "learning_rate",
-        "max_epochs",
-        *arguments.HAND_OFF,
-    )
-)
 
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments.parse(argv)
+    context = copy_context()
+    context.run(SPELLING.set, arguments.as_flag)
     try:
-        outcome = _run(args)
+        outcome = context.run(_run, args)
     except RankerError as error:
-        print("flair-ranker:", "\n".join(map(printable, as_flags(str(error)).split("\n"))), file=sys.stderr)
+        print("flair-ranker:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return BAD_INPUT if isinstance(error, ValueError) else FAILED
     except KeyboardInterrupt:
         print("flair-ranker: interrupted", file=sys.stderr)
         return INTERRUPTED
-    text = json.dumps(outcome.document, indent=2) if args.json else as_flags(outcome.text)
+    text = json.dumps(outcome.document, indent=2) if args.json else outcome.text
     encoding = sys.stdout.encoding or "utf-8"
     try:
         print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
@@ -65,18 +53,6 @@ def _run(args: Namespace) -> Outcome:
             warnings.filterwarnings("ignore", module=r"flair_ranker\.cli")
             warnings.showwarning = lambda message, *_: logging.getLogger("flair").warning(f"Warning: {message}")
             return getattr(commands, args.command)(args)
-
-
-def as_flags(message: str) -> str:
-    """Reword the library's advice for the shell: "Pass task='regression'" becomes "Pass --task regression"."""
-    message = message.replace("header=False", "--no-header").replace("header=True", "--header")
-    message = re.sub(rf"(?<![\w'/-])({_OPTIONS})=('[\w-]+'|-\d+)", _as_flag, message)
-    quoted_or_option = rf"""'[^']*'|"[^"]*"|(?<![\w/.-])((?=[a-z]+_)|(?<=[Pp]ass ))({_OPTIONS})(?![\w/]|\.\w)"""
-    return re.sub(quoted_or_option, lambda m: f"--{m[2].replace('_', '-')}" if m[2] else m[0], message)
-
-
-def _as_flag(match: re.Match[str]) -> str:
-    return "--" + match[1].replace("_", "-") + " " + match[2].strip("'")
 
 
 @contextmanager

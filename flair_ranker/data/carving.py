@@ -4,7 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
-from flair_ranker.data.source import RawLabel, Sketch, Skip, Source, Text
+from flair_ranker.data.source import RawLabel, Skip, Source, Text, TextStats
 
 _SHARE = 0.1
 _FEWEST = 2  # Fewer examples give no correlation.
@@ -43,10 +43,10 @@ class CarvedSource:
     ) -> None:
         """`classes` has those of each train row, or None for a row that cannot be used."""
         self._source = source
-        self.label_type, self.shape, self.declares_classes = source.label_type, source.shape, source.declares_classes
+        self.label_type, self.level, self.declares_classes = source.label_type, source.level, source.declares_classes
         self.notes, self.detected = source.notes, list(source.detected)
 
-        keys = [sketch.key for sketch in source.sketches("train")]
+        keys = [stats.key for stats in source.text_stats("train")]
         self._rows: dict[str, list[int]] = {}
         for split, rows in zip(missing, set_aside(keys, classes, len(missing), seed), strict=True):
             if rows:
@@ -65,10 +65,10 @@ class CarvedSource:
             return self._source.labels(split)
         return list(map(self._source.labels("train").__getitem__, self._rows[split]))
 
-    def sketches(self, split: str) -> Sequence[Sketch]:
+    def text_stats(self, split: str) -> Sequence[TextStats]:
         if split not in self._rows:
-            return self._source.sketches(split)
-        return list(map(self._source.sketches("train").__getitem__, self._rows[split]))
+            return self._source.text_stats(split)
+        return list(map(self._source.text_stats("train").__getitem__, self._rows[split]))
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         if split not in self._rows:

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
-from flair_ranker.errors import RankerValueError, did_you_mean, listing
+from flair_ranker.errors import RankerValueError, did_you_mean, listing, option
 
 
 class Content(Enum):
@@ -56,15 +56,19 @@ def find_columns(
         texts = [name for name in free if name != label and contents[name] in (Content.STRING, Content.STRINGS)]
         text, second = _find_texts(texts, contents, pairs=text_pair is None)
         text_pair = text_pair or second
-    for option, name in (("text_column", text), ("text_pair_column", text_pair)):
+    for role, name in (("text_column", text), ("text_pair_column", text_pair)):
         if name is not None and contents[name] not in (Content.STRING, Content.STRINGS):
-            raise RankerValueError(f"{option} {name!r} must hold strings or lists of words. Columns: {listing(names)}.")
+            raise RankerValueError(
+                f"{option(role)} {name!r} must hold strings or lists of words. Columns: {listing(names)}."
+            )
     if contents[label] is Content.OTHER:
-        raise RankerValueError(f"label_column {label!r} must hold strings, numbers or a list of tags in each row.")
+        raise RankerValueError(
+            f"{option('label_column')} {label!r} must hold strings, numbers or a list of tags in each row."
+        )
     return Columns(text, text_pair, label)
 
 
-def named(option: str, column: str | int | None, names: Sequence[str]) -> str | None:
+def named(role: str, column: str | int | None, names: Sequence[str]) -> str | None:
     if column is None or (isinstance(column, str) and column in names):
         return column
     alike = [name for name in names if name.casefold() == str(column).casefold()]
@@ -73,7 +77,8 @@ def named(option: str, column: str | int | None, names: Sequence[str]) -> str | 
     if isinstance(column, int) and not isinstance(column, bool) and -len(names) <= column < len(names):
         return names[column]
     raise RankerValueError(
-        f"{option} {column!r} is not a column. The columns are {listing(names, most=30)}.{did_you_mean(column, names)}"
+        f"{option(role)} {column!r} is not a column. The columns are "
+        f"{listing(names, most=30)}.{did_you_mean(column, names)}"
     )
 
 
@@ -147,14 +152,14 @@ def pair_among(names: list[str]) -> tuple[str, str] | None:
     return None
 
 
-def _only(option: str, contents: Mapping[str, Content], *tiers: list[str]) -> str:
+def _only(role: str, contents: Mapping[str, Content], *tiers: list[str]) -> str:
     """The single candidate in the first tier that has any."""
     candidates = next((tier for tier in tiers if tier), [])
     if len(candidates) == 1:
         return candidates[0]
     problem = f"It could be any of {listing(candidates)}" if candidates else "None fits"
-    also = ", and text_pair_column for pairs" if option == "text_column" and candidates else ""
+    also = f", and {option('text_pair_column')} for pairs" if role == "text_column" and candidates else ""
     raise RankerValueError(
-        f"Cannot tell the {option.replace('_', ' ')} among {listing(contents, most=30)}. {problem}. "
-        f"Pass {option}{also}."
+        f"Cannot tell the {role.replace('_', ' ')} among {listing(contents, most=30)}. {problem}. "
+        f"Pass {option(role)}{also}."
     )

@@ -7,7 +7,7 @@ import datasets
 from flair.data import Sentence
 
 from flair_ranker.data.columns import Content, find_columns
-from flair_ranker.data.source import RawLabel, Shape, Sketch, Skip, Text, is_blank, label_value, sketch
+from flair_ranker.data.source import LabelLevel, RawLabel, Skip, Text, TextStats, is_blank, label_value, stats_of
 from flair_ranker.errors import RankerValueError, listing
 
 _SPLIT_NAMES = {"train": ("train",), "dev": ("dev", "validation", "valid", "val"), "test": ("test",)}
@@ -34,14 +34,16 @@ class DatasetSource:
         self._text_columns = [columns.text] if columns.text_pair is None else [columns.text, columns.text_pair]
         self._label_column = columns.label
         self.detected = [f"Text from {listing(self._text_columns)}, labels from {columns.label!r}"]
-        self._scanned: dict[str, tuple[list[RawLabel | Skip], list[Sketch]]] = {}
+        self._scanned: dict[str, tuple[list[RawLabel | Skip], list[TextStats]]] = {}
 
         self.label_type = label_type or columns.label
         self.declares_classes = contents[columns.label] is Content.CLASSES
-        self.shape = Shape.TEXT if columns.text_pair is None else Shape.PAIR
-        if self.shape is Shape.TEXT and _is_list(features[columns.label]) and _is_list(features[columns.text]):
-            self.shape = Shape.WORDS
-        self._has_indicators = self.shape is not Shape.WORDS and _are_indicators(self._splits["train"], columns.label)
+        self.level = LabelLevel.TEXT if columns.text_pair is None else LabelLevel.PAIR
+        if self.level is LabelLevel.TEXT and _is_list(features[columns.label]) and _is_list(features[columns.text]):
+            self.level = LabelLevel.WORDS
+        self._has_indicators = self.level is not LabelLevel.WORDS and _are_indicators(
+            self._splits["train"], columns.label
+        )
         if self._has_indicators:
             self.notes.append("Each label is a list of 0 and 1, and is read as the positions that hold a 1.")
 
@@ -68,27 +70,29 @@ class DatasetSource:
             self._scanned[split] = self._scan(split)
         return self._scanned[split][0]
 
-    def sketches(self, split: str) -> Sequence[Sketch]:
+    def text_stats(self, split: str) -> Sequence[TextStats]:
         self.labels(split)
         return self._scanned[split][1]
 
-    def _scan(self, split: str) -> tuple[list[RawLabel | Skip], list[Sketch]]:
+    def _scan(self, split: str) -> tuple[list[RawLabel | Skip], list[TextStats]]:
         table = self._splits[split]
         if missing := [name for name in self._text_columns if name not in table.features]:
             raise RankerValueError(f"The {split} split lacks the column {missing[0]!r}. Add it, or remove the split.")
         if self._label_column not in table.features:
-            return [Skip.MISSING_LABEL] * len(table), [sketch("")] * len(table)
+            return [Skip.MISSING_LABEL] * len(table), [stats_of("")] * len(table)
         # A split that was built apart from train may hold the class numbers without their names.
         names = class_names(table.features[self._label_column])
         names = names or class_names(self._splits["train"].features[self._label_column])
         columns = [self._label_column, *self._text_columns]
         labels: list[RawLabel | Skip] = []
-        sketches = []
+        text_stats = []
         for batch in table.select_columns(columns).iter(batch_size=10_000):
             for label, *texts in zip(*(batch[name] for name in columns), strict=True):
                 labels.append(self._read(label, texts, names, f"Row {len(labels)} of {split}"))
-                sketches.append(sketch(*(t if isinstance(t, str) else " ".join(filter(None, t or ())) for t in texts)))
-        return labels, sketches
+                text_stats.append(
+                    stats_of(*(t if isinstance(t, str) else " ".join(filter(None, t or ())) for t in texts))
+                )
+        return labels, text_stats
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         table = self._splits[split].select_columns(self._text_columns)[list(rows)]
@@ -100,9 +104,9 @@ class DatasetSource:
             return Skip.EMPTY_TEXT
         if self._has_indicators and label:
             return frozenset(str(position) for position, item in enumerate(label) if label_value(item) in ("1", "True"))
-        if self.shape is not Shape.WORDS and isinstance(label, list):
+        if self.level is not LabelLevel.WORDS and isinstance(label, list):
             return frozenset(value for item in label if not isinstance(value := _value(item, names, where), Skip))
-        if self.shape is not Shape.WORDS:
+        if self.level is not LabelLevel.WORDS:
             return _value(label, names, where)
         if texts[0] == ["-DOCSTART-"]:
             return Skip.DOCUMENT_MARKER

@@ -4,12 +4,22 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from flair.data import Corpus, DataPair, MultiCorpus, Sentence, Span, Token
+from flair.data import Corpus, DataPair, MultiCorpus, Relation, Sentence, Span, Token
 from torch.utils.data import ConcatDataset
 
-from flair_ranker.data import relations, tags
-from flair_ranker.data.source import RawLabel, Shape, Sketch, Skip, Text, is_blank, label_value, sketch
-from flair_ranker.errors import RankerValueError, did_you_mean
+from flair_ranker.data import tags
+from flair_ranker.data.source import (
+    LabelLevel,
+    RawLabel,
+    Relations,
+    Skip,
+    Text,
+    TextStats,
+    is_blank,
+    label_value,
+    stats_of,
+)
+from flair_ranker.errors import RankerValueError, did_you_mean, option
 
 
 class _Row(NamedTuple):
@@ -36,7 +46,7 @@ class FlairSource:
         self.sizes = {name: len(split) for name, split in self._splits.items()}
         self.notes: list[str] = []
         self.detected: list[str] = []
-        self._sketches: dict[str, list[Sketch]] = {}
+        self._text_stats: dict[str, list[TextStats]] = {}
         self._is_pair = isinstance(self._splits["train"][0], DataPair)
 
         found: Counter[str] = Counter()
@@ -47,11 +57,11 @@ class FlairSource:
             # Without a label type the corpus may hold only one, so the first one seen is it.
             name = label_type or next(iter(found), "")
             rows.append(_read(point, name))
-            entity_types.update(relations.entity_types(point, name))
+            entity_types.update(_entity_types(point, name))
         self.label_type = _choose_label_type(found, label_type)
         self._labels: dict[str, Sequence[RawLabel | Skip]] = {}
         if entity_types:
-            self.shape, self._entity_type = Shape.RELATIONS, entity_types.most_common(1)[0][0]
+            self.level, self._entity_type = LabelLevel.RELATIONS, entity_types.most_common(1)[0][0]
             self.detected.append(f"Entities from {self._entity_type!r}")
             return
 
@@ -62,15 +72,15 @@ class FlairSource:
             raise RankerValueError(
                 f"The label type {self.label_type!r} is on whole sentences and on words. Give each its own label type."
             )
-        self.shape = Shape.WORDS if on_words else Shape.PAIR if self._is_pair else Shape.TEXT
+        self.level = LabelLevel.WORDS if on_words else LabelLevel.PAIR if self._is_pair else LabelLevel.TEXT
         # Flair leaves out "O". So a sentence without labels is all "O", unless the others have a label on every word.
         self._tags_every_word = not self._has_spans and all(len(row.words) in (0, row.length) for row in read)
         self._labels["train"] = self._resolve("train", rows)
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]:
-        if split not in self._labels and self.shape is Shape.RELATIONS:
+        if split not in self._labels and self.level is LabelLevel.RELATIONS:
             self._labels[split] = [
-                relations.read_links(point, self.label_type, self._entity_type, f"row {row} of {split}")
+                _read_relations(point, self.label_type, self._entity_type, f"row {row} of {split}")
                 for row, point in self._points(split)
             ]
         elif split not in self._labels:
@@ -79,15 +89,15 @@ class FlairSource:
             )
         return self._labels[split]
 
-    def sketches(self, split: str) -> Sequence[Sketch]:
+    def text_stats(self, split: str) -> Sequence[TextStats]:
         self.labels(split)
-        return self._sketches[split]
+        return self._text_stats[split]
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         return [text_of(self._splits[split][row]) for row in rows]
 
     def _points(self, split: str) -> Iterator[tuple[int, Any]]:
-        sketches = self._sketches[split] = []
+        text_stats = self._text_stats[split] = []
         for row in range(self.sizes[split]):
             point = self._splits[split][row]
             if isinstance(point, DataPair) != self._is_pair or not all(
@@ -97,7 +107,7 @@ class FlairSource:
                     f"A corpus must hold only Sentences or only pairs of Sentences; row {row} of {split} is a "
                     f"{type(point).__name__}."
                 )
-            sketches.append(sketch(*(" ".join(token.text for token in part) for part in _sentences(point))))
+            text_stats.append(stats_of(*(" ".join(token.text for token in part) for part in _sentences(point))))
             yield row, point
 
     def _resolve(self, split: str, rows: list[_Row | Skip]) -> list[RawLabel | Skip]:
@@ -106,7 +116,7 @@ class FlairSource:
         for row in rows:
             if isinstance(row, Skip):
                 labels.append(row)
-            elif self.shape is not Shape.WORDS:
+            elif self.level is not LabelLevel.WORDS:
                 several = len(row.values) > 1
                 labels.append(frozenset(row.values) if several else next(iter(row.values), Skip.MISSING_LABEL))
             elif self._tags_every_word and not row.words and not row.spans:
@@ -159,7 +169,7 @@ def _read(point: Any, label_type: str) -> _Row | Skip:
         elif not isinstance(on, Span):
             values.append(value)
         elif value != tags.OUTSIDE:
-            spans.append(relations.span_of(on, value))
+            spans.append(_span_of(on, value))
     return _Row(len(point), tuple(dict.fromkeys(values)), tuple(dict.fromkeys(spans)), tuple(dict.fromkeys(words)))
 
 
@@ -168,9 +178,43 @@ def _choose_label_type(found: Counter[str], requested: str | None) -> str:
         raise RankerValueError("The train split has no labels. Add them with add_label, or check the column format.")
     present = ", ".join(f"{name!r} ({count:,} labels)" for name, count in found.most_common())
     if requested is None and len(found) > 1:
-        raise RankerValueError(f"The corpus has several label types: {present}. Choose one with label_type.")
+        raise RankerValueError(
+            f"The corpus has several label types: {present}. Choose one with {option('label_type')}."
+        )
     if requested is not None and requested not in found:
         raise RankerValueError(
-            f"The train split has no label_type {requested!r}. It has {present}.{did_you_mean(requested, found)}"
+            f"The train split has no {option('label_type')} {requested!r}. It has "
+            f"{present}.{did_you_mean(requested, found)}"
         )
     return requested or next(iter(found))
+
+
+def _span_of(span: Any, label: str) -> tags.Span:
+    return tags.Span(span.tokens[0].idx - 1, span.tokens[-1].idx, label)
+
+
+def _entity_types(sentence: Any, label_type: str) -> list[str]:
+    """The label types on the two ends of each relation, or "" for an end without a label."""
+    relations = [label.data_point for label in sentence.annotation_layers.get(label_type, ())]
+    ends = [end for on in relations if isinstance(on, Relation) for end in (on.first, on.second)]
+    return [name for end in ends for name in end.annotation_layers or [""]]
+
+
+def _read_relations(sentence: Any, label_type: str, entity_type: str, where: str) -> Relations | Skip:
+    spans = {_span_of(span, span.get_label(entity_type).value) for span in sentence.get_spans(entity_type)}
+    entities = tuple(sorted(spans))
+    numbers = {entity[:2]: number for number, entity in enumerate(entities)}
+    links: dict[tuple[int, int], str] = {}
+    for label in sentence.annotation_layers.get(label_type, ()):
+        on = label.data_point
+        ends = [_span_of(end, "")[:2] for end in (on.first, on.second)] if isinstance(on, Relation) else []
+        if len(set(ends) & numbers.keys()) < 2:
+            raise RankerValueError(
+                f"A {label_type!r} label in {where} does not link two different entities. Give both ends of each "
+                f"relation a label of one type, such as {entity_type or 'ner'!r}."
+            )
+        if links.setdefault((numbers[ends[0]], numbers[ends[1]]), label.value) != label.value:
+            raise RankerValueError(f"Two entities in {where} have several {label_type!r} labels. Keep one.")
+    if len(entities) < 2:
+        return Skip.NO_ENTITY_PAIR
+    return Relations(entity_type, entities, tuple(sorted(link for link in links.items() if link[1] != tags.OUTSIDE)))

@@ -5,7 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from numbers import Real
 
-from flair_ranker.errors import RankerValueError, whole_number
+from flair_ranker.errors import RankerValueError, option, whole_number
 
 _KEPT_PER_CLASS = 3
 
@@ -13,8 +13,8 @@ _KEPT_PER_CLASS = 3
 def check_limits(fraction: float | None, cap: int | None) -> None:
     if fraction is not None and (isinstance(fraction, bool) or not isinstance(fraction, Real) or not 0 < fraction <= 1):
         raise RankerValueError(
-            f"dataset_downsample must be a fraction above 0 and at most 1; got {fraction!r}. "
-            "For a number of examples, use max_examples."
+            f"{option('dataset_downsample')} must be a fraction above 0 and at most 1; got {fraction!r}. "
+            f"For a number of examples, use {option('max_examples')}."
         )
     if cap is not None:
         whole_number("max_examples", cap, minimum=2)
@@ -49,7 +49,7 @@ def draw(classes: Sequence[Collection[str]], size: int, seed: int) -> list[int]:
         if len(chosen) > size:
             raise RankerValueError(
                 f"A sample of {size:,} examples cannot hold all {len(members):,} classes; that takes {len(chosen):,}. "
-                "Raise max_examples or dataset_downsample."
+                f"Raise {option('max_examples')} or {option('dataset_downsample')}."
             )
     rest = [row for row in order if row not in chosen]
     return sorted([*chosen, *rest[: size - len(chosen)]])

@@ -7,9 +7,10 @@ from enum import Enum, StrEnum
 from typing import NamedTuple, Protocol
 
 from flair_ranker.data.tags import Span
+from flair_ranker.errors import RankerValueError
 
 
-class Shape(Enum):
+class LabelLevel(Enum):
     """What carries a label."""
 
     WORDS = "each word"
@@ -49,7 +50,7 @@ class Query:
 
 
 @dataclass(frozen=True, slots=True)
-class Links:
+class Relations:
     """The entities of a sentence, and a label for some ordered pairs of their numbers."""
 
     entity_type: str
@@ -57,7 +58,7 @@ class Links:
     links: tuple[tuple[tuple[int, int], str], ...]
 
 
-class Sketch(NamedTuple):
+class TextStats(NamedTuple):
     """What the data check needs of a text, without tokenizing it."""
 
     key: int  # Equal for texts that differ only in case, spacing and punctuation. Valid within one process.
@@ -73,21 +74,21 @@ def plain(text: str) -> str:
     return _PUNCTUATION.sub("", text.casefold()) or text
 
 
-def sketch(*texts: str) -> Sketch:
+def stats_of(*texts: str) -> TextStats:
     """Of one text, or of a pair."""
     key = hash(tuple(map(plain, texts)))
-    return Sketch(key, sum(len(text.split()) for text in texts), max(map(len, texts)))
+    return TextStats(key, sum(len(text.split()) for text in texts), max(map(len, texts)))
 
 
 # One value or a set of values for a text or a pair, or one tag for each word. Spans are written as BIO tags.
-RawLabel = str | frozenset[str] | tuple[str, ...] | Links
+RawLabel = str | frozenset[str] | tuple[str, ...] | Relations
 
 
 class Source(Protocol):
     """Labels are read for whole splits, and texts on request, because tokenizing is the costly part."""
 
     label_type: str
-    shape: Shape
+    level: LabelLevel
     sizes: dict[str, int]  # Rows in each of "train", "dev" and "test" that exists.
     declares_classes: bool  # The labels are classes even where they look like numbers.
     detected: list[str]  # How the input was read.
@@ -95,7 +96,7 @@ class Source(Protocol):
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]: ...
 
-    def sketches(self, split: str) -> Sequence[Sketch]: ...
+    def text_stats(self, split: str) -> Sequence[TextStats]: ...
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]: ...
 
@@ -115,3 +116,23 @@ def label_value(value: object) -> str | Skip:
     if isinstance(value, float) and value.is_integer():
         return str(int(value))
     return str(value) if str(value).strip() else Skip.MISSING_LABEL
+
+
+# Past these sizes the input is far more likely misread than meant, so it is refused before any long work.
+MAX_CHARACTERS = 1_000_000  # In one text.
+MAX_TAGGED_WORDS = 20_000  # In one tagged sentence.
+MAX_COLUMNS = 10_000
+MAX_CLASSES = 10_000
+
+
+def check_length(stats: TextStats, row: int, split: str, *, tagged: bool) -> None:
+    if stats.characters > MAX_CHARACTERS:
+        raise RankerValueError(
+            f"Row {row} of {split} has {stats.characters:,} characters; the limit is {MAX_CHARACTERS:,}. "
+            "Shorten it: a model reads only the start."
+        )
+    if tagged and stats.words > MAX_TAGGED_WORDS:
+        raise RankerValueError(
+            f"Row {row} of {split} has {stats.words:,} tagged words; the limit is {MAX_TAGGED_WORDS:,}. "
+            "Split it into sentences: in column format, with an empty line between them."
+        )

@@ -21,15 +21,15 @@ class Estimator(Protocol):
 
 
 @dataclass(frozen=True)
-class Kept:
+class FeatureRows:
     """Rows whose features are at hand: all that went into the moments, or a random part of their groups."""
 
     features: torch.Tensor  # [n, width]
     rows: torch.Tensor  # [n]: their numbers in the targets.
     groups: torch.Tensor  # [n]: rows of one group are not independent, as the words of a sentence are not.
 
-    def where(self, mask: torch.Tensor) -> "Kept":
-        return Kept(self.features[mask], self.rows[mask], self.groups[mask])
+    def where(self, mask: torch.Tensor) -> "FeatureRows":
+        return FeatureRows(self.features[mask], self.rows[mask], self.groups[mask])
 
 
 @dataclass(frozen=True)
@@ -56,13 +56,18 @@ class MomentEstimator(ABC):
         accumulator = MomentAccumulator(y)
         for batch, numbers in zip(x.split(_ROWS_AT_ONCE), rows.split(_ROWS_AT_ONCE), strict=True):
             accumulator.add(batch, numbers)
-        return self._estimate(accumulator.result(), Kept(x.cpu(), rows, groups))
+        return self._estimate(accumulator.result(), FeatureRows(x.cpu(), rows, groups))
 
     def _check(self, kind: TargetKind) -> None:  # noqa: B027 (most estimators take every kind)
         """Refuse a kind of target that the score is not defined for."""
 
     @abstractmethod
-    def _estimate(self, moments: Moments, kept: Kept) -> Estimate: ...
+    def _estimate(self, moments: Moments, kept: FeatureRows) -> Estimate: ...
+
+
+def is_built_in(estimator: Any, kind: type[Any]) -> bool:
+    """A subclass that overrides `score` expects it to be called."""
+    return isinstance(estimator, kind) and type(estimator).score is kind.score
 
 
 def errors_of_a_mean(terms: torch.Tensor, rows: int) -> torch.Tensor:

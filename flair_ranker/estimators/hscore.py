@@ -2,8 +2,8 @@
 
 import torch
 
-from flair_ranker.errors import RankerValueError
-from flair_ranker.estimators.base import Estimate, Kept, MomentEstimator, errors_of_a_mean
+from flair_ranker.errors import RankerValueError, option
+from flair_ranker.estimators.base import Estimate, FeatureRows, MomentEstimator, errors_of_a_mean
 from flair_ranker.estimators.inputs import TargetKind
 from flair_ranker.estimators.moments import Moments
 
@@ -16,10 +16,11 @@ class HScore(MomentEstimator):
     def _check(self, kind: TargetKind) -> None:
         if kind is TargetKind.REGRESSION:
             raise RankerValueError(
-                "H-score needs classes, and these targets are numbers to regress on. Use LogME: estimator='logme'."
+                "H-score needs classes, and these targets are numbers to regress on. Use LogME: "
+                f"{option('estimator', 'logme')}."
             )
 
-    def _estimate(self, moments: Moments, kept: Kept) -> Estimate:
+    def _estimate(self, moments: Moments, kept: FeatureRows) -> Estimate:
         n, width = moments.rows, len(moments.mean)
         covariance = moments.scatter / n
         sphere = torch.eye(width, dtype=covariance.dtype) * covariance.trace() / width

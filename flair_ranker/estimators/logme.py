@@ -4,7 +4,7 @@ import math
 
 import torch
 
-from flair_ranker.estimators.base import Estimate, Kept, MomentEstimator, errors_of_a_mean
+from flair_ranker.estimators.base import Estimate, FeatureRows, MomentEstimator, errors_of_a_mean
 from flair_ranker.estimators.moments import Moments
 
 _GRID_STEP = 0.25
@@ -17,7 +17,7 @@ class LogME(MomentEstimator):
 
     name = "logme"
 
-    def _estimate(self, moments: Moments, kept: Kept) -> Estimate:
+    def _estimate(self, moments: Moments, kept: FeatureRows) -> Estimate:
         evidence = _Evidence(moments)
         # The evidence can have several peaks, and the paper's fixed-point iteration stops at the nearest one.
         grid = torch.arange(evidence.low - _GRID_MARGIN, evidence.high + _GRID_MARGIN, _GRID_STEP, dtype=torch.float64)
@@ -31,7 +31,7 @@ class LogME(MomentEstimator):
         return Estimate(float(best.mean()), lambda: _errors(moments, kept, peak.exp()))
 
 
-def _errors(moments: Moments, kept: Kept, ratios: torch.Tensor) -> torch.Tensor:
+def _errors(moments: Moments, kept: FeatureRows, ratios: torch.Tensor) -> torch.Tensor:
     """From the evidence that is lost with each row, taking the mean of the features as an intercept."""
     n, (spectrum, basis) = moments.rows, moments.principal_axes
     inverse = 1 / (spectrum[:, None] + ratios)

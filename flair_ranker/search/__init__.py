@@ -1,1 +1,1 @@
-"""Scores each candidate in turn and collects the ranking."""
+"""Decides which models get compute: all of them, a race, or a shortlist to train. `ranking.py` is the way in."""

@@ -5,25 +5,21 @@ import math
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 
-from flair_ranker.backends import Backend
-from flair_ranker.cache.keys import Keys
-from flair_ranker.cache.store import Cache
-from flair_ranker.extraction.candidates import Candidate
-from flair_ranker.extraction.checkpoints import explain
-from flair_ranker.extraction.downloads import download_ahead
+from flair_ranker.encoders.base import Encoder, download_ahead, forward_cost
+from flair_ranker.encoders.failures import explain
+from flair_ranker.execution.local import Backend
 from flair_ranker.log import log
-from flair_ranker.search.baseline import score_baseline
-from flair_ranker.search.candidate import score_candidate
-from flair_ranker.search.comparison import Standing, is_at_chance, standings
-from flair_ranker.search.embedding import Job, OutOfTimeError, Tally
-from flair_ranker.search.prior import as_causal
-from flair_ranker.search.progress import Progress
-from flair_ranker.search.scored import Scored, TaskScore
-from flair_ranker.search.settings import Settings
-from flair_ranker.tasks.workload import Workload
+from flair_ranker.scoring.baseline import score_baseline
+from flair_ranker.scoring.cached import CachedScores
+from flair_ranker.scoring.model import ModelScorer, OutOfTimeError
+from flair_ranker.scoring.options import RankOptions
+from flair_ranker.scoring.prior import as_causal
+from flair_ranker.scoring.progress import Progress
+from flair_ranker.scoring.scores import ModelScore, PairedScore, TaskScore, is_at_chance, paired_scores
+from flair_ranker.tasks.task_data import TaskSet
 
 
 @dataclass(frozen=True)
@@ -31,86 +27,80 @@ class Round:
     """Scores that can be compared, because they are from one sample."""
 
     fraction: float
-    scored: dict[str, Scored]
+    scores: dict[str, ModelScore]
     unfinished: tuple[str, ...] = ()  # For lack of time.
 
     @cached_property
     def at_chance(self) -> set[str]:
         """The label types that no model predicts."""
-        return {task for task in next(iter(self.scored.values())).tasks if is_at_chance(self.on(task))}
+        return {task for task in next(iter(self.scores.values())).tasks if is_at_chance(self.on(task))}
 
     @cached_property
-    def standings(self) -> dict[str, Standing]:
-        return standings(self.scored, self.at_chance)
+    def leaderboard(self) -> dict[str, PairedScore]:
+        return paired_scores(self.scores, self.at_chance)
 
     def on(self, label_type: str) -> list[TaskScore]:
-        return [scored.tasks[label_type] for scored in self.scored.values()]
+        return [score.tasks[label_type] for score in self.scores.values()]
 
 
-class Rounds:
+class Search:
+    """The candidates of one ranking, and what is known of them so far."""
+
     def __init__(
-        self,
-        candidates: Mapping[str, Candidate],
-        workload: Workload,
-        settings: Settings,
-        *,
-        backend: Backend,
-        cache: Cache | None,
-        deadline: float,
+        self, candidates: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, backend: Backend, deadline: float
     ) -> None:
-        self.candidates, self.workload, self.deadline = candidates, workload, deadline
+        self.candidates, self.tasks, self.options = candidates, tasks, options
         self.failures: dict[str, str] = {}
-        self._settings, self._backend, self._cache, self._keys = settings, backend, cache, Keys(workload, settings)
-        self._known: dict[tuple[str | None, float], Scored] = {}  # None is the baseline.
-        self._tallies: dict[str, Tally] = {}
-
-    def again(self, settings: Settings) -> "Rounds":
-        """The same candidates under other settings, within the same time."""
-        return Rounds(
-            self.candidates, self.workload, settings, backend=self._backend, cache=self._cache, deadline=self.deadline
-        )
+        self._backend, self._deadline, self._cached = backend, deadline, CachedScores(tasks, options)
+        self._known: dict[tuple[str | None, float], ModelScore] = {}  # None is the baseline.
+        self._scorers: dict[str, ModelScorer] = {}
 
     def cheapest_first(self) -> list[str]:
         """The order in which a time limit leaves out the fewest."""
-        return sorted(self.candidates.keys() - self.failures, key=lambda name: (self.candidates[name].cost, name))
+        return sorted(self.candidates.keys() - self.failures, key=lambda n: (forward_cost(self.candidates[n]), n))
 
     def is_finished(self) -> bool:
         """Whether the cache has every model's score on the whole sample."""
         return all(self._recall(name, 1.0) for name in self.candidates)
 
-    def play(self, names: Sequence[str], fraction: float) -> Round:
+    def is_lowered(self, name: str) -> bool:
+        return self.options.uses_prior and self.candidates[name].is_causal
+
+    def run_round(self, names: Sequence[str], fraction: float) -> Round:
         """Models are started in the order of `names`."""
-        self._tallies = {
-            name: tally for name, tally in self._tallies.items() if name in names and tally.fraction < fraction
-        }
-        if time.time() < self.deadline < math.inf:
+        self._scorers = {name: own for name, own in self._scorers.items() if name in names and own.fraction < fraction}
+        if time.time() < self._deadline < math.inf:
             self.baseline(fraction)  # There may be no time for it afterwards.
         if missing := [name for name in names if not self._recall(name, fraction)]:
             self._score(missing, fraction)
-        scored = {n: self._with_prior(n, self._known[n, fraction]) for n in names if (n, fraction) in self._known}
-        return Round(fraction, scored, tuple(name for name in names if name not in scored | self.failures))
+        scores = {name: self._with_prior(name, fraction) for name in names if (name, fraction) in self._known}
+        return Round(fraction, scores, tuple(name for name in names if name not in scores | self.failures))
 
     def baseline(self, fraction: float) -> dict[str, TaskScore]:
         """By label type. Only the probe has one."""
-        if not self._settings.is_probe or self._settings.robustness:
+        if not self.options.is_probe or self.options.robustness:
             return {}
         if not self._recall(None, fraction):
-            tasks = {p.label_type: score_baseline(p, fraction, self._settings.head(p)) for p in self.workload.problems}
-            scored = Scored(tasks=tasks, parameters=0, seconds=0.0, precision="float32", truncated=0.0, notes=())
-            self._remember(None, fraction, scored)
+            tasks = {d.label_type: score_baseline(d, fraction, self.options.task_scorer(d)) for d in self.tasks}
+            score = ModelScore(tasks=tasks, parameters=0, seconds=0.0, precision="float32", truncated=0.0, notes=())
+            self._remember(None, fraction, score)
         return self._known[None, fraction].tasks
 
     def _score(self, names: list[str], fraction: float) -> None:
-        candidates = [self.candidates[name] for name in names]
-        later = candidates[1:] if self._backend.is_local else []
-        with closing(Progress(candidates)) as progress, download_ahead(later):
-            calls: dict[str, Callable[[], tuple[Scored, Tally | None]]] = {}
-            for candidate in candidates:
-                job = Job(candidate, self.workload, self._settings, fraction, self.deadline)
-                if self._backend.is_local:
-                    job = replace(job, on_progress=partial(progress.advance, candidate.name))
-                calls[candidate.name] = partial(score_candidate, job, self._tallies.pop(candidate.name, None))
-            for name, outcome in self._backend.run(calls, self.deadline):
+        encoders, is_local = [self.candidates[name] for name in names], self._backend.is_local
+        with closing(Progress(encoders)) as progress, download_ahead(encoders[1:] if is_local else []):
+            calls: dict[str, Callable[[], tuple[ModelScore, ModelScorer | None]]] = {
+                encoder.name: partial(
+                    ModelScorer.score,
+                    self._scorers.pop(encoder.name, ModelScorer(self.tasks, self.options)),
+                    encoder,
+                    fraction,
+                    self._deadline,
+                    partial(progress.advance, encoder.name) if is_local else None,
+                )
+                for encoder in encoders
+            }
+            for name, outcome in self._backend.run(calls, self._deadline):
                 progress.advance(name, 1.0)
                 if isinstance(outcome, OutOfTimeError):
                     continue
@@ -119,36 +109,25 @@ class Rounds:
                     self.failures[name] = explain(outcome)
                     progress.say(logging.WARNING, f"{name} failed: {self.failures[name]}")
                     continue
-                scored, tally = outcome
-                self._remember(name, fraction, scored)
-                if tally is not None:
-                    self._tallies[name] = tally
-                scores = ", ".join(f"{task.score:.4f}" for task in self._with_prior(name, scored).tasks.values())
-                progress.say(logging.INFO, f"{name}: {scores} ({scored.seconds:.1f} s)")
+                score, scorer = outcome
+                self._remember(name, fraction, score)
+                if scorer is not None:
+                    self._scorers[name] = scorer
+                figures = ", ".join(f"{task.score:.4f}" for task in self._with_prior(name, fraction).tasks.values())
+                progress.say(logging.INFO, f"{name}: {figures} ({score.seconds:.1f} s)")
 
-    def _key(self, name: str | None, fraction: float) -> str | None:
-        return self._keys.of(None if name is None else self.candidates[name], fraction)
-
-    def is_lowered(self, name: str) -> bool:
-        return self._settings.uses_prior and self.candidates[name].is_causal
-
-    def _with_prior(self, name: str, scored: Scored) -> Scored:
-        return as_causal(scored) if self.is_lowered(name) else scored
+    def _with_prior(self, name: str, fraction: float) -> ModelScore:
+        score = self._known[name, fraction]
+        return as_causal(score) if self.is_lowered(name) else score
 
     def _recall(self, name: str | None, fraction: float) -> bool:
-        if (name, fraction) not in self._known and self._cache is not None:
-            key = self._key(name, fraction)
-            if key is not None and (scored := self._cache.get(key)) is not None:
-                self._known[name, fraction] = scored
+        if (name, fraction) not in self._known and (score := self._cached.get(self._encoder(name), fraction)):
+            self._known[name, fraction] = score
         return (name, fraction) in self._known
 
-    def _remember(self, name: str | None, fraction: float, scored: Scored) -> None:
-        self._known[name, fraction] = scored
-        if self._cache is not None and (key := self._key(name, fraction)) is not None:
-            about = {
-                "model": name or "(bag of words)",
-                "task": f"{self.workload.report.task} of {self.workload.report.label_type}",
-                "examples": self.workload.examples(fraction),
-                "method": "robustness" if self._settings.robustness else self._settings.method,
-            }
-            self._cache.put(key, scored, about)
+    def _remember(self, name: str | None, fraction: float, score: ModelScore) -> None:
+        self._known[name, fraction] = score
+        self._cached.put(self._encoder(name), fraction, score)
+
+    def _encoder(self, name: str | None) -> Encoder | None:
+        return None if name is None else self.candidates[name]

@@ -1,5 +1,6 @@
 """What a task defines."""
 
+import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -7,9 +8,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 import torch
+import xxhash
 from flair.data import Dictionary
 
-from flair_ranker.data.source import Query, RawLabel, Shape, Skip, Text
+from flair_ranker.data.source import LabelLevel, Query, RawLabel, Skip, Text
 from flair_ranker.data.tags import OUTSIDE
 from flair_ranker.tasks import measures
 
@@ -22,7 +24,7 @@ class Example:
 
 class Task(ABC):
     name: str
-    shape: Shape
+    level: LabelLevel
     regression: ClassVar[bool] = False
     ranges_in_a_row: ClassVar[int] = 1  # A feature row is the vectors of this many ranges, side by side.
     metric: ClassVar[str]  # What Flair's evaluation reports for `flair_metric`.
@@ -46,6 +48,14 @@ class Task(ABC):
 
     def query(self, example: Example) -> Query:
         return Query(example.text, self.ranges(example))
+
+    def fingerprint(self, examples: Iterable[Example]) -> str:
+        """Equal for the same texts with the same labels."""
+        total = xxhash.xxh3_128(self.name.encode())
+        for example in examples:
+            target = [self.ranges(example), self.row_targets(example), self.classes(example.target)]
+            total.update(json.dumps([example.text.words, example.text.second, *target]).encode())
+        return total.hexdigest()
 
     def encode(self, values: Sequence[Any]) -> np.ndarray:
         """Row targets as an estimator takes them."""
@@ -74,11 +84,11 @@ class Task(ABC):
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
         """The Flair model that learns this task."""
 
-    def build_frozen_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
+    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
         """The model for embeddings that are not fine-tuned: with a bidirectional RNN, where Flair's class has one."""
         return self.build_model(embeddings, label_type, classes)
 
-    def doubts(self, classes: Sequence[str]) -> list[str]:
+    def warnings(self, classes: Sequence[str]) -> list[str]:
         """Warnings about class names that may not mean what the user thinks."""
         return []
 

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from flair_ranker.data import limits
-from flair_ranker.data.source import Shape, Skip, Source
-from flair_ranker.errors import RankerValueError, listing
-from flair_ranker.ranking import DataReport
+from flair_ranker.data.source import MAX_CLASSES, LabelLevel, Skip, Source, check_length
+from flair_ranker.errors import RankerValueError, listing, option
+from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Task
 
 _RARE_BELOW = 5
@@ -19,9 +18,9 @@ def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Coun
     """The targets by row number, and a count for each reason to skip a row."""
     targets = task.parse(source.labels(split), split)
     kept = {row: target for row, target in enumerate(targets) if not isinstance(target, Skip)}
-    sketches = source.sketches(split)
+    text_stats = source.text_stats(split)
     for row in kept:
-        limits.check_length(sketches[row], row, split, tagged=task.shape in (Shape.WORDS, Shape.RELATIONS))
+        check_length(text_stats[row], row, split, tagged=task.level in (LabelLevel.WORDS, LabelLevel.RELATIONS))
     return kept, Counter(target.value for target in targets if isinstance(target, Skip))
 
 
@@ -34,9 +33,9 @@ def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Count
         )
     counts = _count(task, train.values())
     _refuse_identifiers(source.label_type, counts)
-    all_sketches = source.sketches("train")
-    sketches = [all_sketches[row] for row in train]
-    keys, words = {sketch.key for sketch in sketches}, [sketch.words for sketch in sketches]
+    all_stats = source.text_stats("train")
+    text_stats = [all_stats[row] for row in train]
+    keys, words = {stats.key for stats in text_stats}, [stats.words for stats in text_stats]
 
     warnings = _train_warnings(task, counts, skipped)
     leaked: dict[str, int] = {}
@@ -48,7 +47,7 @@ def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Count
         except RankerValueError as error:
             warnings.append(f"Training will fail on the {split} split. {error}")
             continue
-        held_out = source.sketches(split)
+        held_out = source.text_stats(split)
         leaked[split] = sum(held_out[row].key in keys for row in targets)
         if left_out:
             warnings.append(f"Skipped in {split}: {_reasons(left_out)}.")
@@ -81,11 +80,12 @@ def _count(task: Task, targets: Iterable[Any]) -> Counter[str]:
 
 def _refuse_identifiers(label_type: str, counts: Counter[str]) -> None:
     singles = sum(count == 1 for count in counts.values())
-    if len(counts) > limits.MAX_CLASSES or (singles > 50 and 2 * singles > counts.total()):
+    if len(counts) > MAX_CLASSES or (singles > 50 and 2 * singles > counts.total()):
         raise RankerValueError(
             f"{label_type!r} has {len(counts):,} different values in {counts.total():,} labels, such as "
             f"{listing([name[:40] for name in list(counts)[:3]])}, which looks like an id or a measurement rather than "
-            f"classes (of which there may be {limits.MAX_CLASSES:,}). Choose other labels, or pass task='regression' "
+            f"classes (of which there may be {MAX_CLASSES:,}). Choose other labels, or pass "
+            f"{option('task', 'regression')} "
             "for numbers."
         )
 
@@ -100,7 +100,7 @@ def _train_warnings(task: Task, counts: Counter[str], skipped: Counter[str]) -> 
     spellings = Counter(name.strip().casefold() for name in counts)
     if alike := sorted(name for name in counts if spellings[name.strip().casefold()] > 1):
         messages.append(f"The classes {listing(alike)} differ only in case or spaces, and are kept apart.")
-    return messages + task.doubts(list(counts))
+    return messages + task.warnings(list(counts))
 
 
 def _reasons(skipped: Counter[str]) -> str:

@@ -3,9 +3,9 @@
 import math
 from collections.abc import Sequence
 
-from flair_ranker.data.source import Links, RawLabel, Shape, Skip, Source
+from flair_ranker.data.source import LabelLevel, RawLabel, Relations, Skip, Source
 from flair_ranker.data.tags import OUTSIDE, marks_spans
-from flair_ranker.errors import RankerValueError, listing, not_one_of
+from flair_ranker.errors import RankerValueError, listing, not_one_of, option
 from flair_ranker.tasks.base import Task
 from flair_ranker.tasks.spans import RelationExtraction, SpanClassification
 from flair_ranker.tasks.tagging import SpanTagging, TokenTagging, holds_spans
@@ -45,23 +45,23 @@ def task_name(task: object) -> str:
 def choose_task(source: Source, requested: str | None) -> tuple[Task, str]:
     """The task, and a line that says why."""
     name, reason = (requested, "as requested") if requested else _detect(source, source.labels("train"))
-    fitting = {name: task for name, task in _TASKS.items() if task.shape is source.shape}
-    if source.shape is Shape.RELATIONS:
-        entity_type = next((row.entity_type for row in source.labels("train") if isinstance(row, Links)), "")
+    fitting = {name: task for name, task in _TASKS.items() if task.level is source.level}
+    if source.level is LabelLevel.RELATIONS:
+        entity_type = next((row.entity_type for row in source.labels("train") if isinstance(row, Relations)), "")
         fitting = {RelationExtraction.name: RelationExtraction(entity_type)}
     for task in fitting.values():
         if task.name.endswith(name):
             return task, f"Task: {task.name} of {source.label_type!r} ({reason})"
     raise RankerValueError(
-        f"task={requested!r} does not fit {source.label_type!r}, which labels {source.shape.value}. "
+        f"task={requested!r} does not fit {source.label_type!r}, which labels {source.level.value}. "
         f"Use {' or '.join(map(repr, fitting))}, or choose other labels or columns."
     )
 
 
 def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str]:
-    if source.shape is Shape.RELATIONS:
+    if source.level is LabelLevel.RELATIONS:
         return "relation_extraction", "the labels link entities"
-    if source.shape is Shape.WORDS:
+    if source.level is LabelLevel.WORDS:
         if holds_spans(labels):
             return "span_tagging", "the labels mark spans"
         return "token_tagging", "the labels are on single words"
@@ -70,7 +70,7 @@ def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str
         raise RankerValueError(
             f"The labels {listing(sorted(found), most=4)} are span tags, but each is on a whole text. Tagging needs a "
             "sentence's words and tags together: as lists in one row, or in column format with an empty line after "
-            "each sentence. If they are classes, pass task='classification'."
+            f"each sentence. If they are classes, pass {option('task', 'classification')}."
         )
     if any(isinstance(label, frozenset) and len(label) != 1 for label in labels):
         return "multi_label_classification", "a text may have several labels, or none"
@@ -82,5 +82,5 @@ def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str
     if len(numbers) >= 0.9 * len(values) and any(math.isfinite(value) and value % 1 for value in numbers):
         return "regression", "the labels are fractional numbers"
     if len(numbers) == len(values):
-        return "classification", "whole numbers are taken as classes; pass task='regression' for ratings"
+        return "classification", f"whole numbers are taken as classes; pass {option('task', 'regression')} for ratings"
     return "classification", "the labels are names"

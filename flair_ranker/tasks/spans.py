@@ -7,14 +7,14 @@ from typing import Any
 from flair.data import Relation, Sentence
 from flair.models import RelationExtractor, SpanClassifier
 
-from flair_ranker.data.source import Links, RawLabel, Shape, Skip
+from flair_ranker.data.source import LabelLevel, RawLabel, Relations, Skip
 from flair_ranker.data.tags import OUTSIDE
 from flair_ranker.tasks.base import Example, Task, label_dictionary
 from flair_ranker.tasks.tagging import SpanTagging
 
 
 class SpanClassification(Task):
-    name, shape = "span_classification", Shape.WORDS
+    name, level = "span_classification", LabelLevel.WORDS
     metric = "accuracy"
     _tagging = SpanTagging()  # The labels are the same. Only what is predicted differs.
 
@@ -40,7 +40,7 @@ class SpanClassification(Task):
 class RelationExtraction(Task):
     """Every ordered pair of entities in a sentence is a candidate, and those without a label are "O"."""
 
-    name, shape = "relation_extraction", Shape.RELATIONS
+    name, level = "relation_extraction", LabelLevel.RELATIONS
     metric = "relation F1"
     ranges_in_a_row = 2
 
@@ -50,7 +50,7 @@ class RelationExtraction(Task):
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         return list(labels)
 
-    def classes(self, target: Links) -> Sequence[str]:
+    def classes(self, target: Relations) -> Sequence[str]:
         return [label for _, label in target.links]
 
     def ranges(self, example: Example) -> Sequence[tuple[int, int]]:

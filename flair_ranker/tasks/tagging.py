@@ -10,8 +10,8 @@ from flair.data import Dictionary, Sentence
 from flair.models import SequenceTagger
 
 from flair_ranker.data import tags
-from flair_ranker.data.source import RawLabel, Shape, Skip
-from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.data.source import LabelLevel, RawLabel, Skip
+from flair_ranker.errors import RankerValueError, listing, option
 from flair_ranker.tasks import measures
 from flair_ranker.tasks.base import Example, Task, label_dictionary
 
@@ -33,7 +33,7 @@ def are_numbers(labels: Sequence[RawLabel | Skip]) -> bool:
 
 
 class _Tagging(Task):
-    shape = Shape.WORDS
+    level = LabelLevel.WORDS
 
     def ranges(self, example: Example) -> Sequence[tuple[int, int]]:
         return [(word, word + 1) for word in range(len(example.text.words))]
@@ -57,7 +57,7 @@ class _Tagging(Task):
             locked_dropout=0.0,
         )
 
-    def build_frozen_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
+    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
         return SequenceTagger(embeddings, self._dictionary(classes), label_type, use_rnn=True, use_crf=True)
 
 
@@ -108,7 +108,7 @@ class TokenTagging(_Tagging):
             return list(labels)
         return [tags.word_classes(tags.decode(row), len(row)) if isinstance(row, tuple) else row for row in labels]
 
-    def doubts(self, classes: Sequence[str]) -> list[str]:
+    def warnings(self, classes: Sequence[str]) -> list[str]:
         if are_numbers([tuple(classes)]):
             return [f"The tags are numbers, so each is a class and no spans are read. {NAME_THE_TAGS}"]
         return []
@@ -130,6 +130,6 @@ class TokenTagging(_Tagging):
         if prefixed := [name for name in classes if name.startswith(("B-", "I-", "S-"))]:
             raise RankerValueError(
                 f"Flair's tagger would read the tags {listing(prefixed)} as the parts of spans. "
-                "Rename them, or pass task='span_tagging' if that is what they are."
+                f"Rename them, or pass {option('task', 'span_tagging')} if that is what they are."
             )
         return label_dictionary(classes)

@@ -9,8 +9,8 @@ from flair.data import DataPair, Sentence
 from flair.embeddings import DocumentRNNEmbeddings
 from flair.models import TextClassifier, TextPairClassifier, TextPairRegressor, TextRegressor
 
-from flair_ranker.data.source import RawLabel, Shape, Skip
-from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.data.source import LabelLevel, RawLabel, Skip
+from flair_ranker.errors import RankerValueError, listing, option
 from flair_ranker.tasks import measures
 from flair_ranker.tasks.base import Example, Task, label_dictionary, numbered
 
@@ -28,7 +28,7 @@ def _only_label(label: RawLabel | Skip, row: int, split: str) -> RawLabel | Skip
     if len(label) > 1:
         raise RankerValueError(
             f"Row {row} of {split} has several labels: {listing(sorted(label))}. Keep one, or pass "
-            "task='multi_label_classification', which is for single texts."
+            f"{option('task', 'multi_label_classification')}, which is for single texts."
         )
     return next(iter(label), Skip.MISSING_LABEL)
 
@@ -37,7 +37,7 @@ class _WholeText(Task):
     def row_targets(self, example: Example) -> Sequence[Any]:
         return [example.target]
 
-    def build_frozen_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
+    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
         if embeddings.embedding_type == "word-level":
             embeddings = DocumentRNNEmbeddings([embeddings], bidirectional=True)
         return self.build_model(embeddings, label_type, classes)
@@ -61,13 +61,13 @@ class _Classification(_WholeText):
             return [Skip.MISSING_LABEL if row == "nan" else row for row in labels]
         return list(labels)
 
-    def doubts(self, classes: Sequence[str]) -> list[str]:
-        doubts = []
+    def warnings(self, classes: Sequence[str]) -> list[str]:
+        found = []
         if "O" in classes:
-            doubts.append("Flair reads the class 'O' as no label and never predicts it. Rename it before training.")
+            found.append("Flair reads the class 'O' as no label and never predicts it. Rename it before training.")
         if gaps := sorted({"NA", "N/A", "n/a", "#N/A", "NaN", "NULL", "null"} & set(classes)):
-            doubts.append(f"{listing(gaps)} is taken as a class. If it marks a missing label, leave those empty.")
-        return doubts
+            found.append(f"{listing(gaps)} is taken as a class. If it marks a missing label, leave those empty.")
+        return found
 
     def classes(self, target: str) -> Sequence[str]:
         return [target]
@@ -86,7 +86,7 @@ class _Regression(_WholeText):
             elif (number := as_number(label)) is None or math.isinf(number):
                 raise RankerValueError(
                     f"Regression needs a finite number in each row, and row {row} of {split} has {label!r}. "
-                    "Mend or remove that row, or pass task='classification' if the labels are classes."
+                    f"Mend or remove that row, or pass {option('task', 'classification')} if the labels are classes."
                 )
             else:
                 targets.append(Skip.MISSING_LABEL if math.isnan(number) else number)
@@ -103,7 +103,7 @@ class _Regression(_WholeText):
 
 
 class TextClassification(_Classification):
-    name, shape = "text_classification", Shape.TEXT
+    name, level = "text_classification", LabelLevel.TEXT
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextClassifier:
         return TextClassifier(embeddings, label_type, label_dictionary=label_dictionary(classes), multi_label=False)
@@ -112,7 +112,7 @@ class TextClassification(_Classification):
 class MultiLabelClassification(_Classification):
     """A text without labels is an example of having none."""
 
-    name, shape = "multi_label_classification", Shape.TEXT
+    name, level = "multi_label_classification", LabelLevel.TEXT
     metric = "micro F1"
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
@@ -146,21 +146,21 @@ class MultiLabelClassification(_Classification):
 
 
 class PairClassification(_Classification):
-    name, shape = "pair_classification", Shape.PAIR
+    name, level = "pair_classification", LabelLevel.PAIR
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextPairClassifier:
         return TextPairClassifier(embeddings, label_type, label_dictionary=label_dictionary(classes), multi_label=False)
 
 
 class TextRegression(_Regression):
-    name, shape = "text_regression", Shape.TEXT
+    name, level = "text_regression", LabelLevel.TEXT
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextRegressor:
         return TextRegressor(embeddings, label_type)
 
 
 class PairRegression(_Regression):
-    name, shape = "pair_regression", Shape.PAIR
+    name, level = "pair_regression", LabelLevel.PAIR
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextPairRegressor:
         return TextPairRegressor(embeddings, label_type)

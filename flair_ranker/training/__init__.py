@@ -1,1 +1,1 @@
-"""The hand-off: from a chosen model to an ordinary Flair model, trainer and training run."""
+"""The hand-off: from one chosen encoder to a trained and saved Flair model. `run.py` is the way in."""

@@ -1,50 +1,99 @@
-"""The corpus that training sees: the user's examples, as new Flair objects.
+"""The corpus that training sees: the user's examples as new Flair objects, in batches that need little padding.
 
 Flair's trainer writes predictions, vectors and joined pairs onto the sentences that it is given, and crashes on the
 rows that ranking skips. So it gets none of the user's own.
 """
 
 import random
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from flair.data import ConcatFlairDataset, Corpus, FlairDataset
 from flair.datasets import FlairDatapointDataset
+from flair.samplers import FlairSampler
 
+from flair_ranker.data.flair_source import text_of
+from flair_ranker.data.source import Text
 from flair_ranker.tasks.base import Example
-from flair_ranker.tasks.problem import Problem
-from flair_ranker.tasks.workload import Workload
+from flair_ranker.tasks.task_data import TaskData, TaskSet
+
+TOKENS_AT_ONCE = 4096
+_BATCHES_SORTED_TOGETHER = 8
 
 
 class ExampleDataset(FlairDataset):
     """Builds a data point on each access, which takes far less memory than keeping them."""
 
-    def __init__(self, problem: Problem, examples: Sequence[Example]) -> None:
-        self._problem, self._examples = problem, examples
+    def __init__(self, data: TaskData, examples: Sequence[Example]) -> None:
+        self._data, self._examples = data, examples
 
     def __len__(self) -> int:
         return len(self._examples)
 
     def __getitem__(self, index: int) -> Any:
-        return self._problem.task.data_point(self._examples[index], self._problem.label_type)
+        return self._data.task.data_point(self._examples[index], self._data.label_type)
 
     def is_in_memory(self) -> bool:
         return False
 
 
-def build_corpus(workload: Workload, *, in_memory: bool, dev_limit: int | None = None) -> Corpus:
+def build_corpus(tasks: TaskSet, *, in_memory: bool, dev_limit: int | None = None) -> Corpus:
     """`in_memory` lets Flair keep frozen vectors between epochs. `dev_limit` is for each task."""
     datasets: dict[str, Any] = {}
     for name in ("train", "dev", "test"):
         parts = {}
-        for problem in workload.problems:
-            if examples := problem.splits.get(name):
+        for data in tasks:
+            if examples := data.splits.get(name):
                 if name == "dev" and dev_limit is not None and len(examples) > dev_limit:
-                    examples = random.Random(problem.seed).sample(examples, dev_limit)
-                lazy = ExampleDataset(problem, examples)
-                parts[problem.task_id] = FlairDatapointDataset(list(lazy)) if in_memory else lazy
+                    examples = random.Random(data.seed).sample(examples, dev_limit)
+                lazy = ExampleDataset(data, examples)
+                parts[data.task_id] = FlairDatapointDataset(list(lazy)) if in_memory else lazy
         if parts:
             # Not a MultiCorpus, which gives a split's examples to the wrong task if another task lacks that split.
-            several = len(workload.problems) > 1
+            several = len(tasks) > 1
             datasets[name] = ConcatFlairDataset(parts.values(), parts) if several else next(iter(parts.values()))
     return Corpus(**datasets, sample_missing_splits=False)
+
+
+def subword_counts(embeddings: Any, texts: Sequence[Text]) -> list[int]:
+    """How many subwords the model reads for each text."""
+    counts: list[int] = []
+    for start in range(0, len(texts), 1024):
+        words = [[*text.words, *(text.second or ())] for text in texts[start : start + 1024]]
+        encoded = embeddings.tokenizer(words, is_split_into_words=True, verbose=False)
+        counts += map(len, encoded["input_ids"])
+    limit = embeddings.tokenizer.model_max_length
+    return counts if embeddings.allow_long_sentences else [min(count, limit) for count in counts]
+
+
+def chunks(embeddings: Any, batch: list[Any], mini_batch_chunk_size: int | None) -> list[list[Any]]:
+    """Stands in for Flair's `get_batch_steps`, whose one chunk size would slow all batches for a single long text."""
+    size = mini_batch_chunk_size
+    if size is None:
+        size = max(TOKENS_AT_ONCE // max(subword_counts(embeddings, list(map(text_of, batch)))), 1)
+    return [batch[start : start + size] for start in range(0, len(batch), size)]
+
+
+class SimilarLengthSampler(FlairSampler):
+    """A new random order for each epoch, in which the texts of a batch have similar lengths and need little padding."""
+
+    def __init__(self, lengths: Sequence[int], mini_batch_size: int) -> None:
+        self._lengths, self._batch_size = lengths, mini_batch_size
+
+    def __len__(self) -> int:
+        return len(self._lengths)
+
+    def __iter__(self) -> Iterator[int]:
+        order, size = torch.randperm(len(self._lengths)).tolist(), self._batch_size
+        # Flair cuts the order into batches itself, so the one short batch has to come last.
+        whole = len(order) - len(order) % size
+        batches = []
+        for start in range(0, whole, size * _BATCHES_SORTED_TOGETHER):
+            pool = sorted(
+                order[start : min(start + size * _BATCHES_SORTED_TOGETHER, whole)], key=self._lengths.__getitem__
+            )
+            batches += [pool[first : first + size] for first in range(0, len(pool), size)]
+        for batch in torch.randperm(len(batches)).tolist():
+            yield from batches[batch]
+        yield from order[whole:]

@@ -8,14 +8,13 @@ from typing import Any
 import torch
 from flair.trainers.plugins import MetricRecord, TrainerPlugin
 
-from flair_ranker.errors import RankerError
+from flair_ranker.errors import RankerError, option
 from flair_ranker.log import log
-from flair_ranker.training.model import Prepared
+from flair_ranker.training.model import BuiltModel
 
 _BLOWN_UP = 3.0  # Times the loss of guessing.
 _FLAT = 0.02  # The spread of the head's outputs over different texts, in logits or standard deviations of the target.
 _EXAMPLES, _FEWEST_STEPS = 48, 50
-_ADVICE = " Try a lower learning_rate, or use_amp=False."
 
 
 class DivergedError(RankerError):
@@ -23,15 +22,15 @@ class DivergedError(RankerError):
 
     @property
     def symptom(self) -> str:
-        return str(self).removesuffix(_ADVICE)
+        return str(self).partition(" Try ")[0]
 
 
 class DivergencePlugin(TrainerPlugin):
     """A loss that is not finite always raises. A run that ends blown up or collapsed raises if `will_retry`."""
 
-    def __init__(self, prepared: Prepared, *, will_retry: bool) -> None:
+    def __init__(self, built: BuiltModel, *, will_retry: bool) -> None:
         super().__init__()
-        self._prepared, self._will_retry = prepared, will_retry
+        self._built, self._will_retry = built, will_retry
         self._losses: list[float] = []
 
     @TrainerPlugin.hook
@@ -54,10 +53,10 @@ class DivergencePlugin(TrainerPlugin):
             log.warning(_advice(symptom))
 
     def _symptom(self) -> str | None:
-        if not self._losses or self._prepared.is_frozen:  # Flair anneals a frozen model's rate, and keeps its best.
+        if not self._losses or not self._built.encoder.is_trainable:  # Flair's `train` anneals, and keeps the best.
             return None
         # A new head guesses, but one batch of regression targets says little about their variance.
-        guessing = max(self._losses[0], self._prepared.target_spread**2 if self._prepared.regresses else 0)
+        guessing = max(self._losses[0], self._built.target_spread**2 if self._built.regresses else 0)
         if (last := median(self._losses[-max(len(self._losses) // 10, 5) :])) > _BLOWN_UP * guessing:
             return f"the loss rose from {guessing:.3g} to {last:.3g}"
         # A short and gentle run has not had the time to tell texts apart.
@@ -67,7 +66,7 @@ class DivergencePlugin(TrainerPlugin):
 
     @torch.no_grad()
     def _output_spread(self) -> float:
-        train, outputs = self.corpus.train, dict.fromkeys(self._prepared.heads, torch.empty(0))
+        train, outputs = self.corpus.train, dict.fromkeys(self._built.heads, torch.empty(0))
 
         def keep(head: Any, inputs: Any, output: torch.Tensor) -> None:
             outputs[head] = torch.cat([outputs[head], output.reshape(-1, head.out_features).cpu()])
@@ -79,8 +78,8 @@ class DivergencePlugin(TrainerPlugin):
             for index in range(0, len(train), max(len(train) // _EXAMPLES, 1)):
                 self.model.forward_loss([train[index]])
         spreads = [float(rows.std(dim=0).max()) for rows in outputs.values() if len(rows) > 1]
-        return max(spreads, default=math.inf) / self._prepared.target_spread
+        return max(spreads, default=math.inf) / self._built.target_spread
 
 
 def _advice(symptom: str) -> str:
-    return f"Training diverged: {symptom}.{_ADVICE}"
+    return f"Training diverged: {symptom}. Try a lower {option('learning_rate')}, or use_amp=False."

@@ -8,40 +8,32 @@ import torch
 from flair.data import Sentence
 from flair.models import MultitaskModel
 
-from flair_ranker.data.source import Shape
-from flair_ranker.errors import ModelError, RankerValueError, listing
-from flair_ranker.extraction.candidates import Candidate
-from flair_ranker.extraction.checkpoints import Checkpoint
-from flair_ranker.extraction.embeddings import load_embeddings
-from flair_ranker.extraction.extractor import Extractor
-from flair_ranker.extraction.frozen import Frozen
-from flair_ranker.extraction.layers import LayerAggregator, View
+from flair_ranker.data.source import LabelLevel
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
+from flair_ranker.errors import RankerValueError, listing
 from flair_ranker.log import log
-from flair_ranker.ranking import DataReport
-from flair_ranker.tasks.problem import Problem
-from flair_ranker.tasks.workload import Workload
-from flair_ranker.training.layers import LayerUse
+from flair_ranker.results.records import DataReport
+from flair_ranker.tasks.task_data import TaskData, TaskSet
+from flair_ranker.training.layers import LayerChoice
 
 _CALIBRATION_EXAMPLES = 16
 _INITIAL_SPREAD = 0.1  # Of the head's outputs, in logits or in standard deviations of the target.
 
 
 @dataclass(frozen=True)
-class Prepared:
+class BuiltModel:
     """A model, and what the recipe needs to know about it."""
 
     model: Any
     embeddings: Any
-    candidate: Candidate
-    layers: LayerUse
+    encoder: Encoder
+    layers: LayerChoice
     heads: list[torch.nn.Linear]
     regresses: bool
     target_spread: float  # The standard deviation of regression targets, and 1 for classes.
     head_scale: float  # The change in each of a head's weights that moves an output by up to one unit.
-
-    @property
-    def is_frozen(self) -> bool:
-        return isinstance(self.candidate, Frozen)
 
 
 def check_trainable(report: DataReport) -> None:
@@ -52,64 +44,49 @@ def check_trainable(report: DataReport) -> None:
         )
 
 
-def prepare(candidate: Candidate, workload: Workload, layers: LayerUse) -> Prepared:
-    layers = layers.settled(candidate, workload)
-    candidate = layers.cut(candidate)
-    check_trainable(workload.report)
-    problems = workload.problems
-    embeddings = candidate.frozen_copy() if isinstance(candidate, Frozen) else _load(candidate, workload, layers)
+def build_model(encoder: Encoder, tasks: TaskSet, layers: LayerChoice) -> BuiltModel:
+    layers = layers.settled(encoder, tasks)
+    check_trainable(tasks.report)
+    embeddings = encoder.load(tasks.queries(), **layers.load_options(encoder.depth, tasks))
+    if encoder.is_trainable and tasks.needs_words and not embeddings.allow_long_sentences:
+        log.warning(
+            f"{encoder.name!r} has no fast tokenizer, so Flair gives zero vectors to the words past "
+            f"{embeddings.tokenizer.model_max_length} subwords. Split longer sentences."
+        )
     models, heads, scales = [], [], []
-    for problem in problems:
-        task = problem.task
-        build = task.build_frozen_model if isinstance(candidate, Frozen) else task.build_model
-        model = build(embeddings, problem.label_type, problem.classes)
-        if task.shape is Shape.PAIR:
+    for data in tasks:
+        task = data.task
+        build = task.build_model if encoder.is_trainable else task.build_rnn_model
+        model = build(embeddings, data.label_type, data.classes)
+        if task.level is LabelLevel.PAIR:
             # Set on the instance, so that the model is of Flair's own class and is saved as such.
             model._encode_data_points = partial(_encode_pairs_together, model)
         models.append(model)
         heads.append(task.head(model))
-        scales.append(_start_head(heads[-1], problem, None if isinstance(candidate, Frozen) else embeddings, layers))
+        scales.append(_start_head(heads[-1], data, embeddings if encoder.is_trainable else None, layers))
 
     if len(models) > 1:
         # Flair sums a loss over words, which would drown a task that has one label for each text.
-        factors = [len(problem.sample) / len(problem.targets) for problem in problems]
-        model = MultitaskModel(models, task_ids=[problem.task_id for problem in problems], loss_factors=factors)
-    spread = problems[0].task.head_start(problems[0].targets)[1]
-    return Prepared(model, embeddings, candidate, layers, heads, problems[0].task.regression, spread, min(scales))
+        factors = [len(data.sample) / len(data.targets) for data in tasks]
+        model = MultitaskModel(models, task_ids=[data.task_id for data in tasks], loss_factors=factors)
+    spread = tasks[0].task.head_start(tasks[0].targets)[1]
+    return BuiltModel(model, embeddings, encoder, layers, heads, tasks[0].task.regression, spread, min(scales))
 
 
-def _load(checkpoint: Checkpoint, workload: Workload, layers: LayerUse) -> Any:
-    texts = [query.text for query in workload.queries()]
-    options = layers.embedding_options(checkpoint.depth, workload)
-    embeddings = load_embeddings(
-        checkpoint, texts, words=workload.needs_words, documents=workload.needs_texts, **options
-    )
-    if layers.top_layer != -1:
-        batch = next(Extractor(embeddings, workload.queries()[:1]).batches(View(LayerAggregator.BEST)))
-        if not checkpoint.changes or len(batch.features) != checkpoint.depth:
-            raise ModelError("Its configuration has no number of layers that can be lowered. Leave out top_layer.")
-    if workload.needs_words and not embeddings.allow_long_sentences:
-        log.warning(
-            f"{checkpoint.name!r} has no fast tokenizer, so Flair gives zero vectors to the words past "
-            f"{embeddings.tokenizer.model_max_length} subwords. Split longer sentences."
-        )
-    return embeddings
-
-
-def _start_head(head: torch.nn.Linear, problem: Problem, transformer: Any, layers: LayerUse) -> float:
+def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers: LayerChoice) -> float:
     """Scale a head to its features and targets, and return its `head_scale`.
 
     Top-layer norms differ a thousandfold between architectures, and regression targets come in any unit. A head
     scaled to both starts out near the mean prediction, instead of wrecking the encoder with its first errors.
     """
-    centre, spread = problem.task.head_start(problem.targets)
+    centre, spread = data.task.head_start(data.targets)
     torch.nn.init.constant_(head.bias, centre)
     if transformer is None:
         head.weight.data *= spread
         return spread
-    examples = problem.sample[:: max(len(problem.sample) // _CALIBRATION_EXAMPLES, 1)]
-    extractor = Extractor(transformer, list(map(problem.task.query, examples)))
-    batches = extractor.batches(View(LayerAggregator.BEST))
+    examples = data.sample[:: max(len(data.sample) // _CALIBRATION_EXAMPLES, 1)]
+    extractor = TransformerExtractor(transformer, list(map(data.task.query, examples)))
+    batches = extractor.batches(LayerSelection(LayerAggregator.BEST))
     features = torch.cat([batch.features[layers.output_layer] for batch in batches])
     features = features.repeat(1, head.in_features // features.shape[1])  # A relation's head reads several vectors.
     torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))

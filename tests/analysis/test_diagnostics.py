@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from flair_ranker.analysis import control, geometry
-from flair_ranker.analysis.description import description_length
-from flair_ranker.estimators.base import Kept
+from flair_ranker.analysis import diagnostics
+from flair_ranker.analysis.description_length import description_length
+from flair_ranker.estimators.base import FeatureRows
 from flair_ranker.estimators.inputs import read_targets
 from flair_ranker.estimators.scalar_mix import learn_weights
 
@@ -19,26 +19,26 @@ def rng():
 
 
 def kept(features):
-    return Kept(torch.tensor(features), torch.arange(len(features)), torch.arange(len(features)) // 3)
+    return FeatureRows(torch.tensor(features), torch.arange(len(features)), torch.arange(len(features)) // 3)
 
 
 def test_anisotropy_is_the_mean_cosine_between_groups(rng):
     x, groups = rng.normal(size=(60, 8)) + 0.5, np.arange(60) // 4
     unit = x / np.linalg.norm(x, axis=1, keepdims=True)
     expected = (unit @ unit.T)[groups[:, None] != groups].mean()
-    assert geometry.anisotropy(torch.tensor(x), torch.tensor(groups)) == pytest.approx(expected)
+    assert diagnostics.anisotropy(torch.tensor(x), torch.tensor(groups)) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize(("offset", "expected"), [(0, 0), (30, 1)])
 def test_anisotropy_tells_a_cone_from_a_sphere(offset, expected, rng):
     rows = kept(rng.normal(size=(N, 16)) + offset)
-    assert geometry.anisotropy(rows.features, rows.groups) == pytest.approx(expected, abs=0.01)
+    assert diagnostics.anisotropy(rows.features, rows.groups) == pytest.approx(expected, abs=0.01)
 
 
 def test_cka_sees_through_rotation_and_scale_and_finds_nothing_in_wide_noise(rng):
     x, noise = rng.normal(size=(2, 100, 400))
     turned = 7 * x @ np.linalg.qr(rng.normal(size=(400, 400)))[0] + 3
-    cka = geometry.linear_cka([torch.tensor(layer) for layer in (x, turned, noise)])
+    cka = diagnostics.linear_cka([torch.tensor(layer) for layer in (x, turned, noise)])
     assert cka[0].tolist() == pytest.approx([1, 1, 0], abs=0.04)
 
 
@@ -47,7 +47,7 @@ def test_on_many_rows_cka_is_the_published_ratio(rng):
     y = x @ rng.normal(size=(5, 4)) + 2 * rng.normal(size=(1500, 4))
     x, y = x - x.mean(axis=0), y - y.mean(axis=0)
     expected = np.linalg.norm(x.T @ y) ** 2 / np.linalg.norm(x.T @ x) / np.linalg.norm(y.T @ y)
-    assert float(geometry.linear_cka([torch.tensor(x), torch.tensor(y)])[0, 1]) == pytest.approx(expected, abs=0.005)
+    assert float(diagnostics.linear_cka([torch.tensor(x), torch.tensor(y)])[0, 1]) == pytest.approx(expected, abs=0.005)
 
 
 @pytest.mark.parametrize(("knows_the_task", "low", "high"), [(True, 0.6, 1.0), (False, -0.05, 0.05)])
@@ -56,11 +56,11 @@ def test_selectivity_tells_the_task_from_memorised_words(knows_the_task, low, hi
     labels = words % 3
     features = np.eye(3)[labels] if knows_the_task else np.eye(40)[words]
     targets = read_targets(labels)
-    random_labels = control.control_targets(targets, words.tolist(), seed=0)
+    random_labels = diagnostics.control_targets(targets, words.tolist(), seed=0)
     assert all(len(set(random_labels.values[words == word].tolist())) == 1 for word in range(40))
     assert (
         low
-        < control.selectivity(kept(features + 0.05 * rng.normal(size=features.shape)), targets, random_labels)
+        < diagnostics.selectivity(kept(features + 0.05 * rng.normal(size=features.shape)), targets, random_labels)
         < high
     )
 

@@ -6,8 +6,8 @@ import torch
 
 from flair_ranker import ModelSelector
 from flair_ranker.cli.main import main
-from flair_ranker.extraction.extractor import Extractor
-from flair_ranker.search.robustness import with_typos
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.scoring.robustness import with_typos
 from tests import tiny
 
 EXACT = {"precision": "float32"}
@@ -48,8 +48,8 @@ def planted(monkeypatch):
             hidden[layer][..., 0] += 40 * torch.isin(ids, torch.tensor(numbers))
         return hidden
 
-    monkeypatch.setattr(Extractor, "_hidden_states", states)
-    monkeypatch.setattr(Extractor, "tune", lambda self, precision: None)
+    monkeypatch.setattr(TransformerExtractor, "_hidden_states", states)
+    monkeypatch.setattr(TransformerExtractor, "optimise", lambda self, precision: None)
     return signal
 
 

@@ -6,7 +6,8 @@ import pytest
 from flair.nn import Model
 
 from flair_ranker import Ranking
-from flair_ranker.cli.main import as_flags, main
+from flair_ranker.cli.main import main
+from flair_ranker.loading import load_corpus
 
 
 @pytest.fixture
@@ -107,13 +108,18 @@ def test_a_mistake_gives_one_message_and_an_exit_code(argv, code, message, run, 
     assert message in err
 
 
-def test_advice_is_reworded_as_flags_and_users_text_is_not():
-    message = (
-        "/a/text_column.csv: 'label_column' in this format. Pass label_column, or task='regression', or pass encoding."
-    )
-    reworded = "/a/text_column.csv: 'label_column' in this format. "
-    reworded += "Pass --label-column, or --task regression, or pass --encoding."
-    assert as_flags(message) == reworded
+def test_advice_names_flags_in_the_shell_and_keywords_in_python(run, data):
+    assert "pass --task regression for ratings" in run("inspect", data, "--label-column", "stars")[1]
+    assert "--label-column 'rating' is not a column" in run("inspect", data, "--label-column", "rating")[2]
+    assert "pass task='regression' for ratings" in load_corpus(data, label_column="stars").check().detected[-1]
+    with pytest.raises(ValueError, match=": label_column 'rating' is not a column"):
+        load_corpus(data, label_column="rating")
+
+
+@pytest.mark.parametrize("name", ["time_limit", "task='regression'", "pass encoding"])
+def test_a_class_that_is_named_like_an_option_stays_as_it_is(name, run, data):
+    data.write_text(data.read_text().replace("good", name))
+    assert f"\n{name} " in run("inspect", data)[1]
 
 
 def test_control_characters_in_labels_do_not_reach_the_terminal(run, data):

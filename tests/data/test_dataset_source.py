@@ -10,9 +10,7 @@ NAMES = ["a", "b", "a", "b"]
 
 
 def read(columns, **options):
-    return ModelSelector(
-        Dataset.from_dict(columns) if type(columns) is dict else columns, **options
-    )._workload.problems[0]
+    return ModelSelector(Dataset.from_dict(columns) if type(columns) is dict else columns, **options)._tasks[0]
 
 
 @pytest.mark.parametrize(
@@ -35,16 +33,16 @@ def test_columns_are_detected(columns, second):
 
 
 def test_columns_can_be_given_by_name_or_position():
-    problem = read({"p": OTHERS, "q": TEXTS, "r": NAMES}, text_column="q", text_pair_column=0, label_column=-1)
-    assert (problem.sample[0].text, problem.label_type) == (Text(("one", "text"), ("un",)), "r")
+    data = read({"p": OTHERS, "q": TEXTS, "r": NAMES}, text_column="q", text_pair_column=0, label_column=-1)
+    assert (data.sample[0].text, data.label_type) == (Text(("one", "text"), ("un",)), "r")
 
 
 def test_label_type_picks_a_column_or_names_the_predictions():
     columns = {"tokens": [["a", "b"]] * 2, "pos_tags": [["X", "Y"]] * 2, "ner_tags": [["O", "B-P"]] * 2}
     assert read(columns, label_type="pos_tags").report.labels == {"X": 2, "Y": 2}
     assert read(columns, label_type="pos").report.labels == {"X": 2, "Y": 2}
-    problem = read(columns, label_type="ner", label_column="ner_tags")
-    assert (problem.label_type, problem.report.labels) == ("ner", {"P": 2})
+    data = read(columns, label_type="ner", label_column="ner_tags")
+    assert (data.label_type, data.report.labels) == ("ner", {"P": 2})
 
 
 def test_class_label_tags_read_like_string_tags():
@@ -67,24 +65,24 @@ def test_minus_one_is_unlabelled_only_in_a_class_label_column():
 def test_gaps_are_skipped_and_emoji_are_kept():
     texts = ["a \u2764\ufe0f", "b", None, " \t", "\u200b", "c", "d"]
     with pytest.warns(UserWarning, match="Skipped"):
-        problem = read({"text": texts, "score": [0.5, 1.5, 1.0, 1.0, 1.0, float("nan"), None]})
-    assert problem.report.skipped == {"empty text": 3, "missing label": 2}
-    assert problem.sample[0].text.words == ("a", "\u2764")
-    assert problem.targets.tolist() == [0.5, 1.5]
+        data = read({"text": texts, "score": [0.5, 1.5, 1.0, 1.0, 1.0, float("nan"), None]})
+    assert data.report.skipped == {"empty text": 3, "missing label": 2}
+    assert data.sample[0].text.words == ("a", "\u2764")
+    assert data.targets.tolist() == [0.5, 1.5]
 
 
 def test_only_train_is_sampled():
     train = Dataset.from_dict({"text": TEXTS, "label": NAMES})
     other = Dataset.from_dict({"text": OTHERS, "label": ["z"] * 4})
     with pytest.warns(UserWarning, match="'extra' are not used"):
-        problem = read(DatasetDict(train=train, validation=other, test=other, extra=other))
-    assert problem.sample == read(train).sample
-    assert problem.report.examples == {"train": 4, "dev": 4, "test": 4}
+        data = read(DatasetDict(train=train, validation=other, test=other, extra=other))
+    assert data.sample == read(train).sample
+    assert data.report.examples == {"train": 4, "dev": 4, "test": 4}
 
 
 def test_an_empty_word_keeps_later_tags_in_place():
-    problem = read({"tokens": [["a", "", "rome"]] * 2, "tags": [["O", "O", "B-LOC"]] * 2})
-    assert problem.task.data_point(problem.sample[0], "ner").get_spans("ner")[0].text == "rome"
+    data = read({"tokens": [["a", "", "rome"]] * 2, "tags": [["O", "O", "B-LOC"]] * 2})
+    assert data.task.data_point(data.sample[0], "ner").get_spans("ner")[0].text == "rome"
 
 
 @pytest.mark.parametrize(
@@ -115,9 +113,9 @@ def test_tag_numbers_without_names_are_warned_of():
 
 
 def test_label_lists_are_multi_label_and_a_text_may_have_none():
-    problem = read({"text": TEXTS, "labels": [[3, 25], [], [3], [25]]})
-    assert (problem.report.task, problem.report.labels) == ("multi_label_classification", {"25": 2, "3": 2})
-    assert problem.targets.tolist() == [[1, 1], [0, 0], [0, 1], [1, 0]]
+    data = read({"text": TEXTS, "labels": [[3, 25], [], [3], [25]]})
+    assert (data.report.task, data.report.labels) == ("multi_label_classification", {"25": 2, "3": 2})
+    assert data.targets.tolist() == [[1, 1], [0, 0], [0, 1], [1, 0]]
     assert read({"text": TEXTS, "labels": [["a"], ["b"]] * 2}).report.task == "text_classification"
 
 

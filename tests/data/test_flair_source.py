@@ -7,7 +7,7 @@ from tests import tiny
 
 
 def read(corpus, *label_type, **options):
-    return ModelSelector(corpus, *label_type, **options)._workload.problems[0]
+    return ModelSelector(corpus, *label_type, **options)._tasks[0]
 
 
 def labelled(*values):
@@ -37,9 +37,9 @@ def test_span_labels_become_word_classes_and_sentences_without_entities_stay():
     sentences[0][3:4].add_label("ner", "LOC")
     sentences[2][0:1].add_label("ner", "PER")
     sentences[2][2:3].add_label("ner", "LOC")
-    problem = read(tiny.train_only(sentences))
-    assert problem.targets.tolist() == [2, 2, 1, 0, 1, 1, 2, 1, 0]
-    assert problem.report.labels == {"PER": 2, "LOC": 2}
+    data = read(tiny.train_only(sentences))
+    assert data.targets.tolist() == [2, 2, 1, 0, 1, 1, 2, 1, 0]
+    assert data.report.labels == {"PER": 2, "LOC": 2}
 
 
 def test_overlapping_spans_keep_the_longest_and_say_so():
@@ -122,6 +122,6 @@ def test_one_split_may_hold_spans_and_another_their_tags(tagged):
             )
             for where, label in marks:
                 sentence[where].add_label("ner", label)
-    problem = read(Corpus(**splits, sample_missing_splits=False))
-    assert problem.splits["train"] == problem.splits["dev"]
-    assert problem.sample[0].target == ((0, 2, "PER"), (2, 3, "PER"))
+    data = read(Corpus(**splits, sample_missing_splits=False))
+    assert data.splits["train"] == data.splits["dev"]
+    assert data.sample[0].target == ((0, 2, "PER"), (2, 3, "PER"))

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from flair_ranker import RankerError
 from flair_ranker.estimators import KNN, HScore, LogME, Probe
-from flair_ranker.estimators.base import Kept
+from flair_ranker.estimators.base import FeatureRows
 from flair_ranker.estimators.inputs import read_targets
 from flair_ranker.estimators.moments import MomentAccumulator
 
@@ -87,5 +87,5 @@ def test_streaming_in_any_order_equals_one_batch(seed, batch_size, case):
     accumulator = MomentAccumulator(read_targets(y))
     for rows in torch.randperm(90, generator=torch.Generator().manual_seed(seed)).split(batch_size):
         accumulator.add(x[rows], rows)
-    streamed = estimator._estimate(accumulator.result(), Kept(x, torch.arange(90), torch.arange(90)))
+    streamed = estimator._estimate(accumulator.result(), FeatureRows(x, torch.arange(90), torch.arange(90)))
     assert streamed.score == pytest.approx(estimator.score(x, y), abs=1e-9)

@@ -18,7 +18,7 @@ SHAPES = st.sampled_from([(60, 5), (40, 39), (40, 40), (20, 50), (12, 200)])
 OFFSETS = st.sampled_from([0.0, 3.0, 1e3, 1e6])
 
 
-def problem(seed, shape, offset=0.0, classes=3):
+def data(seed, shape, offset=0.0, classes=3):
     rng = np.random.default_rng(seed)
     rows, width = shape
     y = rng.permutation(np.arange(rows) % classes)
@@ -50,20 +50,20 @@ def dense_evidence(x, y):
 
 @given(SEEDS, SHAPES, OFFSETS)
 def test_hscore_equals_the_dense_formula(seed, shape, offset):
-    x, y = problem(seed, shape, offset)
+    x, y = data(seed, shape, offset)
     assert HScore().score(x, y) == pytest.approx(dense_hscore(x, y), abs=1e-7)
 
 
 @given(SEEDS, SHAPES, OFFSETS)
 def test_logme_of_classes_equals_the_dense_evidence(seed, shape, offset):
-    x, y = problem(seed, shape, offset)
+    x, y = data(seed, shape, offset)
     expected = np.mean([dense_evidence(x, (y == c).astype(float)) for c in range(3)])
     assert LogME().score(x, y) == pytest.approx(expected, abs=1e-6)
 
 
 @given(SEEDS, SHAPES, OFFSETS)
 def test_logme_of_regression_equals_the_dense_evidence(seed, shape, offset):
-    x, classes = problem(seed, shape, offset)
+    x, classes = data(seed, shape, offset)
     y = np.random.default_rng(seed).normal(size=(len(x), 2)) + classes[:, None] + [0, 50]
     expected = np.mean([dense_evidence(x, column) for column in y.T])
     assert LogME().score(x, y) == pytest.approx(expected, abs=1e-6)
@@ -71,7 +71,7 @@ def test_logme_of_regression_equals_the_dense_evidence(seed, shape, offset):
 
 @pytest.mark.parametrize("shape", [(40, 6), (25, 60)])
 def test_logme_is_the_maximum_of_scipys_gaussian_density(shape):
-    x, classes = problem(1, shape, offset=1.0)
+    x, classes = data(1, shape, offset=1.0)
     y = classes + np.random.default_rng(2).normal(size=len(x))
 
     def loss(logs):
@@ -83,14 +83,14 @@ def test_logme_is_the_maximum_of_scipys_gaussian_density(shape):
 
 
 def test_float32_features_with_an_offset_lose_nothing():
-    x, y = problem(0, (300, 20), offset=1e4)
+    x, y = data(0, (300, 20), offset=1e4)
     x = x.astype(np.float32)
     assert HScore().score(x, y) == pytest.approx(dense_hscore(x.astype(float), y), abs=1e-7)
     assert KNN().score(x, y) == KNN().score(x.astype(float), y)
 
 
 def test_a_few_repeated_rows_do_not_inflate_logme_when_the_features_are_wider_than_long():
-    x, y = problem(0, (60, 200))
+    x, y = data(0, (60, 200))
     repeated = [*range(60), 0, 1, 2, 3]
     assert LogME().score(x[repeated], y[repeated]) == pytest.approx(LogME().score(x, y), abs=0.03)
 
@@ -101,7 +101,7 @@ def test_logme_ranks_an_exact_fit_above_a_close_one():
 
 
 def test_multi_label_scores_agree_with_classes_when_each_row_has_one_label():
-    x, y = problem(0, (60, 5))
+    x, y = data(0, (60, 5))
     for estimator in (HScore(), LogME()):
         assert estimator.score(x, np.eye(3, dtype=int)[y]) == pytest.approx(estimator.score(x, y), abs=1e-9)
 
@@ -109,7 +109,7 @@ def test_multi_label_scores_agree_with_classes_when_each_row_has_one_label():
 @pytest.mark.parametrize("offset", [0.0, 1e6])
 @pytest.mark.parametrize("shape", [(50, 4), (20, 50)])
 def test_knn_equals_scikit_learns_leave_one_out(shape, offset):
-    x, y = problem(3, shape, classes=2)
+    x, y = data(3, shape, classes=2)
     numbers = y + x[:, 0]
     labels = np.stack([y, x[:, 1] > 0], axis=1).astype(int)
 
@@ -139,7 +139,7 @@ def test_knn_leaves_a_group_out_together():
 
 
 def test_knn_in_blocks_equals_knn_at_once(monkeypatch):
-    x, y = problem(0, (50, 4))
+    x, y = data(0, (50, 4))
     whole = KNN().score(x, y)
     monkeypatch.setattr("flair_ranker.estimators.knn._DISTANCES_AT_ONCE", 350)
     assert KNN().score(x, y) == whole

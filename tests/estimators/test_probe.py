@@ -9,16 +9,16 @@ from sklearn.linear_model import Ridge
 from sklearn.model_selection import LeaveOneGroupOut, cross_val_predict
 
 from flair_ranker.estimators import KNN, HScore, LogME, Probe
-from flair_ranker.estimators.base import Kept
+from flair_ranker.estimators.base import FeatureRows
 from flair_ranker.estimators.inputs import read_targets
 from flair_ranker.estimators.moments import MomentAccumulator
-from flair_ranker.estimators.ridge import HeldOutRidge
+from flair_ranker.estimators.probe import HeldOutRidge
 
 
 def ridge_of(x, y, groups):
     accumulator, rows = MomentAccumulator(read_targets(y)), torch.arange(len(y))
     accumulator.add(torch.tensor(x), rows)
-    return HeldOutRidge(accumulator.result(), Kept(torch.tensor(x), rows, torch.tensor(groups)))
+    return HeldOutRidge(accumulator.result(), FeatureRows(torch.tensor(x), rows, torch.tensor(groups)))
 
 
 @given(st.integers(0, 10**6), st.sampled_from([2, 12, 60]), st.sampled_from([3, 30]), st.sampled_from([0, 1e4]))

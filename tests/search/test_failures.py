@@ -10,8 +10,9 @@ import transformers
 from huggingface_hub import errors as hub
 
 from flair_ranker import ModelSelector, RankerError
-from flair_ranker.extraction import checkpoints, kernels
-from flair_ranker.extraction.extractor import Extractor
+from flair_ranker.encoders import transformer
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.encoders.runtime import kernels
 from tests import tiny
 
 
@@ -79,7 +80,7 @@ def test_hub_errors_are_named_by_their_true_cause(error, cause, selector, monkey
     def fail(*args, **kwargs):
         raise OSError("We couldn't connect") from error
 
-    monkeypatch.setattr(checkpoints.AutoConfig, "from_pretrained", fail)
+    monkeypatch.setattr(transformer.AutoConfig, "from_pretrained", fail)
     with pytest.raises(RankerError, match=f"No model could be ranked.\n  some/model: .*{cause}"):
         selector.rank("some/model")
 
@@ -91,14 +92,14 @@ def test_a_wrong_name_is_reported_before_any_model_runs(selector, bert, tmp_path
 
 def test_a_batch_that_runs_out_of_memory_is_halved(selector, bert, monkeypatch):
     expected = selector.rank(bert, precision="float32", cache=False).best.score
-    run = Extractor._hidden_states
+    run = TransformerExtractor._hidden_states
 
     def small_memory(self, windows):
         if len(windows) > 3:
             raise torch.OutOfMemoryError("CUDA out of memory")
         return run(self, windows)
 
-    monkeypatch.setattr(Extractor, "_hidden_states", small_memory)
+    monkeypatch.setattr(TransformerExtractor, "_hidden_states", small_memory)
     entry = selector.rank(bert, precision="float32").best
     assert entry.score == pytest.approx(expected, abs=1e-4)
     assert "halved" in entry.notes[0]
@@ -108,7 +109,7 @@ def test_no_memory_for_a_single_text_is_a_failure(selector, bert, monkeypatch):
     def no_memory(self, windows):
         raise RuntimeError("DefaultCPUAllocator: can't allocate memory")
 
-    monkeypatch.setattr(Extractor, "_hidden_states", no_memory)
+    monkeypatch.setattr(TransformerExtractor, "_hidden_states", no_memory)
     with pytest.raises(RankerError, match="Out of memory"):
         selector.rank(bert)
 

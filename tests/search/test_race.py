@@ -1,5 +1,6 @@
 """Racing and the time limit."""
 
+import time
 from collections import Counter
 from dataclasses import replace
 from itertools import chain
@@ -10,8 +11,8 @@ import pytest
 import transformers
 
 from flair_ranker import ModelSelector, RankerError
-from flair_ranker.extraction.extractor import Extractor
-from flair_ranker.search import embedding, rounds, run
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.scoring.model import ModelScorer
 from tests import tiny
 
 EXACT = {"precision": "float32", "cache": False}
@@ -37,15 +38,17 @@ def wide(tmp_path_factory):
 @pytest.fixture
 def clock(monkeypatch):
     """Time passes only with the work: a second for each text."""
-    now, embed = [0.0], Extractor._embed
+    now, embed = [0.0], TransformerExtractor._embed
 
-    def timed(self, windows, view):
+    def timed(self, windows, selection):
         now[0] += len(windows)
-        return embed(self, windows, view)
+        return embed(self, windows, selection)
 
-    monkeypatch.setattr(Extractor, "_embed", timed)
-    for module in (embedding, rounds, run):
-        monkeypatch.setattr(module, "time", SimpleNamespace(time=lambda: now[0]))
+    monkeypatch.setattr(TransformerExtractor, "_embed", timed)
+    for module in ("scoring.model", "search.rounds", "search.ranking"):
+        monkeypatch.setattr(
+            f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: now[0], perf_counter=time.perf_counter)
+        )
     return now
 
 
@@ -79,15 +82,15 @@ def test_the_hand_off_takes_the_winner_not_a_dropout_with_a_higher_number(select
 
 
 def test_those_that_a_failed_leader_put_out_get_their_chance(selector, graded, monkeypatch):
-    seen, score = Counter(), rounds.score_candidate
+    seen, score = Counter(), ModelScorer.score
 
-    def leaders_fail_late(job, tally):
-        seen[job.candidate.name] += 1
-        if job.candidate.name in graded[:3] and seen[job.candidate.name] > 1:
+    def leaders_fail_late(scorer, encoder, *rest):
+        seen[encoder.name] += 1
+        if encoder.name in graded[:3] and seen[encoder.name] > 1:
             raise MemoryError
-        return score(job, tally)
+        return score(scorer, encoder, *rest)
 
-    monkeypatch.setattr(rounds, "score_candidate", leaders_fail_late)
+    monkeypatch.setattr(ModelScorer, "score", leaders_fail_late)
     ranking = selector.rank(graded, strategy="race", **EXACT)
     assert [failure.model for failure in ranking.failures] == graded[:3]
     assert {entry.model for entry in ranking} == set(graded[3:])

@@ -7,9 +7,8 @@ from flair.models import MultitaskModel
 from flair.nn import Model
 
 from flair_ranker import ModelSelector, RankerError, Ranking
-from flair_ranker.extraction.extractor import Extractor
-from flair_ranker.search.comparison import standings
-from flair_ranker.search.scored import Scored, TaskScore
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.scoring.scores import ModelScore, TaskScore, paired_scores
 from tests import tiny
 
 
@@ -39,12 +38,12 @@ def test_each_task_scores_as_it_does_alone(tiny_model, tmp_path):
 
 
 def test_no_tasks_scale_dominates_the_combined_score():
-    blank = Scored(tasks={}, parameters=0, seconds=0, precision="float32", truncated=0, notes=())
+    blank = ModelScore(tasks={}, parameters=0, seconds=0, precision="float32", truncated=0, notes=())
     scores = np.random.default_rng(0).normal(size=(5, 2))
 
     def combined(table):
         tasks = [{task: TaskScore(score, {}, None, None) for task, score in enumerate(row)} for row in table.tolist()]
-        found = standings({model: replace(blank, tasks=own) for model, own in enumerate(tasks)}, ())
+        found = paired_scores({model: replace(blank, tasks=own) for model, own in enumerate(tasks)}, ())
         return [found[model].score for model in range(len(table))]
 
     assert combined(scores) == pytest.approx(((scores - scores.mean(0)) / scores.std(0)).mean(1))
@@ -53,10 +52,12 @@ def test_no_tasks_scale_dominates_the_combined_score():
 
 
 def test_a_text_is_embedded_once_for_all_its_tasks(bert, monkeypatch):
-    corpus, embedded, run = two_label_types(), [], Extractor._embed
+    corpus, embedded, run = two_label_types(), [], TransformerExtractor._embed
     corpus = tiny.train_only([sentence for sentence in corpus.train if sentence.text.count("unusually") < 2])
     monkeypatch.setattr(
-        Extractor, "_embed", lambda self, windows, view: embedded.extend(windows) or run(self, windows, view)
+        TransformerExtractor,
+        "_embed",
+        lambda self, windows, selection: embedded.extend(windows) or run(self, windows, selection),
     )
     assert list(ModelSelector(corpus, ["y", "city"]).rank(bert).best.task_scores) == ["y", "city"]
     assert len(embedded) == len({sentence.text for sentence in corpus.train})

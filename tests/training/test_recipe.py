@@ -6,18 +6,18 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector
-from flair_ranker.extraction import hardware
-from flair_ranker.extraction.checkpoints import LoadOptions, look_up
-from flair_ranker.training.batches import SimilarLengthSampler, chunks
-from flair_ranker.training.layers import LayerUse
-from flair_ranker.training.model import prepare
+from flair_ranker.encoders.runtime import hardware
+from flair_ranker.encoders.transformer import Transformer
+from flair_ranker.training.corpus import SimilarLengthSampler, chunks
+from flair_ranker.training.layers import LayerChoice
+from flair_ranker.training.model import build_model
 from flair_ranker.training.recipe import recipe
 from tests import tiny
 
 
 def defaults(corpus, model, **options):
-    workload = ModelSelector(corpus)._workload
-    return recipe(prepare(look_up(model, LoadOptions()), workload, LayerUse()), workload, options)
+    tasks = ModelSelector(corpus)._tasks
+    return recipe(build_model(Transformer(model).look_up(), tasks, LayerChoice()), tasks, options)
 
 
 @pytest.mark.parametrize("size", [60, 200, 1000, 3000])

@@ -1,0 +1,1 @@
+"""Reads files and folders. Each format becomes a table of strings, whose columns `assembly.py` then interprets."""

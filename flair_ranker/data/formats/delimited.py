@@ -1,0 +1,119 @@
+"""Splits CSV, TSV and their relatives into rows of cells."""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import islice
+
+from flair_ranker.data.source import MAX_CHARACTERS
+from flair_ranker.errors import RankerValueError, option
+
+# On a tie the earlier wins: commas also stand in texts and decimals, and bars in label lists.
+_SEPARATORS = "\t;,|"
+_SAMPLED_ROWS = 500
+
+Row = tuple[int, list[str]]  # The line number, and the cells.
+
+
+class OneColumnError(RankerValueError):
+    """The lines have no cells."""
+
+
+def split_rows(text: str, separator: str | None) -> tuple[list[Row], str]:
+    """The rows, and a description of the dialect."""
+    with _field_limit():
+        separator = separator or _detect_separator(text)
+        quoted: list[Row] | RankerValueError
+        try:
+            quoted = list(_rows(text, separator, csv.QUOTE_MINIMAL))
+        except RankerValueError as error:
+            quoted = error
+        if '"' in text and (isinstance(quoted, RankerValueError) or separator == "\t" or _has_line_breaks(quoted)):
+            plain = list(_rows(text, separator, csv.QUOTE_NONE))
+            if _quotes_are_text(plain, quoted, separator):
+                return plain, f"separator {separator!r}, quotes as plain text"
+    if isinstance(quoted, RankerValueError):
+        raise quoted
+    return quoted, f"separator {separator!r}"
+
+
+def _rows(text: str, separator: str, quoting: int, *, strict: bool = True) -> Iterator[Row]:
+    reader = csv.reader(
+        io.StringIO(text, newline=""),
+        delimiter=separator,
+        quoting=quoting,  # type: ignore[arg-type]
+        strict=strict,
+        skipinitialspace=separator != " ",
+    )
+    line = 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells)):
+                yield line, cells
+            line = reader.line_num + 1
+    except csv.Error as error:
+        if "field limit" in str(error):
+            raise RankerValueError(
+                f"Line {line} has a cell of over {MAX_CHARACTERS:,} characters. Close its quote, or shorten it."
+            ) from error
+        raise RankerValueError(
+            f'The quotes in the row at line {line} do not pair up. Write a quote within a quoted cell as "".'
+        ) from error
+
+
+def _has_line_breaks(rows: list[Row]) -> bool:
+    return any("\n" in cell for _, cells in rows for cell in cells)
+
+
+def _regularity(rows: list[Row]) -> tuple[float, int]:
+    """The share of rows that have the usual number of cells, and that number."""
+    widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
+    width, count = widths.most_common(1)[0] if widths else (1, 0)
+    return count / max(len(rows), 1), width
+
+
+def _detect_separator(text: str) -> str:
+    head, shares = text[: 4 * MAX_CHARACTERS], dict.fromkeys(_SEPARATORS, 0.0)
+    for separator in _SEPARATORS:
+        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+            rows: list[Row] = []
+            with suppress(RankerValueError):  # Reading the whole file will name the line.
+                rows.extend(islice(_rows(head, separator, quoting, strict=False), _SAMPLED_ROWS))
+            shares[separator] = max(shares[separator], _regularity(rows)[0])
+    best = max(shares.values())
+    if best < 0.5:
+        raise OneColumnError(
+            "No tab, semicolon, bar or comma splits the lines into the same columns. Each row needs a text and a "
+            f"label, and a text at most {MAX_CHARACTERS:,} characters. Pass {option('separator')} or "
+            f"{option('format')}."
+        )
+    return next(separator for separator, share in shares.items() if share >= 0.9 * best)
+
+
+def _quotes_are_text(plain: list[Row], quoted: list[Row] | RankerValueError, separator: str) -> bool:
+    share, width = _regularity(plain)
+    if isinstance(quoted, RankerValueError):
+        return separator == "\t" or (share > 0.9 and all(len(cells) <= width for _, cells in plain))
+    quoted_share, quoted_width = _regularity(quoted)
+    # Counted in rows: a title is irregular in both readings, and the pieces of a quoted line break in only one.
+    if width != quoted_width or round((1 - share) * len(plain)) > round((1 - quoted_share) * len(quoted)):
+        return False
+    if separator != "\t":
+        # Only if the rows that quoting would swallow carry the labels of the others.
+        def values(rows: list[Row], column: int) -> set[str]:
+            return {cells[column] for _, cells in rows if len(cells) == width}
+
+        return len(plain) > len(quoted) and any(values(plain, n) <= values(quoted, n) for n in range(width))
+    # Either quoting swallows whole rows, or the file has quotes that a CSV writer would have escaped.
+    return len(plain) > len(quoted) or any('"' in cell and cell[0] != '"' for _, cells in plain for cell in cells)
+
+
+@contextmanager
+def _field_limit() -> Iterator[None]:
+    before = csv.field_size_limit(MAX_CHARACTERS)
+    try:
+        yield
+    finally:
+        csv.field_size_limit(before)

@@ -1,0 +1,128 @@
+"""Formats with one word on each line: column format and CoNLL-U."""
+
+import re
+from collections import Counter
+from collections.abc import Callable
+from typing import Any
+
+import conllu
+from conllu.exceptions import ParseException
+
+from flair_ranker.data import tags
+from flair_ranker.data.columns import is_known_name
+from flair_ranker.data.formats.table import Table
+from flair_ranker.errors import RankerValueError, option
+
+_CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
+_MARKER = "-DOCSTART-"
+_COMMENT = re.compile(r"# +[^\s=][^\t]* = .*|# *new(doc|par)")
+_TABLE_ROW = re.compile(r"[^\t]*\S[,;|]\S[^\t]*")
+
+
+def _word_lines(lines: list[str]) -> list[str]:
+    """A sample of the lines that hold a word."""
+    return [
+        line for line in lines[:2000] if line.strip() and not line.startswith(_MARKER) and not _COMMENT.fullmatch(line)
+    ]
+
+
+def _splitter(sample: list[str]) -> Callable[[str], list[str]]:
+    """Tabs if the file has them, since a word may then hold a space."""
+    if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
+        return lambda line: [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
+    return lambda line: re.split(r"[ \t]+", line.strip(" \t"))
+
+
+def looks_like_conllu(lines: list[str]) -> bool:
+    first = next((line for line in lines if line.strip() and not line.startswith("#")), "")
+    return len(first.split("\t")) == len(_CONLLU_FIELDS) and bool(re.match(r"1(-\d+)?\t", first))
+
+
+def looks_like_columns(lines: list[str]) -> bool:
+    sample = _word_lines(lines)
+    if 2 * sum(bool(_TABLE_ROW.fullmatch(line)) for line in sample) > len(sample):
+        return False
+    split = _splitter(sample)
+    rows = [split(line) for line in sample if not line.startswith("#")] or list(map(split, sample))
+    width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
+    if width < 2 or count < 0.9 * len(rows) or sum(" " in "".join(row) for row in rows) > 0.05 * len(rows):
+        return False
+    has_breaks = any(not line.strip() for line in "\n".join(lines).strip().split("\n"))
+    return has_breaks or tags.marks_spans(row[-1] for row in rows)
+
+
+def read_columns(lines: list[str]) -> Table:
+    sample = _word_lines(lines)
+    split = _splitter(sample)
+    widths = Counter(len(split(line)) for line in sample)
+    if (width := max(widths, key=widths.__getitem__, default=0)) < 2:
+        raise RankerValueError(
+            f"Column format needs a word and its tags on each line. Add the tags, or pass {option('format')}."
+        )
+    sentences: list[list[list[str]]] = [[]]
+    markers = comments = 0
+    for number, line in enumerate(lines, start=1):
+        cells = split(line)
+        if not line.strip() or line.startswith(_MARKER):
+            markers += bool(line.strip())
+            sentences.append([])
+        elif not sentences[-1] and (_COMMENT.fullmatch(line) or (line.startswith("#") and len(cells) != width)):
+            comments += 1
+        elif len(cells) != width:
+            raise RankerValueError(
+                f"Line {number} has {len(cells)} columns, and the others have {width}: {line[:80]!r}. "
+                "Column format needs a word and its tags on each line."
+            )
+        else:
+            sentences[-1].append(cells)
+    sentences = list(filter(None, sentences))
+    header = sentences[0][0]
+    has_header = all(map(is_known_name, header)) and sum(c[-1] == header[-1] for s in sentences for c in s) == 1
+    if has_header:
+        sentences = list(filter(None, [sentences[0][1:], *sentences[1:]]))
+    columns = [[[cells[number] for cells in sentence] for sentence in sentences] for number in range(width)]
+
+    text, label, holds_spans = _roles(columns)
+    names = [str(number) for number in range(width)]
+    names[text], names[label] = "text", "ner" if holds_spans else "tag"
+    detected = [
+        f"{count:,} {what} passed over"
+        for count, what in ((markers, "-DOCSTART- lines"), (comments, "comments"), (int(has_header), "header"))
+        if count
+    ]
+    return Table(
+        dict(zip(names, columns, strict=True)), named=False, text="text", label=names[label], detected=detected
+    )
+
+
+def _roles(columns: list[list[list[str]]]) -> tuple[int, int, bool]:
+    """The columns of the words and of the labels, and whether those mark spans."""
+    tag_sets = [{cell for row in column for cell in row} for column in columns]
+    spans = [number for number, found in enumerate(tag_sets) if tags.marks_spans(found)]
+    numbered = len(columns) > 2 and all(row == [str(i + 1) for i in range(len(row))] for row in columns[0])
+    text = next((number for number in range(numbered, len(columns)) if number not in spans), 0)
+    if not (spans := [number for number in spans if number != text]):
+        return text, len(columns) - 1, False
+    # Chunks come before entities (CoNLL-2003), and outer entities before nested ones of the same types (GermEval).
+    return text, next(n for n in spans if (tag_sets[n] & tag_sets[spans[-1]]) - {tags.OUTSIDE}), True
+
+
+def read_conllu(text: str) -> Table:
+    # Every field stays a string: the default parsers would make dictionaries of some.
+    parsers = {name: lambda cells, number: cells[number] for name in _CONLLU_FIELDS}
+    columns: dict[str, list[Any]] = {name: [] for name in _CONLLU_FIELDS}
+    try:
+        sentences = conllu.parse(text, fields=_CONLLU_FIELDS, field_parsers=parsers)
+    except ParseException as error:
+        raise RankerValueError(
+            f"This is not valid CoNLL-U: {error}. Mend it, or pass another {option('format')}."
+        ) from error
+    for number, sentence in enumerate(sentences, start=1):
+        words = [word for word in sentence if word["id"].isdecimal()]  # Not multiword ranges or empty nodes.
+        if any(len(word) != len(_CONLLU_FIELDS) for word in words):
+            raise RankerValueError(f"A word of sentence {number} lacks some of CoNLL-U's ten fields. Mend its line.")
+        for name, column in columns.items() if words else ():
+            column.append(
+                [None if word[name] == "_" and name in ("upos", "xpos", "deprel") else word[name] for word in words]
+            )
+    return Table(columns, named=True, text="form", label="upos")

@@ -1,0 +1,1 @@
+"""What turns texts into vectors: a pretrained transformer or a Flair embeddings object, behind one protocol."""

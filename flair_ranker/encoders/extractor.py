@@ -1,0 +1,116 @@
+"""Runs a frozen model over texts, and pools every layer from one forward pass."""
+
+import inspect
+from collections.abc import Iterator, Sequence
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from flair_ranker.data.source import Query
+from flair_ranker.encoders.base import Batch
+from flair_ranker.encoders.failures import is_out_of_memory
+from flair_ranker.encoders.fixes import separator
+from flair_ranker.encoders.languages import language_id
+from flair_ranker.encoders.layers import EveryLayer, LayerSelection
+from flair_ranker.encoders.runtime.attention import ShortAttention
+from flair_ranker.encoders.runtime.hardware import Precision, cpu_has_bfloat16, trim_heap
+from flair_ranker.encoders.runtime.int8 import Int8Kernel, weight_levels
+from flair_ranker.encoders.runtime.kernels import fuse_activations, install_kernels, replace_linear_layers
+from flair_ranker.encoders.windows import Window, make_windows, plan_batches
+from flair_ranker.errors import ModelError
+
+# The batch after a trim pays for fresh pages, so a short run has none.
+_FIRST_TRIM, _BATCHES_TO_A_TRIM = 28, 4
+
+
+class TransformerExtractor:
+    """Drives the tokenizer and the model inside Flair embeddings that were built with `layers="all"`.
+
+    It gives the vectors of Flair's `forward`, without its copies of all layers and without storing anything on a
+    sentence.
+    """
+
+    def __init__(self, embeddings: Any, queries: Sequence[Query]) -> None:
+        model, tokenizer = embeddings.model, embeddings.tokenizer
+        self.parameters = sum(parameter.numel() for parameter in model.parameters())
+        self.max_length: int = tokenizer.model_max_length
+        self._device: torch.device = next(model.parameters()).device
+        self._model = model.get_encoder() if model.config.is_encoder_decoder else model
+        self._pad_id = tokenizer.pad_token_id
+        self._accepts = inspect.signature(self._model.forward).parameters
+        self.precision = Precision.FLOAT32
+        self._windows, self.texts_cut = make_windows(tokenizer, queries, separator(embeddings))
+        self._language = language_id(embeddings)
+        self.ran_out_of_memory = False
+
+    def optimise(self, precision: Precision) -> bool:
+        """This spoils the embeddings for any other use."""
+        if precision is Precision.INT8:
+            replace_linear_layers(self._model, partial(Int8Kernel, levels=weight_levels() or 0))
+        else:
+            install_kernels(self._model, precision.dtype, self._device)
+        self.precision = precision
+        trial = [replace(self._windows[0], ids=self._windows[0].ids[:8])]
+        with torch.inference_mode():
+            fuse_activations(self._model, lambda: self._hidden_states(trial)[-1], exact=precision is Precision.FLOAT32)
+        return True
+
+    def batches(self, selection: LayerSelection | EveryLayer, mini_batch_size: int | None = None) -> Iterator[Batch]:
+        """A batch that does not fit in memory is halved."""
+        lengths = [len(window) for window in self._windows]
+        pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
+        total, planned = sum(lengths), len(pending)
+        while pending:
+            if (done := planned - len(pending)) >= _FIRST_TRIM and done % _BATCHES_TO_A_TRIM == 0:
+                trim_heap()
+            indices = pending.pop()
+            windows = [self._windows[index] for index in indices]
+            try:
+                features = self._embed(windows, selection)
+            except (RuntimeError, MemoryError) as error:
+                if not is_out_of_memory(error) or len(indices) == 1:
+                    raise
+                self.ran_out_of_memory = True
+                pending += [indices[len(indices) // 2 :], indices[: len(indices) // 2]]
+                continue
+            rows = torch.from_numpy(np.concatenate([window.rows for window in windows]))
+            yield Batch(rows, features, sum(map(len, windows)) / total)
+
+    @torch.inference_mode()
+    def _embed(self, windows: list[Window], selection: LayerSelection | EveryLayer) -> dict[Any, torch.Tensor]:
+        layers = self._hidden_states(windows)
+        length = layers[0].shape[1]
+        starts = np.concatenate([window.starts + row * length for row, window in enumerate(windows)])
+        sizes = np.concatenate([window.stops - window.starts for window in windows])
+        offsets = sizes.cumsum() - sizes
+        positions = np.arange(sizes.sum()) + np.repeat(starts - offsets, sizes)
+        bags, bag_starts = (torch.from_numpy(array).to(self._device) for array in (positions, offsets))
+        features = {
+            layer: torch.nn.functional.embedding_bag(bags, state.flatten(0, 1), bag_starts, mode="mean")
+            for layer, state in selection.states(layers)
+        }
+        if not all(pooled.sum().isfinite() for pooled in features.values()):
+            raise ModelError(f"The model gives NaN or infinite hidden states in {self.precision}.")
+        return features
+
+    def _hidden_states(self, windows: list[Window]) -> Sequence[torch.Tensor]:
+        """[windows, length, width] for the embedding layer and each layer above it."""
+        lengths = np.array([len(window) for window in windows])
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self._pad_id, dtype=np.int64)
+        ids[mask] = np.concatenate([window.ids for window in windows])
+        optional = {"attention_mask": torch.from_numpy(mask).long().to(self._device), "use_cache": False}
+        optional = {name: value for name, value in optional.items() if name in self._accepts}
+        if self._language is not None:
+            optional["langs"] = torch.full(mask.shape, self._language, device=self._device)
+        half, is_native = self.precision.is_half, self.precision is Precision.BFLOAT16 and cpu_has_bfloat16()
+        with (
+            torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half),
+            ShortAttention(is_native=is_native) if half and self._device.type == "cpu" else nullcontext(),
+        ):
+            output = self._model(torch.from_numpy(ids).to(self._device), output_hidden_states=True, **optional)
+        return output.hidden_states

@@ -1,0 +1,62 @@
+"""Puts the errors of loading and running a model into plain words."""
+
+import traceback
+from collections.abc import Iterator
+
+import requests
+from huggingface_hub import errors as hub
+from safetensors import SafetensorError
+
+from flair_ranker.errors import RankerError, option
+
+
+def explain(error: BaseException) -> str:
+    """The true cause of a failure, which transformers often wraps in a misleading one."""
+    if isinstance(error, RankerError):
+        return str(error)
+    chain = list(_causes(error))
+
+    def caused_by(*kinds: type[BaseException]) -> bool:
+        return any(isinstance(link, kinds) for link in chain)
+
+    message = " ".join(str(error).split())
+    statuses = {getattr(getattr(link, "response", None), "status_code", 0) for link in chain}
+    if caused_by(hub.GatedRepoError):
+        return "The model is gated. Accept its terms on its hub page, and log in with `hf auth login`."
+    if caused_by(hub.RevisionNotFoundError):
+        return "The hub does not have this revision of the model. Check it, or give the name alone."
+    if caused_by(hub.RepositoryNotFoundError, hub.HFValidationError):
+        return "No hub model or local folder has this name. Check the spelling; for a private model, `hf auth login`."
+    if refusals := statuses & {401, 403}:
+        return f"The hub refused this name (HTTP {min(refusals)}). Check the spelling, and that you may use the model."
+    if caused_by(hub.LocalEntryNotFoundError, hub.OfflineModeIsEnabled, requests.ConnectionError, requests.Timeout):
+        return (
+            "The model is not in the local cache, and the hub cannot be reached. Check the network and HF_HUB_OFFLINE."
+        )
+    if "trust_remote_code" in message:
+        return (
+            "The model needs code from its own repository, which is not run. If you trust it, pass "
+            f"{option('trust_remote_code')}."
+        )
+    if caused_by(SafetensorError) or any(sign in message for sign in ("PytorchStreamReader", "Weights only load")):
+        return f"The weights file is corrupt ({message[:120]}). Download or save the model again."
+    if is_out_of_memory(error):
+        return "Out of memory. Use a smaller model, a lower precision or a device with more memory."
+    cause = f"{type(error).__name__}: {message[:500]}"
+    frames = [frame for link in chain for frame, _ in traceback.walk_tb(link.__traceback__)]
+    if any(frame.f_code.co_qualname == "AutoTokenizer.from_pretrained" for frame in frames):
+        return f"The tokenizer cannot be loaded ({cause}). Check that its files were saved with the model."
+    return cause
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    return isinstance(error, MemoryError) or (
+        isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
+    )
+
+
+def _causes(error: BaseException | None) -> Iterator[BaseException]:
+    while error is not None:
+        yield error
+        error = error.__cause__ or error.__context__

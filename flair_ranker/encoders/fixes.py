@@ -1,0 +1,123 @@
+"""What Flair's transformer embeddings need to work with every architecture.
+
+Every fix is a setting of the tokenizer or the configuration, so a saved model keeps it in plain Flair.
+"""
+
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from flair.data import Sentence
+from flair.embeddings import TransformerDocumentEmbeddings, TransformerEmbeddings, TransformerWordEmbeddings
+from transformers import LlamaTokenizerFast
+from transformers.tokenization_utils_base import LARGE_INTEGER
+
+from flair_ranker.errors import ModelError, listing
+from flair_ranker.log import log
+
+_DEFAULT_LENGTH = 512
+# For tagging, longer sentences are read in overlapping windows. Flair allocates a whole window for every sentence.
+_LONGEST_WINDOW = 512
+
+
+class WindowsOnDemand(TransformerEmbeddings):
+    """Uses Flair's costly windows only for a batch that needs them."""
+
+    def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
+        allowed, stride = self.allow_long_sentences, self.stride  # type: ignore[has-type]
+        if allowed and not self.context_length:
+            words = [[token.text for token in sentence] for sentence in sentences]
+            ids = self.tokenizer(words, is_split_into_words=True, verbose=False)["input_ids"]
+            if max(map(len, ids)) <= self.tokenizer.model_max_length:
+                self.allow_long_sentences, self.stride = False, 0
+        try:
+            super()._add_embeddings_internal(sentences)
+        finally:
+            self.allow_long_sentences, self.stride = allowed, stride
+
+
+# Neither is registered with Flair, so each is saved, and reloads, as its first parent.
+class WordEmbeddings(TransformerWordEmbeddings, WindowsOnDemand):
+    pass
+
+
+class WordAndDocumentEmbeddings(TransformerDocumentEmbeddings, WindowsOnDemand):
+    pass
+
+
+def fix_tokenizer(embeddings: Any, *, words: bool) -> None:
+    _supply_special_tokens(embeddings)
+    if isinstance(embeddings.tokenizer, LlamaTokenizerFast):
+        # The prefix space is built in by now. Left set, it makes a reload ask for a file that Flair does not save.
+        embeddings.tokenizer.add_prefix_space = None
+    _limit_length(embeddings, words=words)
+
+
+def release(embeddings: Any) -> None:
+    """Free the weights now. Loading leaves the model in a reference cycle, and a full garbage collection is slow."""
+    for name, _ in list(embeddings.model.named_children()):
+        delattr(embeddings.model, name)
+
+
+def separator(embeddings: Any) -> str:
+    """The word that Flair's pair models put between two texts."""
+    return str(embeddings.tokenizer.sep_token or "[SEP]")
+
+
+@contextmanager
+def loading_warnings() -> Iterator[list[str]]:
+    """Collect what transformers says while it loads weights. Flair silences it, and has no other way to tell."""
+    logger, messages = logging.getLogger("transformers.modeling_utils"), []
+
+    def collect(record: logging.LogRecord) -> bool:
+        messages.append(record.getMessage())
+        return False
+
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    logger.addFilter(collect)
+    try:
+        yield messages
+    finally:
+        logger.removeFilter(collect)
+        logger.setLevel(level)
+
+
+def check_weights(name: str, model: torch.nn.Module, warnings: list[str]) -> None:
+    """Weights that the file lacks are drawn at random, and the score would silently be that of an untrained model."""
+    missing = " ".join(message for message in warnings if "newly initialized" in message)
+    used = [key for key, _ in model.named_parameters() if "pooler" not in key]
+    absent = [key for key in used if f"'{key}'" in missing or f".{key}'" in missing]
+    message = f"The file lacks {len(absent)} of the {len(used)} weights of a {type(model).__name__}"
+    if 2 * len(absent) > len(used):
+        raise ModelError(f"{message}, which would be random. Check that config.json and the weights belong together.")
+    if absent:
+        log.warning(f"{name!r}: {message}, which are random: {listing(absent, most=3)}.")
+
+
+def _supply_special_tokens(embeddings: Any) -> None:
+    tokenizer, model = embeddings.tokenizer, embeddings.model
+    if tokenizer.sep_token is None and tokenizer.eos_token is not None:
+        tokenizer.sep_token = tokenizer.eos_token
+    # Flair measures a text by counting what is not padding, so padding cannot double as the separator or the end.
+    if tokenizer.pad_token is None or tokenizer.pad_token in (tokenizer.sep_token, tokenizer.eos_token):
+        tokenizer.add_special_tokens({"pad_token": "<|padding|>"})
+        if tokenizer.pad_token_id >= model.get_input_embeddings().num_embeddings:
+            model.resize_token_embeddings(tokenizer.pad_token_id + 1, mean_resizing=False)
+
+
+def _limit_length(embeddings: Any, *, words: bool) -> None:
+    tokenizer, model = embeddings.tokenizer, embeddings.model
+    limits = [tokenizer.model_max_length] if tokenizer.model_max_length < LARGE_INTEGER else []
+    if (positions := getattr(model.config, "max_position_embeddings", None) or 0) > 0:
+        # RoBERTa and its relatives number positions from just past the padding index.
+        table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
+        padding = getattr(table, "padding_idx", None)
+        limits.append(positions if padding is None else positions - padding - 1)
+    limit = min(limits, default=_DEFAULT_LENGTH)
+    tokenizer.model_max_length = min(limit, _LONGEST_WINDOW) if words else limit
+    embeddings.truncate = True
+    embeddings.allow_long_sentences = words and tokenizer.is_fast  # Flair's windows need a fast tokenizer.
+    embeddings.stride = tokenizer.model_max_length // 2 if embeddings.allow_long_sentences else 0

@@ -1,0 +1,59 @@
+"""Language ids, for models in the XLM family."""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+from langdetect import DetectorFactory, LangDetectException
+from langdetect.detector_factory import PROFILES_DIRECTORY
+
+from flair_ranker.data.source import Text
+from flair_ranker.errors import ModelError, listing, option
+from flair_ranker.log import log
+
+
+def fix_language(embeddings: Any, language: str | None, texts: Sequence[Text]) -> None:
+    """Give every input the id of one language.
+
+    Flair guesses a language for each sentence, at random for short ones. So the tokenizer's table is changed to map
+    every guess to the same id, which also holds when the saved model is loaded in plain Flair.
+    """
+    known = getattr(embeddings.tokenizer, "lang2id", None)
+    if not embeddings.use_lang_emb or not known:
+        if language is not None:
+            log.info(f"{embeddings.base_model_name!r} takes no language id, so language has no effect on it.")
+        return
+    detectors = _detectors()
+    if language is None:
+        detector = detectors.create()
+        detector.append(" ".join(word for text in texts[:200] for word in text.words))
+        try:
+            language = detector.detect().partition("-")[0]
+        except LangDetectException:
+            language = "unknown"
+        log.info(
+            f"The model takes a language id, and the corpus looks like {language!r}. Pass {option('language')} to "
+            "change it."
+        )
+    if language not in known:
+        raise ModelError(
+            f"The model knows the languages {listing(known)}, but not {language!r}. Pass {option('language')}."
+        )
+    table = dict.fromkeys([*known, *detectors.get_lang_list()], known[language])
+    embeddings.tokenizer.lang2id, embeddings.tokenizer.id2lang = table, None
+    embeddings.tokenizer.init_kwargs |= {"lang2id": table, "id2lang": None}
+
+
+def language_id(embeddings: Any) -> int | None:
+    """The id that `fix_language` chose, if the model takes one."""
+    table = getattr(embeddings.tokenizer, "lang2id", None)
+    return table["en"] if embeddings.use_lang_emb and table else None
+
+
+@cache
+def _detectors() -> DetectorFactory:
+    """Seeded, unlike langdetect's own. Reading the profiles takes about a second."""
+    detectors = DetectorFactory()
+    detectors.load_profile(PROFILES_DIRECTORY)
+    detectors.set_seed(0)
+    return detectors

@@ -1,0 +1,136 @@
+"""Any Flair embeddings object as a candidate. It has one layer: its output."""
+
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import flair
+import numpy as np
+import torch
+from flair.data import Sentence
+from flair.embeddings import TransformerEmbeddings
+from flair.embeddings.base import load_embeddings
+
+from flair_ranker.data.source import Query
+from flair_ranker.encoders.base import Batch, Extractor
+from flair_ranker.encoders.layers import EveryLayer, LayerSelection
+from flair_ranker.encoders.runtime.hardware import Precision
+from flair_ranker.errors import ModelError
+
+_BATCH_SIZE = 32
+
+
+@dataclass(frozen=True)
+class EmbeddingsObject:
+    """An `Encoder`."""
+
+    name: str
+    embeddings: Any
+    revision = None
+    depth = 1
+    has_layers: ClassVar[bool] = False
+    is_trainable: ClassVar[bool] = False
+    is_causal = False  # Whatever it is, it is trained with the very features that were scored.
+
+    @property
+    def width(self) -> int:
+        return int(self.embeddings.embedding_length)
+
+    @property
+    def gives_words(self) -> bool:
+        return bool(self.embeddings.embedding_type == "word-level")
+
+    def count_parameters(self) -> int:
+        return sum(parameter.numel() for parameter in self.embeddings.parameters())
+
+    def look_up(self, *, needs_words: bool) -> "EmbeddingsObject":
+        if needs_words and not self.gives_words:
+            raise ModelError("These embeddings give one vector for a text, and this task needs one for each word.")
+        return self
+
+    def fingerprint(self) -> None:
+        return None
+
+    def download(self) -> Iterator[None]:
+        return iter(())
+
+    def extractor(self, sample: Sequence[Query], queries: Sequence[Query]) -> AbstractContextManager[Extractor]:
+        return nullcontext(_ObjectExtractor(self, queries))
+
+    def load(self, sample: Sequence[Query], **layer_options: Any) -> Any:
+        """A frozen copy. Training renames embeddings, and would change their weights where they ask for it."""
+        assert not layer_options
+        embeddings = _copy(self.embeddings).requires_grad_(False)
+        for module in embeddings.modules():
+            if isinstance(module, flair.embeddings.Embeddings):
+                module.fine_tune, module.static_embeddings = False, True
+        return embeddings
+
+
+class _ObjectExtractor:
+    """Embeds new sentences, so that nothing is stored on the user's."""
+
+    texts_cut = max_length = 0
+    ran_out_of_memory = False
+    precision = Precision.FLOAT32
+
+    def __init__(self, encoder: EmbeddingsObject, queries: Sequence[Query]) -> None:
+        self.parameters, self._gives_words = encoder.count_parameters(), encoder.gives_words
+        self._embeddings = encoder.embeddings
+        if any(weight.device != torch.zeros(1, device=flair.device).device for weight in self._embeddings.parameters()):
+            self._embeddings = _copy(self._embeddings).to(flair.device)
+        self._uses: dict[tuple[str, ...], list[tuple[int, Query]]] = {}  # The first row and the query, by text.
+        first_row = 0
+        for query in queries:
+            self._uses.setdefault((*query.text.words, *(query.text.second or ())), []).append((first_row, query))
+            first_row += query.rows
+
+    def optimise(self, precision: Precision) -> bool:
+        """The object is the user's, so it keeps its kernels and its precision."""
+        return False
+
+    def batches(self, selection: LayerSelection | EveryLayer, mini_batch_size: int | None = None) -> Iterator[Batch]:
+        texts, size = sorted(self._uses, key=len, reverse=True), mini_batch_size or _BATCH_SIZE
+        total = sum(map(len, texts))
+        for start in range(0, len(texts), size):
+            batch = texts[start : start + size]
+            rows, features = [], []
+            for words, output in zip(batch, self._embed(batch), strict=True):
+                ((layer, vectors),) = selection.states([output, output])  # No embedding layer is below it.
+                for first_row, query in self._uses[words]:
+                    rows.append(np.arange(query.rows) + first_row)
+                    ranges = [(0, len(vectors))] if query.ranges is None else query.ranges
+                    features += [vectors[first:stop].mean(dim=0) for first, stop in ranges]
+            pooled = torch.stack(features).float()
+            if not pooled.isfinite().all():
+                raise ModelError("The embeddings give NaN or infinite vectors.")
+            yield Batch(torch.from_numpy(np.concatenate(rows)), {layer: pooled}, sum(map(len, batch)) / total)
+
+    @torch.no_grad()
+    def _embed(self, texts: list[tuple[str, ...]]) -> list[torch.Tensor]:
+        """For each text [words, width], or [1, width] from document embeddings."""
+        sentences = [Sentence(list(words)) for words in texts]
+        modes = {module: module.training for module in self._embeddings.modules()}
+        try:
+            self._embeddings.eval()
+            self._embeddings.embed(sentences)
+        finally:
+            for module, training in modes.items():
+                module.training = training
+        groups = [sentence.tokens if self._gives_words else [sentence] for sentence in sentences]
+        return [torch.stack([point.get_embedding() for point in points]) for points in groups]
+
+
+def _copy(embeddings: Any) -> Any:
+    """Flair's own classes are saved and loaded, not deep-copied.
+
+    Its transformers fail on a deep copy. And some classes lose their name on a reload, which reorders a stack's
+    vectors: training must see the order that the saved model will have.
+    """
+    parts = [module for module in embeddings.modules() if isinstance(module, flair.embeddings.Embeddings)]
+    if all(type(part).__module__.startswith("flair.") for part in parts):
+        return load_embeddings(embeddings.save_embeddings())
+    transformers = [part for part in parts if isinstance(part, TransformerEmbeddings)]
+    return copy.deepcopy(embeddings, {id(part): load_embeddings(part.save_embeddings()) for part in transformers})

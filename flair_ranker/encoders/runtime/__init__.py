@@ -1,0 +1,1 @@
+"""Makes a forward pass fast: precision, matrix kernels and attention."""

@@ -1,0 +1,80 @@
+"""Which device and precision to use, and the care of memory."""
+
+import ctypes
+import sys
+from enum import StrEnum
+
+import flair
+import torch
+
+from flair_ranker.encoders.runtime.int8 import weight_levels
+from flair_ranker.errors import RankerValueError, not_one_of, option
+
+
+class Precision(StrEnum):
+    FLOAT32 = "float32"
+    BFLOAT16 = "bfloat16"
+    FLOAT16 = "float16"
+    INT8 = "int8"
+
+    @property
+    def is_half(self) -> bool:
+        return self in (Precision.BFLOAT16, Precision.FLOAT16)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return getattr(torch, self.value)
+
+
+def choose_device(device: str | torch.device | None) -> torch.device:
+    try:
+        chosen = torch.device(flair.device if device is None else device)
+        torch.zeros(1, device=chosen).item()
+    except Exception as error:  # torch raises a different kind for each backend.
+        cause = str(error).strip().splitlines()[0][:200].rstrip(".")
+        raise RankerValueError(
+            f"{option('device')} {device!r} cannot be used: {cause}. Try {option('device', 'cpu')}."
+        ) from error
+    return chosen
+
+
+def check_precision(precision: str) -> None:
+    if precision not in ["auto", *Precision]:
+        raise not_one_of("precision", precision, ["auto", *map(str, Precision)])
+
+
+def choose_precision(precision: str, device: torch.device) -> Precision:
+    check_precision(precision)
+    if precision == "auto":
+        return fastest_precision(device)
+    if precision == Precision.INT8 and (device.type != "cpu" or weight_levels() is None):
+        raise RankerValueError(
+            f"int8 runs only on an x86 CPU, in a torch with oneDNN. Use {option('precision', 'auto')}."
+        )
+    return Precision(precision)
+
+
+def fastest_precision(device: torch.device) -> Precision:
+    if device.type == "cuda":
+        major, _ = torch.cuda.get_device_capability(device)
+        # bfloat16 cannot overflow where float32 would not. Tensor cores have it from Ampere, and float16 from Volta.
+        return Precision.BFLOAT16 if major >= 8 else Precision.FLOAT16 if major == 7 else Precision.FLOAT32
+    return Precision.BFLOAT16 if device.type == "cpu" and cpu_has_bfloat16() else Precision.FLOAT32
+
+
+def cpu_has_bfloat16() -> bool:
+    """Whether the CPU multiplies bfloat16 natively. oneDNN also "supports" it by emulation, slower than float32."""
+    if not torch.backends.mkldnn.is_available():
+        return False
+    if hasattr(torch.cpu, "get_capabilities"):
+        capabilities = torch.cpu.get_capabilities()
+        return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
+    return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def trim_heap() -> None:
+    """Hand freed memory back. glibc reuses the gaps between torch's aligned blocks poorly, so a process would grow with
+    every batch. Other C libraries lack the call, and nothing is done there.
+    """
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(ctypes.c_size_t(0))

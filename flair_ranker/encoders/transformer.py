@@ -1,0 +1,196 @@
+"""A pretrained transformer, by hub name or folder."""
+
+import copy
+import json
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any, ClassVar
+
+import torch
+from flair.embeddings import TransformerDocumentEmbeddings
+from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub.errors import EntryNotFoundError
+from transformers import MODEL_MAPPING, AutoConfig, AutoModel, T5EncoderModel
+from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+
+from flair_ranker.data.source import Query
+from flair_ranker.disk import digest, file_digest
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.encoders.failures import explain
+from flair_ranker.encoders.fixes import (
+    WordAndDocumentEmbeddings,
+    WordEmbeddings,
+    check_weights,
+    fix_tokenizer,
+    loading_warnings,
+    release,
+)
+from flair_ranker.encoders.languages import fix_language
+from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
+from flair_ranker.errors import ModelError, option
+
+_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
+_TRAINER_STATE = re.compile(r"(optimizer|scheduler|rng_state|scaler).*")  # Large, and no part of the model.
+_CANNOT_CUT = "Its configuration has no number of layers that can be lowered. Leave out {}."
+
+
+@dataclass(frozen=True)
+class Transformer:
+    """An `Encoder`. `look_up` fills in the location and the configuration, and turns the revision into a commit."""
+
+    name: str  # As it was given. "name@revision" pins a revision.
+    revision: str | None = None  # The hub commit, so that training gets the weights that were ranked.
+    language: str | None = None
+    trust_remote_code: bool = False
+    location: str = ""  # The hub name or the folder.
+    config: Any = None
+
+    has_layers: ClassVar[bool] = True
+    is_trainable: ClassVar[bool] = True
+
+    @property
+    def is_downloaded(self) -> bool:
+        """If so, loading need not ask the hub about each of the optional files that a model may have."""
+        return self.revision is not None and all(
+            isinstance(try_to_load_from_cache(self.location, file, revision=self.revision), str)
+            for file in ("tokenizer_config.json", "tokenizer.json", "model.safetensors")
+        )
+
+    @property
+    def width(self) -> int:
+        return getattr(self.config, "hidden_size", 768)
+
+    @property
+    def depth(self) -> int:
+        return getattr(self.config, "num_hidden_layers", 12)
+
+    @property
+    def is_causal(self) -> bool:
+        """Whether a subword sees only those before it. Of an encoder-decoder, the encoder is used."""
+        kind, setting = self.config.model_type, self.config.to_dict().get
+        if setting("is_encoder_decoder") or setting("use_bidirectional_attention") or setting("attn_type") == "bi":
+            return False
+        if kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES or kind == "bert-generation":
+            return bool(setting("is_decoder") or setting("causal"))
+        return kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and setting("is_causal") is not False
+
+    def look_up(self, *, needs_words: bool = False) -> "Transformer":
+        """Fetches the configuration, and refuses what is not a text model."""
+        folder = Path(self.name).expanduser()
+        if os.path.isfile(folder):
+            raise ModelError("This is a file. Give the folder that holds config.json, the weights and the tokenizer.")
+        if os.path.isdir(folder) and not (folder / "config.json").is_file():
+            raise ModelError("The folder has no config.json. Give one that save_pretrained wrote.")
+        if not os.path.isdir(folder) and (folder.is_absolute() or self.name.startswith(".")):
+            raise ModelError("There is no such folder. Check the path.")
+        location, _, pinned = (str(folder.absolute()), "", "") if os.path.isdir(folder) else self.name.partition("@")
+        try:
+            config = AutoConfig.from_pretrained(
+                location, revision=self.revision or pinned or None, trust_remote_code=self.trust_remote_code
+            )
+        except Exception as error:
+            raise ModelError(explain(error)) from error
+        model_class = MODEL_MAPPING.get(type(config), None)
+        if getattr(model_class, "main_input_name", "input_ids") != "input_ids" or hasattr(config, "vision_config"):
+            raise ModelError(f"This is a {config.model_type} model, made for images or sound. Give a text model.")
+        # transformers also reads a commit from the path of a folder in the hub's cache.
+        commit = None if os.path.isdir(folder) else config._commit_hash or pinned or None
+        return replace(self, location=location, revision=commit, config=config)
+
+    def count_parameters(self) -> int:
+        """From the configuration alone, for the model that Flair would build."""
+        config = copy.deepcopy(self.config)
+        with torch.device("meta"):
+            if config.model_type in ("t5", "mt5", "longt5"):
+                return int(T5EncoderModel(config).num_parameters())
+            return int(AutoModel.from_config(config, trust_remote_code=self.trust_remote_code).num_parameters())
+
+    def fingerprint(self) -> str | None:
+        """The hub commit or the folder's content, and the options of loading."""
+        options = [self.language, self.trust_remote_code]
+        if re.fullmatch(r"[0-9a-f]{40}", self.revision or ""):
+            return digest([self.location, self.revision, options])
+        parts: list[Path | bytes] = []
+        try:
+            for path in sorted(Path(self.location).iterdir()):
+                if path.is_file() and not _TRAINER_STATE.fullmatch(path.name):
+                    parts += [json.dumps([path.name, path.stat().st_size]).encode(), path]
+            return digest([file_digest(*parts), options])
+        except OSError:
+            return None
+
+    def download(self) -> Iterator[None]:
+        """The first format that the model has, in transformers' order."""
+        for name in () if self.revision is None or self.is_downloaded else _WEIGHTS:
+            yield
+            try:
+                path = Path(hf_hub_download(self.location, name, revision=self.revision))
+            except EntryNotFoundError:
+                continue
+            shards = json.loads(path.read_bytes())["weight_map"].values() if name.endswith("json") else ()
+            for shard in sorted(set(shards)):
+                yield
+                hf_hub_download(self.location, shard, revision=self.revision)
+            return
+
+    @contextmanager
+    def extractor(self, sample: Sequence[Query], queries: Sequence[Query]) -> Iterator[TransformerExtractor]:
+        embeddings = self.load(sample, layers="all", fine_tune=False)
+        try:
+            yield TransformerExtractor(embeddings, queries)
+        finally:
+            release(embeddings)
+
+    def load(
+        self, sample: Sequence[Query], *, top_layer: int = -1, kind: Callable[..., Any] | None = None, **options: Any
+    ) -> Any:
+        """Fresh float32 embeddings on `flair.device`, with the fixes that ranking and training share.
+
+        The layers above `top_layer` are left out. `kind` replaces Flair's class, and `options` go to it.
+        """
+        words = any(query.ranges is not None for query in sample)
+        if words and any(query.ranges is None for query in sample):
+            kind = partial(kind or WordAndDocumentEmbeddings, is_token_embedding=True)
+        kind = kind or (WordEmbeddings if words else TransformerDocumentEmbeddings)
+        depth = self.depth + top_layer + 1
+        defaults = {
+            "layers": "-1",
+            "layer_mean": False,
+            "fine_tune": True,
+            "use_context_separator": False,  # Otherwise Flair grows the vocabulary for a token that is never used.
+            "transformers_tokenizer_kwargs": {"padding_side": "right", "truncation_side": "right"},  # As Flair assumes.
+            "transformers_model_kwargs": {"dtype": torch.float32},
+            "transformers_config_kwargs": self._cut_to(depth) if top_layer != -1 else {},
+            "revision": self.revision,
+            "local_files_only": self.is_downloaded,
+            "trust_remote_code": self.trust_remote_code,
+            "subtoken_pooling": "mean",
+            "cls_pooling": "mean",
+        }
+        try:
+            with loading_warnings() as warnings:
+                embeddings = kind(self.location, **defaults | options)
+        except Exception as error:
+            raise ModelError(explain(error)) from error
+        check_weights(self.name, embeddings.model, warnings)
+        fix_tokenizer(embeddings, words=words)
+        fix_language(embeddings, self.language, [query.text for query in sample])
+        if top_layer != -1:
+            batch = next(TransformerExtractor(embeddings, sample[:1]).batches(LayerSelection(LayerAggregator.BEST)))
+            if len(batch.features) != depth:
+                raise ModelError(_CANNOT_CUT.format(option("top_layer")))
+        return embeddings
+
+    def _cut_to(self, depth: int) -> dict[str, Any]:
+        """The changes to the configuration that keep this many layers."""
+        by_layer = {name: own for name, own in vars(self.config).items() if "layer" in name and isinstance(own, list)}
+        changes: dict[str, Any] = {name: own[:depth] for name, own in by_layer.items() if len(own) == self.depth}
+        changes |= {name: depth for name in ("num_hidden_layers", "encoder_layers") if hasattr(self.config, name)}
+        if not changes:
+            raise ModelError(_CANNOT_CUT.format(option("top_layer")))
+        return changes

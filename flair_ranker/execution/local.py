@@ -1,0 +1,38 @@
+"""Runs calls in this process, one after another."""
+
+import math
+from collections.abc import Callable, Iterator
+from typing import TypeVar
+
+import torch
+
+from flair_ranker.encoders.runtime.hardware import Precision, choose_precision
+
+Result = TypeVar("Result")
+
+
+class Backend:
+    """Other backends derive from this one."""
+
+    is_local = True
+
+    def __init__(self, device: torch.device) -> None:
+        self.device = device
+
+    def precision(self, requested: str, deadline: float) -> Precision:
+        """What `requested` means on the hardware that will run the calls."""
+        return choose_precision(requested, self.device)
+
+    def run(
+        self, calls: dict[str, Callable[[], Result]], deadline: float = math.inf
+    ) -> Iterator[tuple[str, Result | Exception]]:
+        """Each call's result or error, as it comes. `calls` is emptied, so that their arguments are freed.
+
+        A call in this process has to watch the deadline itself. One elsewhere is cancelled, and gives nothing.
+        """
+        while calls:
+            name = next(iter(calls))
+            try:
+                yield name, calls.pop(name)()
+            except Exception as error:
+                yield name, error

@@ -1,0 +1,128 @@
+"""Runs calls as Ray tasks, each on one GPU or on a share of the CPUs."""
+
+import math
+import operator
+import os
+import pickle
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from typing import Any
+from urllib.request import getproxies
+
+import flair
+import ray
+import torch
+
+from flair_ranker.encoders.failures import explain
+from flair_ranker.encoders.runtime.hardware import Precision, choose_precision
+from flair_ranker.errors import SPELLING, ModelError, RankerError, RankerValueError, option
+from flair_ranker.execution import ray_driver
+from flair_ranker.execution.local import Backend, Result
+from flair_ranker.log import log
+
+_FEWEST_CPUS = 4  # On a large node, one model for each core would run out of memory.
+
+
+@contextmanager
+def open_ray(device: str | torch.device | None) -> Iterator["RayBackend"]:
+    """The caller's Ray, the cluster at RAY_ADDRESS, or a local one that lasts for this block."""
+    address, proxies = os.environ.get("RAY_ADDRESS"), {}
+    ask: Callable[..., Any] = operator.call
+    with ExitStack() as stack:
+        try:
+            if address and not ray.is_initialized():
+                ray_driver.start(address=address)
+                stack.callback(ray.shutdown)
+            elif not ray.is_initialized():
+                ask = stack.enter_context(ray_driver.child_process())
+                ask(partial(ray_driver.start, address="local", include_dashboard=False))
+                proxies = {name: getproxies().get(name, "") for name in ("http", "no")}
+        except Exception as error:
+            where = f"reached at RAY_ADDRESS={address!r}" if address else "started"
+            message = f"Ray cannot be {where} ({explain(error)}). Try {option('backend', 'local')}."
+            raise RankerError(message) from error
+        yield RayBackend(ask, device, proxies)
+
+
+class RayBackend(Backend):
+    is_local = False
+
+    def __init__(self, ask: Callable[..., Any], device: str | torch.device | None, proxies: dict[str, str]) -> None:
+        """`ask` runs a call where the driver is. Workers get `proxies` back, which a local Ray is started without."""
+        self._ask, self._proxies = ask, proxies
+        has_gpus = any(node.get("GPU") for node in ask(ray_driver.resources))
+        kind = ("cuda" if has_gpus else "cpu") if device is None else str(device)
+        if kind != "cpu" and not (kind == "cuda" and has_gpus):
+            choices = "'cpu' or 'cuda', and Ray picks the GPU" if has_gpus else "'cpu': it has no GPU"
+            raise RankerValueError(f"On this Ray, device must be {choices}. Got {kind!r}.")
+        super().__init__(torch.device(kind))
+
+    def precision(self, requested: str, deadline: float) -> Precision:
+        """A worker is asked, and all then use its answer, so that every model gets the same rounding."""
+        if requested not in ("auto", Precision.INT8):
+            return super().precision(requested, deadline)
+        answer = dict(self.run({"hardware": partial(choose_precision, requested, self.device)}, deadline)).get(
+            "hardware"
+        )
+        if answer is None:
+            raise RankerError(
+                f"No Ray worker was ready within the {option('time_limit')}, which includes Ray's start. Raise it."
+            )
+        if isinstance(answer, RankerValueError):
+            raise answer
+        if isinstance(answer, Exception):
+            raise RankerError(f"Ray's workers cannot run flair_ranker ({explain(answer)}). Install it on every node.")
+        return answer
+
+    def run(
+        self, calls: dict[str, Callable[[], Result]], deadline: float = math.inf
+    ) -> Iterator[tuple[str, Result | Exception]]:
+        cpus, gpus = self._cpus_for_each(len(calls)), int(self.device.type == "cuda")
+        pending: dict[str, str] = {}
+        try:
+            while calls:
+                name, key = next(iter(calls)), uuid.uuid4().hex
+                try:
+                    work = partial(_work, calls.pop(name), cpus, self.device, self._proxies, SPELLING.get())
+                    needs = {"num_cpus": 1 if gpus else cpus, "num_gpus": gpus}
+                    self._ask(partial(ray_driver.submit, key, ray.cloudpickle.dumps(work), **needs))
+                    pending[key] = name
+                except Exception as error:
+                    advice = f"Use {option('backend', 'local')}."
+                    yield name, ModelError(f"It cannot be sent to Ray ({explain(error)}). {advice}")
+            while pending and (left := deadline - time.time()) > 0:
+                for key, outcome in self._ask(partial(ray_driver.collect, list(pending), min(left, 1.0))).items():
+                    yield pending.pop(key), ModelError(outcome) if isinstance(outcome, str) else pickle.loads(outcome)
+        finally:
+            self._ask(partial(ray_driver.cancel, list(pending)))
+
+    def _cpus_for_each(self, calls: int) -> int:
+        nodes = self._ask(ray_driver.resources)
+        cpus, gpus = ([int(node.get(kind, 0)) for node in nodes] for kind in ("CPU", "GPU"))
+        smallest, at_once = (
+            min(filter(None, cpus), default=1),
+            min(calls, sum(gpus)) if self.device.type == "cuda" else calls,
+        )
+        return max(min(sum(cpus) // max(at_once, 1), smallest), min(_FEWEST_CPUS, smallest // 2), 1)
+
+
+def _work(
+    call: Callable[[], Result],
+    threads: int,
+    device: torch.device,
+    proxies: dict[str, str],
+    spelling: Callable[..., str],
+) -> Result | Exception:
+    torch.set_num_threads(threads)
+    flair.device = device
+    os.environ.update({f"{name}_proxy": value for name, value in proxies.items()})
+    SPELLING.set(spelling)
+    try:
+        return call()
+    except Exception as error:
+        log.debug("Traceback of the failure:", exc_info=True)
+        # The cause of an error does not survive the way back, and other libraries' errors may not either.
+        return error if type(error).__module__.startswith("flair_ranker.") else ModelError(explain(error))

@@ -1,0 +1,85 @@
+"""Hands pickled calls to Ray: from this process, or from a child that runs a Ray for this machine alone."""
+
+import logging
+import os
+import pickle
+import socket
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import ray
+
+RETRIES = 2
+_pending: dict[str, Any] = {}  # By a name that no other call has.
+
+
+def start(**options: Any) -> None:
+    ray.init(logging_level=logging.WARNING, log_to_driver=False, **options)
+
+
+def resources() -> list[dict[str, float]]:
+    return [node["Resources"] for node in ray.nodes() if node["Alive"]]
+
+
+def submit(name: str, call: bytes, **needs: int) -> None:
+    task = ray.remote(lambda pickled: ray.cloudpickle.dumps(pickle.loads(pickled)()))
+    _pending[name] = task.options(max_retries=RETRIES, **needs).remote(call)
+
+
+def collect(names: list[str], timeout: float) -> dict[str, bytes | str]:
+    """For each call that has ended, its pickled result or why it has none."""
+    done = ray.wait([_pending[name] for name in names], timeout=timeout)[0]
+    return {name: _outcome(_pending.pop(name)) for name in names if _pending[name] in done}
+
+
+def cancel(names: list[str]) -> None:
+    for name in _pending.keys() & names:
+        ray.cancel(_pending.pop(name), force=True)
+
+
+def _outcome(done: Any) -> bytes | str:
+    try:
+        return ray.get(done)
+    except (ray.exceptions.WorkerCrashedError, ray.exceptions.OutOfMemoryError, ray.exceptions.NodeDiedError):
+        return f"Its Ray worker died {1 + RETRIES} times. It may need more memory than a node has."
+    except ray.exceptions.RayError as error:
+        return f"Ray failed: {str(error).strip().splitlines()[-1]}"
+
+
+@contextmanager
+def child_process() -> Iterator[Callable[[Callable[[], Any]], Any]]:
+    """Gives a function that runs a call in the child, which ends with this block or with this process.
+
+    Ray keeps to loopback only by a variable that it reads on import, which the caller may have done. Even with usage
+    reports off, it asks the cloud providers' metadata addresses where it runs, so those requests get a dead proxy.
+    """
+    with socket.socket() as refusing:
+        refusing.bind(("127.0.0.1", 0))
+        environment = {name: value for name, value in os.environ.items() if name.lower() != "no_proxy"} | {
+            "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
+            "RAY_USAGE_STATS_ENABLED": "0",
+            "http_proxy": f"http://127.0.0.1:{refusing.getsockname()[1]}",
+            "PYTHONPATH": os.pathsep.join(sys.path),
+        }
+        command, pipe = [sys.executable, "-c", f"from {__name__} import _serve; _serve()"], subprocess.PIPE
+        with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True) as child:
+
+            def ask(call: Callable[[], Any]) -> Any:
+                assert child.stdin is not None
+                assert child.stdout is not None
+                pickle.dump(call, child.stdin)
+                child.stdin.flush()
+                return pickle.load(child.stdout)
+
+            yield ask
+
+
+def _serve() -> None:
+    with os.fdopen(os.dup(1), "wb") as answers:
+        os.dup2(2, 1)  # Whatever Ray prints must stay out of the answers.
+        while sys.stdin.buffer.peek():  # type: ignore[union-attr]
+            pickle.dump(pickle.load(sys.stdin.buffer)(), answers)
+            answers.flush()

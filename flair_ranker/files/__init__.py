@@ -1,1 +1,0 @@
-"""Reads corpora from files as people save them, and says what it detected."""

@@ -1,1 +1,0 @@
-"""Turns a ranking into a table or a file."""

@@ -1,0 +1,194 @@
+"""The report: one HTML file with no scripts and nothing to fetch."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from flair_ranker.disk import write_whole
+from flair_ranker.errors import RankerError, RankerValueError
+from flair_ranker.log import printable
+from flair_ranker.results import (
+    data_text,
+    layer_plots,
+    layer_text,
+    ranking_plots,
+    ranking_text,
+    training_plots,
+    training_text,
+)
+from flair_ranker.results.figures import WIDE, Plot
+from flair_ranker.results.records import DataReport, FineTuneRecord, LayerAnalysisRecord, RankingRecord
+from flair_ranker.results.training_text import finalist_columns, with_layers
+
+_NARROW = 4.6  # Inches.
+_MARK = b'<meta name="generator" content="flair-ranker">'
+
+
+@dataclass(frozen=True)
+class Picture:
+    svg: Markup  # matplotlib has escaped the text in it.
+    width: int  # In CSS pixels.
+    narrow: Markup | None  # Laid out again for a phone. A matrix cannot be, and scrolls.
+
+    @staticmethod
+    def of(figure: Plot) -> "Picture":
+        svg, inches = Markup(figure._repr_svg_()), figure.get_figwidth()
+        figure.set_figwidth(_NARROW)
+        return Picture(svg, round(96 * inches), Markup(figure._repr_svg_()) if inches == WIDE else None)
+
+
+def check_target(target: Path) -> None:
+    """A report replaces a web page, and nothing else: the path may be the user's data."""
+    if target.suffix.lower() in (".html", ".htm") and not target.is_dir():
+        return
+    if target.is_dir() or (target.is_file() and target.stat().st_size and not _is_report(target)):
+        raise RankerValueError(f"{str(target)!r} exists and is not a report. Give a file such as report.html.")
+
+
+def write(
+    path: str | os.PathLike[str],
+    ranking: RankingRecord | None = None,
+    result: FineTuneRecord | None = None,
+    analysis: LayerAnalysisRecord | None = None,
+) -> None:
+    check_target(target := Path(path).expanduser())
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: printable(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    source = ranking or result or analysis
+    assert source is not None
+    page = environment.get_template("report.html").render(
+        subject=f"{source.data.task.replace('_', ' ')} of {source.data.label_type!r}",
+        recommendation=_recommendation(ranking, result, analysis),
+        code=list(_code(ranking, result, analysis)),
+        ranking=ranking and _ranking(ranking),
+        training=result and _training(result),
+        layers=analysis and _layers(analysis),
+        data=list(map(_data, source.data.tasks or [source.data])),
+        settings=_settings(source),
+    )
+    try:
+        write_whole(target, page)
+    except OSError as error:
+        raise RankerError(f"Cannot write the report {str(path)!r}: {error.strerror}. Choose another file.") from error
+
+
+def _is_report(target: Path) -> bool:
+    with target.open("rb") as file:
+        return _MARK in file.read(400)
+
+
+def _recommendation(
+    ranking: RankingRecord | None, result: FineTuneRecord | None, analysis: LayerAnalysisRecord | None
+) -> str:
+    if result is not None:
+        split, score = ("dev", result.dev_score) if result.test_score is None else ("test", result.test_score)
+        reached = "" if score is None else f", which reached {score:.3f} {result.metric} on {split}"
+        model = with_layers(result.base_model, result.top_layer, result.frozen)
+        return f"Use the {'partly ' * result.interrupted}trained {model}{reached}."
+    if ranking is not None:
+        rivals = len(ranking.tied)
+        tie = f", though {rivals} other{'s are' if rivals > 1 else ' is'} too close to call" if rivals else ""
+        return f"Fine-tune {ranking.best.model}{tie}."
+    assert analysis is not None
+    depth = len(analysis.layers) - 1
+    if analysis.lowest_tied_layer == -1:
+        return f"Fine-tune all {depth} layers of {analysis.model}."
+    return f"Fine-tune the first {depth + analysis.lowest_tied_layer + 1} of the {depth} layers of {analysis.model}."
+
+
+def _code(
+    ranking: RankingRecord | None, result: FineTuneRecord | None, analysis: LayerAnalysisRecord | None
+) -> Iterator[str]:
+    if result is not None and result.path is not None:
+        needs = "  # A mix of layers needs flair-ranker to be installed." * isinstance(result.frozen, str)
+        yield from ("from flair.nn import Model", "", f"model = Model.load({str(result.path)!r}){needs}")
+        return
+    if (source := ranking or analysis) is None:
+        return
+    data = source.data
+    task = f"{[part.label_type for part in data.tasks]!r}" if data.tasks else f"{data.label_type!r}, task={data.task!r}"
+    yield from ("from flair_ranker import ModelSelector", "", f"selector = ModelSelector(corpus, {task})")
+    if isinstance(source, LayerAnalysisRecord):
+        yield f"result = selector.fine_tune('model', {source.model!r}, top_layer={source.lowest_tied_layer})"
+    elif len(shortlist := [source.best.model, *source.tied][:3]) > 1:
+        yield from ("finalists = [", *(f"    {_literal(name)}," for name in shortlist), "]")
+        yield f"result = selector.fine_tune('model', finalists, top_k={len(shortlist)})"
+    else:
+        yield f"result = selector.fine_tune('model', {_literal(source.best.model)})"
+
+
+def _literal(model: str) -> str:
+    """An embeddings object has no name that code could load."""
+    return "your_embeddings" if model.startswith("<") else repr(model)
+
+
+def _ranking(ranking: RankingRecord) -> dict[str, Any]:
+    return {
+        "title": ranking_text.title(ranking),
+        "verdict": list(ranking_text.verdict(ranking)),
+        "table": ranking_text.columns(ranking),
+        "remarks": list(ranking_text.explanations(ranking)),
+        "notes": [(entry.model, note) for entry in ranking for note in entry.notes],
+        "failures": ranking.failures,
+        "plots": {kind: Picture.of(ranking_plots.plot(ranking, kind)) for kind in ranking_plots.kinds_for(ranking)},
+    }
+
+
+def _training(result: FineTuneRecord) -> dict[str, Any]:
+    confusion, entries = training_text.merged(result), {entry.model: entry for entry in result.ranking or ()}
+    scores: dict[str, Any] = {"Model": result.base_model}
+    if (entry := entries.get(result.base_model)) is not None:
+        scores |= {"Estimated score": entry.score, f"Frozen probe's {result.metric}": entry.measure}
+    scores |= {f"Dev {result.metric}": result.dev_score, f"Test {result.metric}": result.test_score}
+    has = {"finalists": any(one.dev_score is not None for one in result.finalists), "confusion": bool(confusion)}
+    return {
+        "scores": {name: _cell(value) for name, value in scores.items() if value is not None},
+        "finalists": result.finalists and finalist_columns(result),
+        "failures": [one for one in result.finalists if one.failure],
+        "split": "dev" if result.test_score is None else "test",
+        "classes": confusion and training_text.class_columns(confusion),
+        "mistakes": training_text.mistake_columns(confusion),
+        "plots": {kind: Picture.of(training_plots.plot(result, kind)) for kind in has if has[kind]},
+    }
+
+
+def _layers(analysis: LayerAnalysisRecord) -> dict[str, Any]:
+    names, kinds = layer_text.headings(analysis), ["layers", "cka", "mix", *["classes"] * bool(analysis.class_layers)]
+    agreement = {names[one]: list(map(_cell, row.values())) for one, row in analysis.agreement.items()}
+    return {
+        "title": layer_text.title(analysis),
+        "verdict": layer_text.verdict(analysis),
+        "table": layer_text.columns(analysis),
+        "remarks": list(layer_text.remarks(analysis)),
+        "agreement": {"": list(agreement), **agreement},
+        "plots": {kind: Picture.of(layer_plots.plot(analysis, kind)) for kind in kinds},
+    }
+
+
+def _data(report: DataReport) -> dict[str, Any]:
+    counts: Mapping[str, Sequence[str]] = {
+        "Class": [*report.labels],
+        "Train": [f"{n:,}" for n in report.labels.values()],
+    }
+    return {"report": report, "facts": dict(data_text.facts(report)), "labels": report.labels and counts}
+
+
+def _settings(source: RankingRecord | FineTuneRecord | LayerAnalysisRecord) -> dict[str, str]:
+    names = ("estimator", "layer_aggregator", "strategy", "precision", "device")
+    settings = {name: getattr(source, name) for name in names if hasattr(source, name)}
+    return settings | {"seed": str(source.data.seed)} | source.versions
+
+
+def _cell(value: str | float | None) -> str:
+    return "-" if value is None else value if isinstance(value, str) else f"{value:.3f}"

@@ -1,0 +1,313 @@
+"""What calls return, as plain frozen data. `public.py` adds the methods that show and save it."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, overload
+
+NO_LABEL = "O"  # In a confusion matrix, as in Flair.
+
+
+@dataclass(frozen=True, kw_only=True)
+class DataReport:
+    """What was read, used and skipped.
+
+    Attributes:
+        task: The task, such as "span_tagging".
+        label_type: The label type that was ranked for, and that a trained model predicts.
+        examples: Rows in each split, skipped ones included.
+        used: Train examples in the sample that every model was scored on.
+        labels: The count of each class in train. A span counts once. Empty for regression.
+        rare: The classes with fewer than five examples in train.
+        skipped: Train rows left out, by reason.
+        duplicates: Train examples whose text repeats an earlier one, apart from case, spacing and punctuation.
+        leaked: For dev and test, the examples whose text is also in train.
+        words: The "min", "median", "p95" and "max" length of the train texts, counted at spaces.
+        seed: The seed of the sample.
+        detected: How the input was read.
+        warnings: What deserves a look in the data.
+        tasks: With several tasks, the report of each. The counts above are then their sums.
+    """
+
+    task: str
+    label_type: str
+    examples: dict[str, int] = field(hash=False)
+    used: int
+    labels: dict[str, int] = field(hash=False)
+    rare: dict[str, int] = field(hash=False)
+    skipped: dict[str, int] = field(hash=False)
+    duplicates: int
+    leaked: dict[str, int] = field(hash=False)
+    words: dict[str, int] = field(hash=False)
+    seed: int
+    detected: tuple[str, ...]
+    warnings: tuple[str, ...]
+    tasks: tuple["DataReport", ...] = ()
+
+
+def merge_reports(parts: Sequence[DataReport]) -> DataReport:
+    """For several tasks, the sums over their reports, which are kept whole in `tasks`."""
+    if len(parts) == 1:
+        return parts[0]
+
+    def summed(field: str) -> dict[str, int]:
+        total: Counter[str] = Counter()
+        for part in parts:
+            total.update(getattr(part, field))
+        return dict(total)
+
+    return DataReport(
+        task="multitask",
+        label_type=" + ".join(part.label_type for part in parts),
+        examples=summed("examples"),
+        used=sum(part.used for part in parts),
+        labels={},
+        rare={},
+        skipped=summed("skipped"),
+        duplicates=sum(part.duplicates for part in parts),
+        leaked=summed("leaked"),
+        words={},
+        seed=parts[0].seed,
+        detected=(),
+        warnings=tuple(f"{part.label_type}: {warning}" for part in parts for warning in part.warnings),
+        tasks=tuple(parts),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """One model's result.
+
+    Attributes:
+        model: The name as it was given.
+        score: Higher is better. Comparable only within one ranking, between entries with the same `examples`.
+        interval: The 95% interval of the score, for the luck of the sample. None if the user's own estimator fails on
+            parts of the sample.
+        measure: From the probe, the task's own measure, such as accuracy or span F1. Otherwise None.
+        examples: The examples behind the score. In a race, those of the last round that the model reached.
+        layer_scores: The score of each layer that was scored alone; -1 is the top layer.
+        best_layer: The layer that gave the score with "bestlayer", otherwise None.
+        layer_weights: With "scalarmix", the learned weight of each layer.
+        uniform_score: With "scalarmix", the score of equal weights on the same held-out folds.
+        robustness: On request, the probe's measure on held-out text that is "clean", "lowercase" and with "typos".
+        task_scores: With several tasks, the score of each by label type. `score` then combines them.
+        task_measures: With several tasks, the `measure` of each.
+        task_layer_scores: With several tasks, the `layer_scores` of each.
+        parameters: The number of weights.
+        seconds: Time to load, embed and score.
+        cached: Whether the score came from the cache. `seconds` is then that of the first time.
+        precision: The precision that gave the score.
+        revision: The hub commit of the weights, or None for a local folder.
+        truncated: The share of the sample's texts that were cut at the model's length limit.
+        notes: Anything unusual that happened.
+    """
+
+    model: str
+    score: float
+    interval: tuple[float, float] | None
+    measure: float | None
+    examples: int
+    layer_scores: dict[int, float] = field(hash=False)
+    best_layer: int | None
+    layer_weights: dict[int, float] = field(hash=False)
+    uniform_score: float | None
+    robustness: dict[str, float] = field(hash=False)
+    task_scores: dict[str, float] = field(hash=False)
+    task_measures: dict[str, float] = field(hash=False)
+    task_layer_scores: dict[str, dict[int, float]] = field(hash=False)
+    parameters: int
+    seconds: float
+    cached: bool = field(compare=False)
+    precision: str
+    revision: str | None
+    truncated: float
+    notes: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Failure:
+    """A model that could not be scored, and why."""
+
+    model: str
+    reason: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Baseline:
+    """What the probe reaches on a bag of words. `metric` names what `measure` is, here and in the entries."""
+
+    label_type: str
+    score: float
+    metric: str
+    measure: float
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class RankingRecord(Sequence[Entry]):
+    """A sequence of entries, best first, with the settings and data behind them.
+
+    Attributes:
+        tied: The other models that are too close to the best to call.
+        baselines: With the probe, one for each task.
+        warnings: Reasons to doubt the order, and what a time limit left undone.
+    """
+
+    entries: tuple[Entry, ...]
+    failures: tuple[Failure, ...]
+    tied: tuple[str, ...]
+    baselines: tuple[Baseline, ...]
+    warnings: tuple[str, ...]
+    estimator: str
+    layer_aggregator: str
+    strategy: str
+    precision: str
+    device: str
+    data: DataReport
+    versions: dict[str, str] = field(hash=False)
+
+    @property
+    def best(self) -> Entry:
+        """The first entry."""
+        return self.entries[0]
+
+    @overload
+    def __getitem__(self, index: int) -> Entry: ...
+    @overload
+    def __getitem__(self, index: slice) -> tuple[Entry, ...]: ...
+    def __getitem__(self, index: int | slice) -> Entry | tuple[Entry, ...]:
+        return self.entries[index]
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Layer:
+    """One layer's results. Higher is better, except for `description_length` and `anisotropy`.
+
+    Attributes:
+        layer: -1 is the top. In a model of N layers, -N-1 is the embedding layer.
+        hscore: None for regression.
+        interval: The 95% interval of `probe`.
+        measure: The task's own measure, from the probe.
+        selectivity: The probe's score less its score on a control task, which gives each word type a random label.
+        description_length: Bits for each label, in an online code that learns from this layer.
+        compression: How many times shorter that code is than one that learns only the labels' frequencies.
+        anisotropy: The mean cosine between vectors from different texts.
+        class_scores: The probe's score for each class with at least five rows.
+    """
+
+    layer: int
+    hscore: float | None
+    logme: float
+    knn: float
+    probe: float
+    interval: tuple[float, float]
+    measure: float
+    selectivity: float
+    description_length: float
+    compression: float
+    anisotropy: float
+    class_scores: dict[str, float] = field(hash=False)
+
+
+@dataclass(frozen=True, kw_only=True, repr=False)
+class LayerAnalysisRecord:
+    """Where in a model a task lives.
+
+    Attributes:
+        layers: From the top down to the embedding layer.
+        metric: What each layer's `measure` is.
+        best_layer: By the probe. The embedding layer is a baseline, and is never chosen.
+        lowest_tied_layer: The lowest layer that is too close to the best to call, or the best itself. It is -1 if no
+            layer beats chance.
+        class_layers: The best layer for each class.
+        agreement: Spearman's correlation over the layers between each two scores. None if one is constant.
+        cka: Linear centred kernel alignment between each two layers, in the order of `layers`.
+        layer_weights: The scalar mix that suits the task.
+        mix_score: The probe's score with learned weights, on halves of the sample that they were not learned on.
+        uniform_score: The same with equal weights.
+    """
+
+    model: str
+    revision: str | None
+    layers: tuple[Layer, ...]
+    metric: str
+    best_layer: int
+    lowest_tied_layer: int
+    class_layers: dict[str, int] = field(hash=False)
+    agreement: dict[str, dict[str, float | None]] = field(hash=False)
+    cka: tuple[tuple[float, ...], ...]
+    layer_weights: dict[int, float] = field(hash=False)
+    mix_score: float
+    uniform_score: float
+    warnings: tuple[str, ...]
+    precision: str
+    device: str
+    seconds: float
+    data: DataReport
+    versions: dict[str, str] = field(hash=False)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finalist:
+    """One model of a shortlist.
+
+    Attributes:
+        model: The name of the pretrained model.
+        estimate: Its score in the ranking.
+        dev_score: None if its training failed, or its predictions have no correlation.
+        learning_rate: That of the run that counted: lower than the first if that one diverged.
+        top_layer: With `frozen`, as in the result.
+        resumed: Whether it was finished by an earlier call.
+        failure: Why it could not be trained, or None.
+    """
+
+    model: str
+    estimate: float
+    dev_score: float | None = None
+    learning_rate: float | None = None
+    top_layer: int = -1
+    frozen: int | str | None = None
+    resumed: bool = False
+    failure: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FineTuneRecord:
+    """The outcome of a training run.
+
+    Attributes:
+        model: The trained Flair model.
+        base_model: The name of the pretrained model that it started from.
+        path: The saved model, or None if saving was turned off.
+        metric: What the two scores measure.
+        dev_score: None if there is no dev split, or it was trained on.
+        test_score: None if there is no test split, or it was trained on.
+        learning_rate: That of the run that counted: lower than the first if that one diverged.
+        top_layer: The layer above which the model was cut off. -1 is the whole model.
+        frozen: The layer or the kind of mix on which only a head was trained, or None.
+        confusion: By label type, the count of each (true, predicted) class on test, or else on dev. "O" is no label.
+        interrupted: Whether Ctrl-C ended training early. Flair then saves and evaluates the model as it is.
+        finalists: With `top_k` above 1, the models that were trained, in the ranking's order.
+        ranking: The ranking behind the choice, or None for a model given by name.
+        analysis: The layer analysis that was given or made, if any.
+    """
+
+    model: Any = field(repr=False)
+    base_model: str
+    path: Path | None
+    metric: str
+    dev_score: float | None
+    test_score: float | None
+    learning_rate: float
+    top_layer: int
+    frozen: int | str | None
+    confusion: Mapping[str, Mapping[tuple[str, str], int]] = field(repr=False)
+    interrupted: bool
+    finalists: tuple[Finalist, ...] = ()
+    ranking: RankingRecord | None = field(repr=False)
+    analysis: LayerAnalysisRecord | None = field(repr=False)
+    data: DataReport = field(repr=False)
+    versions: dict[str, str] = field(repr=False)

@@ -1,0 +1,80 @@
+"""A training's results as text and tables."""
+
+from collections import Counter
+from collections.abc import Mapping
+
+from tabulate import tabulate
+
+from flair_ranker.log import printable
+from flair_ranker.results.records import NO_LABEL, FineTuneRecord
+
+Confusion = Mapping[tuple[str, str], int]
+_MOST_MISTAKES = 10
+
+
+def summary(result: FineTuneRecord) -> str:
+    scores = {"dev": result.dev_score, "test": result.test_score}
+    verb = "Interrupted while training" if result.interrupted else "Fine-tuned" if result.frozen is None else "Trained"
+    lines = [f"{verb} {with_layers(result.base_model, result.top_layer, result.frozen)}"]
+    lines += [f"  {split} {result.metric}: {score:.4f}" for split, score in scores.items() if score is not None]
+    lines += [] if result.path is None else [f"Saved as {result.path}"]
+    table = [tabulate(finalist_columns(result), "keys", disable_numparse=True)] if result.finalists else []
+    failed = [f"Failed: {one.model}: {one.failure}" for one in result.finalists if one.failure]
+    return "\n".join([*table, *map(printable, failed + lines)])
+
+
+def with_layers(model: str, top_layer: int, frozen: int | str | None) -> str:
+    """The model's name, and what of it was used."""
+    if frozen is not None:
+        return f"{model} (a head on {f'frozen layer {frozen}' if isinstance(frozen, int) else f'a {frozen}'})"
+    return model if top_layer == -1 else f"{model} (cut off above layer {top_layer})"
+
+
+def finalist_columns(result: FineTuneRecord) -> dict[str, list[str]]:
+    finalists = result.finalists
+    return {
+        "Finalist": [printable(with_layers(one.model, one.top_layer, one.frozen)) for one in finalists],
+        "Estimate": [f"{one.estimate:.4f}" for one in finalists],
+        f"Dev {result.metric}": ["-" if one.dev_score is None else f"{one.dev_score:.4f}" for one in finalists],
+        "Learning rate": ["-" if one.learning_rate is None else f"{one.learning_rate:.2g}" for one in finalists],
+        "Trained": ["failed" if one.failure else "earlier" if one.resumed else "now" for one in finalists],
+    }
+
+
+def merged(result: FineTuneRecord) -> Confusion:
+    """With several tasks, each class carries its label type."""
+
+    def named(task: str, name: str) -> str:
+        return name if len(result.confusion) == 1 or name == NO_LABEL else f"{task}: {name}"
+
+    return {
+        (named(task, true), named(task, given)): count
+        for task, counts in result.confusion.items()
+        for (true, given), count in counts.items()
+    }
+
+
+def class_columns(confusion: Confusion) -> dict[str, list[str]]:
+    """The weakest class first."""
+    support, given = class_totals(confusion, 0), class_totals(confusion, 1)
+    rows = []
+    for name in (support | given).keys() - {NO_LABEL}:
+        right = confusion.get((name, name), 0)
+        f1 = 2 * right / (given[name] + support[name])
+        rows.append((f1, name, right / max(given[name], 1), right / max(support[name], 1)))
+    rows.sort()
+    table = {"Class": [row[1] for row in rows], "Examples": [f"{support[row[1]]:,}" for row in rows]}
+    return table | {name: [f"{row[n]:.3f}" for row in rows] for name, n in (("Precision", 2), ("Recall", 3), ("F1", 0))}
+
+
+def mistake_columns(confusion: Confusion) -> dict[str, list[str]]:
+    mistakes = sorted((-count, pair) for pair, count in confusion.items() if pair[0] != pair[1])[:_MOST_MISTAKES]
+    names = {"True": [pair[0] for _, pair in mistakes], "Predicted": [pair[1] for _, pair in mistakes]}
+    return names | {"Times": [f"{-count:,}" for count, _ in mistakes]} if mistakes else {}
+
+
+def class_totals(confusion: Confusion, side: int) -> Counter[str]:
+    totals: Counter[str] = Counter()
+    for pair, count in confusion.items():
+        totals[pair[side]] += count
+    return totals

@@ -1,0 +1,138 @@
+"""Runs one model over the sample, or over a growing part of it, and scores every task."""
+
+import time
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from flair_ranker.data.source import Query
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.failures import explain, is_out_of_memory
+from flair_ranker.encoders.layers import EveryLayer, LayerSelection
+from flair_ranker.encoders.runtime.hardware import Precision
+from flair_ranker.isolation import isolated
+from flair_ranker.scoring.options import RankOptions
+from flair_ranker.scoring.robustness import RobustnessScorer
+from flair_ranker.scoring.scores import ModelScore
+from flair_ranker.scoring.task import NOT_LEARNED
+from flair_ranker.tasks.task_data import TaskData, TaskSet
+
+
+class OutOfTimeError(Exception):
+    """The time limit came before this model's score."""
+
+
+class _FastPathError(Exception):
+    """The model failed on the fast kernels or in half precision, and may still run without them."""
+
+
+class ModelScorer:
+    """Holds what a model has embedded so far, so that a larger sample costs only the new texts."""
+
+    def __init__(self, tasks: TaskSet, options: RankOptions) -> None:
+        self._tasks, self._options = tasks, options
+        self._reset(fallback=None)
+
+    def _reset(self, fallback: str | None) -> None:
+        self._fallback = fallback  # Why the fast path was given up.
+        self.task_scorers: list[Any] = []
+        self.fraction = self._seconds = 0.0
+        self._texts = self._texts_cut = 0
+        self._ran_out_of_memory = False
+
+    def _selection(self) -> LayerSelection | EveryLayer:
+        return self._options.selection
+
+    def _new_task_scorer(self, data: TaskData) -> Any:
+        return RobustnessScorer(data) if self._options.robustness else self._options.task_scorer(data)
+
+    def score(
+        self, encoder: Encoder, fraction: float, deadline: float, on_progress: Callable[[float], None] | None
+    ) -> tuple[ModelScore, "ModelScorer | None"]:
+        """Also gives the scorer to go on with, unless the sample is used up. On Ray, that is a copy of this one."""
+        start = time.perf_counter()
+        self.embed(encoder, fraction, deadline, on_progress)
+        with isolated(self._tasks.seed, self._options.device):
+            tasks = {scorer.data.label_type: scorer.result() for scorer in self.task_scorers}
+        self._seconds += time.perf_counter() - start
+        notes = self.notes
+        if any(task.layer_weights and task.uniform_score is None for task in tasks.values()):
+            notes.append(NOT_LEARNED)
+        if any(task.errors is None for task in tasks.values()):
+            notes.append("There is no interval: the estimator fails on parts of the sample.")
+        score = ModelScore(
+            tasks=tasks,
+            parameters=self._parameters,
+            seconds=self._seconds,
+            precision=self.precision,
+            truncated=self._texts_cut / self._texts,
+            notes=tuple(notes),
+        )
+        return score, self if fraction < 1 else None
+
+    def embed(
+        self, encoder: Encoder, fraction: float, deadline: float, on_progress: Callable[[float], None] | None
+    ) -> None:
+        """Load, run and free the model. If the fast path fails, start again in plain float32.
+
+        `deadline` is on the wall clock, which other machines share. `on_progress` takes the share that is done.
+        """
+        try:
+            return self._attempt(encoder, fraction, deadline, on_progress)
+        except _FastPathError as error:
+            self._reset(fallback=str(error))
+        finally:
+            if self._options.device.type == "cuda":
+                torch.cuda.empty_cache()
+        # Outside the handler, whose traceback keeps the first copy of the model alive.
+        return self._attempt(encoder, fraction, deadline, on_progress)
+
+    @property
+    def notes(self) -> list[str]:
+        cut, share = self._texts_cut, self._texts_cut / self._texts
+        notes = {
+            f"Scored again in plain float32, after this error: {self._fallback}": self._fallback,
+            f"{share:.1%} of the texts ({cut:,}) were cut at {self._max_length:,} subwords.": cut,
+            "Some batches ran out of memory and were halved.": self._ran_out_of_memory,
+        }
+        return [note for note, applies in notes.items() if applies]
+
+    def _attempt(
+        self, encoder: Encoder, fraction: float, deadline: float, on_progress: Callable[[float], None] | None
+    ) -> None:
+        options, done = self._options, 0.0
+        self.task_scorers = self.task_scorers or list(map(self._new_task_scorer, self._tasks))
+        queries: list[Query] = []
+        for scorer in self.task_scorers:
+            examples = scorer.data.groups.examples(self.fraction, fraction)
+            queries += scorer.expect(examples, sum(query.rows for query in queries))
+
+        _check_time(deadline)
+        # Seeded for each model, so that its score does not depend on the others in the list.
+        with isolated(self._tasks.seed, options.device), encoder.extractor(self._tasks.queries(), queries) as extractor:
+            is_fast = self._fallback is None
+            try:
+                is_fast = is_fast and extractor.optimise(Precision(options.precision))
+                for batch in extractor.batches(self._selection(), options.mini_batch_size):
+                    _check_time(deadline)
+                    for scorer in self.task_scorers:
+                        scorer.add(batch)
+                    done += batch.share
+                    if on_progress is not None:
+                        on_progress(done)
+            except Exception as error:
+                if is_fast and not is_out_of_memory(error) and not isinstance(error, OutOfTimeError):
+                    raise _FastPathError(explain(error)) from error
+                raise
+
+        self.fraction, self._max_length = fraction, extractor.max_length
+        self._parameters, self.precision = extractor.parameters, extractor.precision.value
+        self._texts += len(queries)
+        self._texts_cut += extractor.texts_cut
+        self._ran_out_of_memory |= extractor.ran_out_of_memory
+
+
+def _check_time(deadline: float) -> None:
+    if time.time() > deadline:
+        raise OutOfTimeError

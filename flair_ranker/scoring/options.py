@@ -1,0 +1,139 @@
+"""The options of a ranking, read once, before any model loads."""
+
+import math
+import os
+from dataclasses import dataclass, replace
+from enum import StrEnum
+from numbers import Real
+from typing import Any, TypeVar
+
+from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
+from flair_ranker.encoders.runtime.hardware import check_precision
+from flair_ranker.errors import RankerValueError, not_one_of, option, whole_number
+from flair_ranker.estimators import KNN, Estimator, HScore, LogME, Probe
+from flair_ranker.estimators.base import is_built_in
+from flair_ranker.execution.backends import check_backend
+from flair_ranker.execution.cache import Cache, open_cache
+from flair_ranker.execution.local import Backend
+from flair_ranker.scoring.layer import ROWS_BY_LAYER
+from flair_ranker.scoring.prior import WITH_PRIOR
+from flair_ranker.scoring.task import TaskScorer
+from flair_ranker.tasks.task_data import TaskData
+
+_ESTIMATORS: dict[str, type[Estimator]] = {
+    "auto": Probe,
+    WITH_PRIOR: Probe,
+    "probe": Probe,
+    "hscore": HScore,
+    "logme": LogME,
+    "knn": KNN,
+}
+
+_Name = TypeVar("_Name", bound=StrEnum)
+
+
+class Strategy(StrEnum):
+    AUTO = "auto"
+    FULL = "full"
+    RACE = "race"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RankOptions:
+    estimator: Estimator
+    uses_prior: bool  # Applied after the cache, so that "auto" and "probe" share their entries.
+    aggregator: LayerAggregator
+    strategy: Strategy
+    cache: Cache | None
+    robustness: bool = False
+    mini_batch_size: int | None = None
+    max_parameters: int | None = None
+    time_limit: float | None = None
+    backend: str = "local"
+    # As they were given, until `on` makes them concrete: the hardware may be on another machine.
+    device: Any = None
+    precision: str = "auto"
+
+    def __post_init__(self) -> None:
+        limit = self.time_limit
+        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or not 0 < limit < math.inf):
+            raise RankerValueError(f"{option('time_limit')} must be a number of seconds above 0; got {limit!r}.")
+        if not isinstance(self.robustness, bool):
+            raise RankerValueError(f"robustness must be True or False; got {self.robustness!r}.")
+        if self.max_parameters is not None:
+            whole_number("max_parameters", self.max_parameters, minimum=1)
+        check_precision(self.precision)
+        check_backend(self.backend)
+
+    def on(self, backend: Backend, deadline: float = math.inf) -> "RankOptions":
+        return replace(self, device=backend.device, precision=backend.precision(self.precision, deadline))
+
+    @property
+    def is_own_estimator(self) -> bool:
+        """A subclass of a built-in estimator is not that estimator."""
+        return type(self.estimator) not in _ESTIMATORS.values()
+
+    @property
+    def estimator_name(self) -> str:
+        name = getattr(self.estimator, "name", None)
+        borrowed = name in _ESTIMATORS and self.is_own_estimator if isinstance(name, str) else True
+        return type(self.estimator).__name__ if borrowed else str(name)
+
+    @property
+    def method(self) -> str:
+        return f"{self.estimator_name} on {self.aggregator}"
+
+    @property
+    def is_probe(self) -> bool:
+        return is_built_in(self.estimator, Probe)
+
+    @property
+    def selection(self) -> LayerSelection:
+        return LayerSelection(self.aggregator, normalised=self.is_probe or self.aggregator is LayerAggregator.MIX)
+
+    def task_scorer(self, data: TaskData) -> TaskScorer:
+        """Raises where these options cannot score this task."""
+        mixes = self.aggregator is LayerAggregator.MIX
+        keeps_fewer = mixes or (self.is_probe and self.aggregator.is_by_layer)
+        return TaskScorer(self.estimator, data, kept_rows=ROWS_BY_LAYER if keeps_fewer else None, mixes=mixes)
+
+
+def read_rank_options(
+    *,
+    estimator: str | Estimator = "probe",
+    layer_aggregator: str = "layermean",
+    strategy: str = "auto",
+    cache: bool | str | os.PathLike[str] = False,
+    mini_batch_size: int | None = None,
+    **others: Any,
+) -> RankOptions:
+    size = None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, minimum=1)
+    return RankOptions(
+        estimator=_read_estimator(estimator),
+        uses_prior=isinstance(estimator, str) and estimator in ("auto", WITH_PRIOR),
+        aggregator=_read_name("layer_aggregator", layer_aggregator, LayerAggregator),
+        strategy=_read_name("strategy", strategy, Strategy),
+        cache=open_cache(cache),
+        mini_batch_size=size,
+        **others,
+    )
+
+
+def _read_name(parameter: str, received: str, names: type[_Name]) -> _Name:
+    if received not in list(names):
+        raise not_one_of(parameter, received, map(str, names))
+    return names(received)
+
+
+def _read_estimator(estimator: str | Estimator) -> Estimator:
+    if isinstance(estimator, str):
+        if estimator not in _ESTIMATORS:
+            raise not_one_of("estimator", estimator, _ESTIMATORS)
+        return _ESTIMATORS[estimator]()
+    if isinstance(estimator, type):
+        raise RankerValueError(f"estimator must be an instance, not a class. Pass {estimator.__name__}().")
+    if not callable(getattr(estimator, "score", None)):
+        raise RankerValueError(
+            f"estimator must be a name or an object with a score(features, targets) method; got {estimator!r}."
+        )
+    return estimator

@@ -1,0 +1,118 @@
+"""What scoring a model gives, its interval, and which scores of one sample are too close to call."""
+
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean, pstdev
+
+import numpy as np
+from scipy import stats
+
+from flair_ranker.tasks.groups import BLOCKS
+
+_ONE_SIDE = 0.975
+_RESAMPLES = 4000
+
+
+@dataclass(frozen=True)
+class TaskScore:
+    score: float
+    layer_scores: dict[int, float]
+    errors: list[float] | None  # Each block's part in the sampling error, or None if that is not known.
+    measure: float | None  # The task's own measure, from the probe.
+    layer_weights: dict[int, float] = field(default_factory=dict)
+    uniform_score: float | None = None
+    robustness: dict[str, float] = field(default_factory=dict)
+    lowered_by: float = 0.0  # What a prior has taken from the score.
+
+
+@dataclass(frozen=True, kw_only=True)
+class ModelScore:
+    tasks: dict[str, TaskScore]  # By label type.
+    parameters: int
+    seconds: float
+    precision: str
+    truncated: float
+    notes: tuple[str, ...]
+    cached: bool = False
+
+
+@dataclass(frozen=True)
+class PairedScore:
+    """A score, and each block's part in its sampling error. All models saw the same blocks."""
+
+    score: float
+    errors: np.ndarray | None
+    lowered_by: float = 0.0
+
+    @staticmethod
+    def of(task: TaskScore) -> "PairedScore":
+        return PairedScore(task.score, None if task.errors is None else np.array(task.errors), task.lowered_by)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        if self.errors is None:
+            return None
+        margin = _quantile(self.errors) * float(np.linalg.norm(self.errors))
+        return self.score - margin, self.score + margin
+
+
+CHANCE = PairedScore(0.0, np.zeros(BLOCKS))  # Of the probe.
+
+
+def paired_scores(scores: Mapping[str, ModelScore], at_chance: Container[str]) -> dict[str, PairedScore]:
+    """Best first. Several tasks count by their standard scores among these models, so that no task's scale rules."""
+    names = list(next(iter(scores.values())).tasks)
+    # Standard scores would blow up the noise of a task that no model learns.
+    counted = [name for name in names if name not in at_chance] or names
+    tasks = [[PairedScore.of(result.tasks[name]) for result in scores.values()] for name in counted]
+    combined = tasks[0] if len(names) == 1 else map(_mean, zip(*map(_standardised, tasks), strict=True))
+    return dict(sorted(zip(scores, combined, strict=True), key=lambda item: -item[1].score))
+
+
+def any_beats(bar: PairedScore, scores: Sequence[TaskScore]) -> bool:
+    models = list(map(PairedScore.of, scores))
+    return any(is_behind(bar, model, models) for model in models)
+
+
+def is_at_chance(scores: Sequence[TaskScore]) -> bool:
+    """For all models on one task. Only the probe, which is the one with a measure, has a level of chance."""
+    return scores[0].measure is not None and not any_beats(CHANCE, scores)
+
+
+def is_behind(model: PairedScore, leader: PairedScore, rivals: Sequence[PairedScore] = ()) -> bool:
+    """Whether the gap is more than luck in the sample would give.
+
+    Models err on the same texts, so the blocks are resampled for all at once. The leader may be the luckiest of
+    many, so the gap is held against the largest that any of the `rivals` gets by luck (Hsu's comparison with the best).
+    """
+    if model.errors is None or leader.errors is None:
+        return False
+    gap = leader.errors - model.errors
+    critical = _quantile(gap)
+    others = [rival.errors - model.errors for rival in rivals if rival.errors is not None]
+    if len(directions := [other / norm for other in others if (norm := np.linalg.norm(other))]) > 1:
+        luck = np.random.default_rng(0).standard_normal((_RESAMPLES, len(gap))) @ np.transpose(directions)
+        critical *= max(np.quantile(luck.max(axis=1), _ONE_SIDE) / stats.norm.ppf(_ONE_SIDE), 1.0)
+    # A prior is a tendency. It orders the models, but the data alone must show that one is behind.
+    lead = leader.score - model.score - max(model.lowered_by - leader.lowered_by, 0.0)
+    # Equal models on different hardware, or in different batches, differ by rounding.
+    return bool(lead > critical * np.linalg.norm(gap) + 1e-6 * abs(leader.score))
+
+
+def _quantile(errors: np.ndarray) -> float:
+    return float(stats.t.ppf(_ONE_SIDE, max(np.count_nonzero(errors) - 1, 1)))
+
+
+def _standardised(models: Sequence[PairedScore]) -> list[PairedScore]:
+    scores = [model.score for model in models]
+    centre, unit = fmean(scores), pstdev(scores) or np.inf
+    return [
+        PairedScore((m.score - centre) / unit, None if m.errors is None else m.errors / unit, m.lowered_by / unit)
+        for m in models
+    ]
+
+
+def _mean(tasks: Sequence[PairedScore]) -> PairedScore:
+    errors = [task.errors for task in tasks if task.errors is not None]
+    known = np.mean(errors, axis=0) if len(errors) == len(tasks) else None
+    return PairedScore(fmean(task.score for task in tasks), known, fmean(task.lowered_by for task in tasks))

@@ -1,0 +1,100 @@
+"""From encoders to a ranking: look them up, score them in one round or in a race, and conclude."""
+
+import math
+import time
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.failures import explain
+from flair_ranker.encoders.layers import LayerAggregator
+from flair_ranker.errors import ModelError, RankerError, RankerValueError, option
+from flair_ranker.estimators import Probe
+from flair_ranker.execution.backends import open_backend
+from flair_ranker.isolation import isolated
+from flair_ranker.log import log, printable
+from flair_ranker.results.public import Ranking
+from flair_ranker.results.records import Failure
+from flair_ranker.scoring.options import RankOptions, Strategy
+from flair_ranker.scoring.robustness import ROBUSTNESS_TEXTS
+from flair_ranker.search.conclusion import conclude, with_robustness
+from flair_ranker.search.race import fair_sample, fractions, race, unfairness
+from flair_ranker.search.rounds import Round, Search
+from flair_ranker.tasks.task_data import TaskSet
+
+
+def rank(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions) -> Ranking:
+    deadline = time.time() + (options.time_limit or math.inf)
+    for data in tasks:
+        options.task_scorer(data)  # An estimator that cannot score a task says so now.
+    if len(tasks) > 1 and options.aggregator is LayerAggregator.MIX:
+        raise RankerValueError(
+            f"{option('layer_aggregator', 'scalarmix')} weighs the layers for one task. Rank each task alone."
+        )
+    with open_backend(options.backend, options.device) as backend:
+        options = options.on(backend, deadline)
+        log.info(f"Scoring with {options.method}, in {options.precision} on {options.device}")
+        candidates, reasons = _look_up(encoders, tasks, options.max_parameters)
+        tasks = fair_sample(tasks, options.estimator, [own.width for own in candidates.values()]).without_source()
+        search = Search(candidates, tasks, replace(options, robustness=False), backend, deadline)
+        strategy, rounds, warnings = _run_rounds(search)
+        if options.robustness:
+            probe = replace(options, estimator=Probe(), aggregator=LayerAggregator.MEAN)
+            tests = Search(candidates, tasks, probe, backend, deadline)
+            tested = _test_robustness(tests, rounds)
+    if options.cache is not None:
+        options.cache.prune()
+
+    late = f"Not scored within the {option('time_limit')} of {options.time_limit or 0:g} s."
+    reasons |= search.failures | dict.fromkeys(rounds[0].unfinished, late)
+    failures = tuple(Failure(model=name, reason=reasons[name]) for name in encoders if name in reasons)
+    if not rounds[0].scores:
+        causes = [printable(f"  {failure.model}: {failure.reason}") for failure in failures]
+        raise RankerError("\n".join(["No model could be ranked.", *causes]))
+    ranking = conclude(search, rounds, strategy, failures)
+    ranking = replace(ranking, warnings=(*ranking.warnings, *warnings))
+    return with_robustness(ranking, tested, tests) if options.robustness else ranking
+
+
+def _look_up(
+    encoders: Mapping[str, Encoder], tasks: TaskSet, max_parameters: int | None
+) -> tuple[dict[str, Encoder], dict[str, str]]:
+    """The candidates, and the reason for each model that is none."""
+    candidates, reasons = {}, {}
+    with isolated(tasks.seed):
+        for name, encoder in encoders.items():
+            try:
+                encoder = encoder.look_up(needs_words=tasks.needs_words)
+                if max_parameters is not None and (size := encoder.count_parameters()) > max_parameters:
+                    raise ModelError(
+                        f"Left out: it has {size:,} parameters, and {option('max_parameters')} is {max_parameters:,}."
+                    )
+                candidates[name] = encoder
+            except Exception as error:
+                reasons[name] = explain(error)
+                log.warning(printable(f"{name} failed: {reasons[name]}"))
+    return candidates, reasons
+
+
+def _run_rounds(search: Search) -> tuple[Strategy, list[Round], list[str]]:
+    """The strategy that was used, its rounds, and a warning if it is not the one that was asked for."""
+    options, warnings = search.options, []
+    is_asked_for = options.strategy is Strategy.RACE
+    if is_asked_for or (options.strategy is Strategy.AUTO and options.time_limit and not search.is_finished()):
+        widths = [candidate.width for candidate in search.candidates.values()]
+        faults = {f: unfairness(search.tasks, f, options.estimator, widths) for f in fractions(search.tasks)[:-1]}
+        fair = [fraction for fraction, fault in faults.items() if fault is None]
+        if fair or (is_asked_for and not faults):
+            return Strategy.RACE, race(search, [*fair, 1.0]), []
+        if is_asked_for:
+            warnings.append(f"The models were not raced: {faults[0.5]}. The default estimator can race them.")
+    names = search.cheapest_first() if options.time_limit else list(search.candidates)
+    return Strategy.FULL, [search.run_round(names, 1.0)], warnings
+
+
+def _test_robustness(tests: Search, rounds: Sequence[Round]) -> Round:
+    """Those that left a race early are out whatever the spelling."""
+    log.info("Testing the probe on lower-cased text, and with typos")
+    finalists = list(next((one.scores for one in reversed(rounds) if one.scores), {}))
+    texts = min(data.groups.count(1.0) for data in tests.tasks)
+    return tests.run_round(finalists, min(ROBUSTNESS_TEXTS / texts, 1.0))

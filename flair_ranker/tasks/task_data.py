@@ -1,0 +1,175 @@
+"""A corpus read as one task, with its check and its seeded sample; and the set of tasks that one encoder serves."""
+
+import copy
+import warnings
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from flair_ranker.data import sampling
+from flair_ranker.data.source import LabelLevel, Query, Source
+from flair_ranker.errors import RankerValueError, option
+from flair_ranker.estimators.inputs import Targets, read_targets
+from flair_ranker.log import log, printable
+from flair_ranker.results.records import DataReport, merge_reports
+from flair_ranker.tasks.base import Example, numbered
+from flair_ranker.tasks.check import check_data, usable
+from flair_ranker.tasks.detection import choose_task
+from flair_ranker.tasks.groups import Groups
+
+
+class TaskData:
+    """`sample` is what a ranking scores, and `splits` what training uses."""
+
+    def __init__(
+        self, source: Source, task: str | None, label_type: str, *, fraction: float | None, cap: int | None, seed: int
+    ) -> None:
+        """`label_type` is the name under which the trained model predicts."""
+        self._source, self.label_type, self.seed = source, label_type, seed
+        self.task, task_line = choose_task(source, task)
+        self._train, skipped = usable(source, self.task, "train")
+        report = check_data(source, self.task, self._train, skipped, seed)
+        detected = (*report.detected, task_line)
+        self.report = replace(report, label_type=label_type, detected=detected)
+
+        rows, classes = list(self._train), [self.task.classes(target) for target in self._train.values()]
+        rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]
+        text_stats = source.text_stats("train")
+        # The copies of a text may differ in case and punctuation, but not in their number of feature rows.
+        sample = self._examples("train", {row: self._train[row] for row in rows})
+        self._set_sample(
+            sample, [(text_stats[row].key, len(self.task.row_targets(e))) for row, e in zip(rows, sample, strict=True)]
+        )
+
+        for line in detected:
+            log.info(printable(line))
+        log.info(
+            f"Ranking on {len(self.sample):,} of {source.sizes['train']:,} train examples"
+            + (f", {len(report.labels):,} classes" if report.labels else "")
+        )
+        for message in report.warnings:
+            warnings.warn(printable(message), stacklevel=3)
+
+    @property
+    def task_id(self) -> str:
+        """Its name in a MultitaskModel, where it must be a free attribute name."""
+        return "task_" + self.label_type.replace(".", "_")
+
+    def without_repeats(self) -> "TaskData":
+        """The same task, with one copy of each sampled example."""
+        distinct: dict[Any, Example] = {}
+        for example, key in zip(self.sample, self._keys, strict=True):
+            distinct.setdefault((key, example.target), example)
+        data = copy.copy(self)
+        data._set_sample(list(distinct.values()), [key for key, _ in distinct])
+        return data
+
+    def without_source(self, *, splits: dict[str, list[Example]] | None = None) -> "TaskData":
+        """A copy without the user's corpus, small enough to send to another process. `splits` are for training."""
+        data = copy.copy(self)
+        for name in ("_source", "_train", "splits", "classes"):
+            vars(data).pop(name, None)
+        if splits is not None:
+            data.splits, data.classes = splits, self.classes
+        return data
+
+    def varies(self, fraction: float) -> bool:
+        """Whether this first part of the sample has two different targets."""
+        targets = self.targets[self.groups.rows_of(self.groups.examples(0, fraction))]
+        return bool((targets != targets[:1]).any())
+
+    def measure(self, rows: np.ndarray, gold: np.ndarray, outputs: np.ndarray) -> float:
+        """The task's own measure, given a probe's outputs for all feature rows of some examples."""
+        examples = [self.sample[example] for example in self.groups.examples_of(rows)]
+        return self.task.measure(examples, gold, outputs, self.row_classes)
+
+    def column_names(self) -> dict[int, str]:
+        """The class behind each of an estimator's target columns. Empty for regression."""
+        if self.targets.ndim == 1:
+            return {number: name for name, number in self.row_classes.items()}
+        names = sorted({name for labels in self.row_classes for name in labels})
+        varying = [name for name, column in zip(names, self.targets.T, strict=True) if not column.all()]
+        return dict(enumerate(varying, start=1 if len(names) == 1 else 0))  # One column is read as two classes.
+
+    def row_copies(self) -> np.ndarray:
+        """A number for each feature row, shared by the same row in every copy of a text."""
+        starts: dict[tuple[int, int], int] = {}
+        groups: list[int] = []
+        for key in self._keys:
+            start = starts.setdefault(key, len(groups))
+            groups.extend(range(start, start + key[1]))
+        return np.array(groups)
+
+    @cached_property
+    def tensor_targets(self) -> Targets:
+        return read_targets(self.targets)
+
+    @cached_property
+    def splits(self) -> dict[str, list[Example]]:
+        """Every usable example, for training."""
+        splits = {"train": self._examples("train", self._train)}
+        for name in ("dev", "test"):
+            targets = usable(self._source, self.task, name)[0] if name in self._source.sizes else {}
+            if len(targets) >= (2 if self.task.regression else 1):
+                splits[name] = self._examples(name, targets)
+        return splits
+
+    @cached_property
+    def classes(self) -> list[str]:
+        """The class names of all splits: Flair's tagger crashes on a dev tag that its dictionary lacks."""
+        targets = (example.target for split in self.splits.values() for example in split)
+        return sorted({name for target in targets for name in self.task.classes(target)})
+
+    def _examples(self, split: str, targets: dict[int, Any]) -> list[Example]:
+        return list(map(Example, self._source.texts(split, list(targets)), targets.values()))
+
+    def _set_sample(self, sample: list[Example], keys: list[tuple[int, int]]) -> None:
+        values = [value for example in sample for value in self.task.row_targets(example)]
+        if len(set(values)) < 2:
+            sampled = len(sample) < len(self._train)
+            raise RankerValueError(
+                f"Every {self.label_type!r} label in {'the sample' if sampled else 'train'} is {values[0]!r}, so "
+                "there is nothing to learn. Check that these are the right labels"
+                + (f", or raise {option('max_examples')} or {option('dataset_downsample')}." if sampled else ".")
+            )
+        self.sample, self._keys, self.targets = sample, keys, self.task.encode(values)
+        vars(self).pop("tensor_targets", None)
+        self.row_classes = {} if self.task.regression else numbered(values)
+        self.groups = Groups([example.text for example in sample], [rows for _, rows in keys], self.seed)
+        self.report = replace(self.report, used=len(sample))
+
+
+class TaskSet(tuple[TaskData, ...]):
+    """One or several tasks that one encoder is to serve."""
+
+    @property
+    def seed(self) -> int:
+        return self[0].seed
+
+    @property
+    def needs_words(self) -> bool:
+        return any(data.task.level in (LabelLevel.WORDS, LabelLevel.RELATIONS) for data in self)
+
+    @property
+    def needs_texts(self) -> bool:
+        return any(data.task.level in (LabelLevel.TEXT, LabelLevel.PAIR) for data in self)
+
+    def queries(self) -> list[Query]:
+        """What to embed, task after task."""
+        return [data.task.query(example) for data in self for example in data.sample]
+
+    @property
+    def report(self) -> DataReport:
+        return merge_reports([data.report for data in self])
+
+    def report_on(self, fraction: float) -> DataReport:
+        """For a first part of each sample."""
+        return merge_reports([replace(data.report, used=len(data.groups.examples(0, fraction))) for data in self])
+
+    def examples(self, fraction: float) -> int:
+        return self.report_on(fraction).used
+
+    def without_source(self) -> "TaskSet":
+        return TaskSet([data.without_source() for data in self])

@@ -1,0 +1,87 @@
+"""The options of `fine_tune`, read once, before any model loads."""
+
+import inspect
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from flair.trainers import ModelTrainer
+
+from flair_ranker.encoders.runtime.hardware import choose_device
+from flair_ranker.errors import RankerValueError, did_you_mean, option, whole_number
+from flair_ranker.execution.backends import check_backend
+from flair_ranker.results.records import DataReport
+from flair_ranker.training.layers import LayerChoice, read_layers
+from flair_ranker.training.model import check_trainable
+
+_HINTS = {"lr": " Use learning_rate.", "seed": " Pass it to ModelSelector."}
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainOptions:
+    layers: LayerChoice
+    top_k: int
+    backend: str
+    device: str | torch.device | None
+    trainer: Mapping[str, Any]  # For Flair's ModelTrainer. Each replaces the recipe's default.
+
+
+def read_train_options(
+    data: DataReport,
+    /,
+    *,
+    top_k: int = 1,
+    top_layer: int | str | None = None,
+    frozen: int | str | None = None,
+    backend: str = "local",
+    device: str | torch.device | None = None,
+    **trainer: Any,
+) -> TrainOptions:
+    check_trainer_options(trainer, fine_tunes=None)
+    check_trainable(data)
+    check_backend(backend)
+    top_k = whole_number("top_k", top_k, minimum=1)
+    if (top_k > 1 or backend != "local") and (
+        trainer.get("train_with_dev") or not trainer.get("save_final_model", True)
+    ):
+        raise RankerValueError(
+            "A shortlist, like any training on Ray, saves each model and scores it on dev. "
+            f"Leave out train_with_dev and save_final_model, or train one model with {option('backend', 'local')}."
+        )
+    return TrainOptions(
+        layers=read_layers(top_layer, frozen, tasks=len(data.tasks)),
+        top_k=top_k,
+        backend=backend,
+        device=choose_device(device) if backend == "local" else device,
+        trainer=trainer,
+    )
+
+
+def check_trainer_options(options: Mapping[str, Any], *, fine_tunes: bool | None) -> None:
+    """Flair hands unknown options to the optimizer, and so would fail only after the ranking and the model load.
+
+    `fine_tunes` tells which of Flair's two methods will get them, or is None while the winner is not known.
+    """
+    methods: dict[Any, Any] = {} if fine_tunes is False else {ModelTrainer.fine_tune: torch.optim.AdamW}
+    methods |= {} if fine_tunes else {ModelTrainer.train: torch.optim.SGD}
+    optimizers = [options["optimizer"]] if "optimizer" in options else methods.values()
+    takers = (*methods, ModelTrainer.train_custom, *optimizers)
+    known = {name for taker in takers for name in inspect.signature(taker).parameters}
+    known -= {"self", "base_path", "kwargs", "params", "lr"}
+    for name, value in options.items():
+        if name not in known:
+            hint = _HINTS.get(name) or did_you_mean(name, known)
+            raise RankerValueError(
+                f"{name!r} is not an option of Flair's {'train' if fine_tunes is False else 'fine_tune'} or of its "
+                f"optimizer.{hint}"
+            )
+        if name in ("mini_batch_size", "eval_batch_size", "max_epochs") or (
+            name == "mini_batch_chunk_size" and value is not None
+        ):
+            whole_number(name, value, minimum=1)
+        if name == "main_evaluation_metric" and not (isinstance(value, tuple | list) and len(value) == 2):
+            raise RankerValueError(f"{name} must be a pair such as ('macro avg', 'f1-score'); got {value!r}.")
+        if name == "learning_rate" and not (isinstance(value, int | float) and 0 <= value < math.inf):
+            raise RankerValueError(f"{option('learning_rate')} must be a number such as 5e-5; got {value!r}.")
