@@ -39,7 +39,7 @@ _COMPARED = ("hscore", "logme", "knn", "probe", "measure", "compression")
 
 
 def analyse(encoder: Encoder, data: TaskData, options: RankOptions) -> LayerAnalysis:
-    start, options = time.perf_counter(), options.on(Backend(choose_device(options.device)))
+    start, options = time.perf_counter(), options.for_backend(Backend(choose_device(options.device)))
     check_mixable(data)
     scorer = _EveryLayerScorer(TaskSet([data]), options)
     with closing(Progress([encoder])) as progress:
@@ -48,7 +48,7 @@ def analyse(encoder: Encoder, data: TaskData, options: RankOptions) -> LayerAnal
     with isolated(data.seed, options.device):
         numbers = sorted(raw.layers, reverse=True)
         log.info(f"Testing {len(numbers)} layers")
-        tests = _Tests(data)
+        tests = _LayerTests(data)
         layers, paired_scores = zip(*(tests.run(n, raw.layers[n], normalised.layers[n]) for n in numbers), strict=True)
         rows = torch.randperm(len(raw.layers[-1].kept().rows))[:_CKA_ROWS]
         cka = diagnostics.linear_cka([raw.layers[number].kept().features[rows] for number in numbers])
@@ -115,7 +115,7 @@ class _RawAndNormalised:
             scorer.add(replace(batch, features=own))
 
 
-class _Tests:
+class _LayerTests:
     def __init__(self, data: TaskData) -> None:
         self._data, self._targets = data, data.tensor_targets
         self._control = diagnostics.control_targets(self._targets, diagnostics.word_types(data), data.seed)

@@ -18,9 +18,9 @@ SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend", "robus
 RUNNING = ("precision", "device", "mini_batch_size")
 RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
 LOADING = ("language", "trust_remote_code")
-HAND_OFF = ("top_k", "top_layer", "frozen", "backend", "device")
+FINE_TUNING = ("top_k", "top_layer", "frozen", "backend", "device")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
-_FLAGS = {*READING, *SAMPLING, *RANKING, *LOADING, *HAND_OFF, *TRAINING, "models", "base_path", "save", "report"}
+_FLAGS = {*READING, *SAMPLING, *RANKING, *LOADING, *FINE_TUNING, *TRAINING, "models", "base_path", "save", "report"}
 
 
 def as_flag(name: str, *value: object) -> str:

@@ -45,7 +45,7 @@ def layers(args: Namespace) -> Outcome:
 
 
 def train(args: Namespace) -> Outcome:
-    options = _given(args, (*arguments.HAND_OFF, *arguments.TRAINING))
+    options = _given(args, (*arguments.FINE_TUNING, *arguments.TRAINING))
     _check_save(args)
     saved = Ranking.load(args.ranking) if "ranking" in args else None
     selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)

@@ -57,7 +57,7 @@ class RayBackend(Backend):
         kind = ("cuda" if has_gpus else "cpu") if device is None else str(device)
         if kind != "cpu" and not (kind == "cuda" and has_gpus):
             choices = "'cpu' or 'cuda', and Ray picks the GPU" if has_gpus else "'cpu': it has no GPU"
-            raise RankerValueError(f"On this Ray, device must be {choices}. Got {kind!r}.")
+            raise RankerValueError(f"On this Ray, {option('device')} must be {choices}. Got {kind!r}.")
         super().__init__(torch.device(kind))
 
     def precision(self, requested: str, deadline: float) -> Precision:

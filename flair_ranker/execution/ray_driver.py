@@ -62,24 +62,31 @@ def child_process() -> Iterator[Callable[[Callable[[], Any]], Any]]:
             "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
             "RAY_USAGE_STATS_ENABLED": "0",
             "http_proxy": f"http://127.0.0.1:{refusing.getsockname()[1]}",
-            "PYTHONPATH": os.pathsep.join(sys.path),
+            "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
-        command, pipe = [sys.executable, "-c", f"from {__name__} import _serve; _serve()"], subprocess.PIPE
-        with subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True) as child:
+        command, pipe = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"], subprocess.PIPE
+        child: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
 
-            def ask(call: Callable[[], Any]) -> Any:
-                assert child.stdin is not None
-                assert child.stdout is not None
-                pickle.dump(call, child.stdin)
-                child.stdin.flush()
-                return pickle.load(child.stdout)
+        def ask(call: Callable[[], Any]) -> Any:
+            pickle.dump(call, child.stdin)
+            child.stdin.flush()
+            if isinstance(answer := pickle.load(child.stdout), Exception):
+                raise answer
+            return answer
 
+        try:
             yield ask
+        finally:
+            child.communicate()  # After Ctrl-C, an answer may still be on its way.
 
 
 def _serve() -> None:
     with os.fdopen(os.dup(1), "wb") as answers:
         os.dup2(2, 1)  # Whatever Ray prints must stay out of the answers.
         while sys.stdin.buffer.peek():  # type: ignore[union-attr]
-            pickle.dump(pickle.load(sys.stdin.buffer)(), answers)
+            try:
+                answer = pickle.load(sys.stdin.buffer)()
+            except Exception as error:
+                answer = RuntimeError(f"{type(error).__name__}: {error}")
+            pickle.dump(answer, answers)
             answers.flush()

@@ -50,7 +50,7 @@ class RankOptions:
     max_parameters: int | None = None
     time_limit: float | None = None
     backend: str = "local"
-    # As they were given, until `on` makes them concrete: the hardware may be on another machine.
+    # As they were given, until `for_backend` makes them concrete: the hardware may be on another machine.
     device: Any = None
     precision: str = "auto"
 
@@ -65,7 +65,7 @@ class RankOptions:
         check_precision(self.precision)
         check_backend(self.backend)
 
-    def on(self, backend: Backend, deadline: float = math.inf) -> "RankOptions":
+    def for_backend(self, backend: Backend, deadline: float = math.inf) -> "RankOptions":
         return replace(self, device=backend.device, precision=backend.precision(self.precision, deadline))
 
     @property

@@ -52,12 +52,12 @@ def conclude(search: Search, rounds: Sequence[Round], strategy: Strategy, failur
         failures=failures,
         tied=tuple(tied),
         baselines=tuple(
-            Baseline(label_type=p.label_type, score=own.score, metric=p.task.metric, measure=own.measure or 0.0)
-            for p in tasks
-            if (own := baselines.get(p.label_type)) is not None
+            Baseline(label_type=data.label_type, score=own.score, metric=data.task.metric, measure=own.measure or 0.0)
+            for data in tasks
+            if (own := baselines.get(data.label_type)) is not None
         ),
         warnings=(*_warnings(tasks, last, baselines, options), *_undone(tasks, rounds)),
-        estimator=WITH_PRIOR if any(map(search.is_lowered, entries)) else options.estimator_name,
+        estimator=WITH_PRIOR if any(map(search.has_prior, entries)) else options.estimator_name,
         layer_aggregator=options.aggregator.value,
         strategy=strategy.value,
         precision=str(options.precision),
@@ -113,7 +113,7 @@ def _entry(
 
 def _beats_baseline(baseline: TaskScore, data: TaskData, last: Round) -> bool:
     """In score or in measure: with many classes, a few telling words give a high score and a low accuracy."""
-    scores, is_correlation = last.on(data.label_type), data.task.regression
+    scores, is_correlation = last.task_scores(data.label_type), data.task.regression
     bar, best = baseline.measure or 0.0, max(task.measure or 0.0 for task in scores)
     # As of two unrelated correlations, or shares.
     variance = sum((1 - value**2) ** 2 if is_correlation else value * (1 - value) for value in (bar, best))

@@ -56,8 +56,12 @@ def key_of(pick: Pick, tasks: TaskSet, options: Mapping[str, Any]) -> str | None
     if (weights := pick.encoder.look_up(needs_words=tasks.needs_words).fingerprint()) is None:
         return None
     data = [
-        [p.label_type, p.classes, {split: p.task.fingerprint(examples) for split, examples in p.splits.items()}]
-        for p in tasks
+        [
+            data.label_type,
+            data.classes,
+            {split: data.task.fingerprint(examples) for split, examples in data.splits.items()},
+        ]
+        for data in tasks
     ]
     settings = json.dumps(options, sort_keys=True, default=_class_name)
     return digest([weights, pick.layers.top_layer, pick.layers.frozen, tasks.seed, data, settings])

@@ -29,13 +29,13 @@ def fractions(tasks: TaskSet) -> list[float]:
 def race(search: Search, steps: Sequence[float]) -> list[Round]:
     """`steps` are the rounds' fractions of the sample."""
     while True:
-        rounds = _run_rounds(search, steps)
+        rounds = _one_race(search, steps)
         if not search.failures.keys() & rounds[0].scores:
             return rounds
         log.info("A model that failed late may have put out others, so the race starts again from the scores so far")
 
 
-def _run_rounds(search: Search, steps: Sequence[float]) -> list[Round]:
+def _one_race(search: Search, steps: Sequence[float]) -> list[Round]:
     names = search.cheapest_first()
     rounds: list[Round] = []
     for fraction in steps:

@@ -32,7 +32,7 @@ def rank(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions) 
             f"{option('layer_aggregator', 'scalarmix')} weighs the layers for one task. Rank each task alone."
         )
     with open_backend(options.backend, options.device) as backend:
-        options = options.on(backend, deadline)
+        options = options.for_backend(backend, deadline)
         log.info(f"Scoring with {options.method}, in {options.precision} on {options.device}")
         candidates, reasons = _look_up(encoders, tasks, options.max_parameters)
         tasks = fair_sample(tasks, options.estimator, [own.width for own in candidates.values()]).without_source()
@@ -95,6 +95,6 @@ def _run_rounds(search: Search) -> tuple[Strategy, list[Round], list[str]]:
 def _test_robustness(tests: Search, rounds: Sequence[Round]) -> Round:
     """Those that left a race early are out whatever the spelling."""
     log.info("Testing the probe on lower-cased text, and with typos")
-    finalists = list(next((one.scores for one in reversed(rounds) if one.scores), {}))
+    survivors = list(next((one.scores for one in reversed(rounds) if one.scores), {}))
     texts = min(data.groups.count(1.0) for data in tests.tasks)
-    return tests.run_round(finalists, min(ROBUSTNESS_TEXTS / texts, 1.0))
+    return tests.run_round(survivors, min(ROBUSTNESS_TEXTS / texts, 1.0))

@@ -33,13 +33,13 @@ class Round:
     @cached_property
     def at_chance(self) -> set[str]:
         """The label types that no model predicts."""
-        return {task for task in next(iter(self.scores.values())).tasks if is_at_chance(self.on(task))}
+        return {task for task in next(iter(self.scores.values())).tasks if is_at_chance(self.task_scores(task))}
 
     @cached_property
     def leaderboard(self) -> dict[str, PairedScore]:
         return paired_scores(self.scores, self.at_chance)
 
-    def on(self, label_type: str) -> list[TaskScore]:
+    def task_scores(self, label_type: str) -> list[TaskScore]:
         return [score.tasks[label_type] for score in self.scores.values()]
 
 
@@ -63,7 +63,7 @@ class Search:
         """Whether the cache has every model's score on the whole sample."""
         return all(self._recall(name, 1.0) for name in self.candidates)
 
-    def is_lowered(self, name: str) -> bool:
+    def has_prior(self, name: str) -> bool:
         return self.options.uses_prior and self.candidates[name].is_causal
 
     def run_round(self, names: Sequence[str], fraction: float) -> Round:
@@ -118,7 +118,7 @@ class Search:
 
     def _with_prior(self, name: str, fraction: float) -> ModelScore:
         score = self._known[name, fraction]
-        return as_causal(score) if self.is_lowered(name) else score
+        return as_causal(score) if self.has_prior(name) else score
 
     def _recall(self, name: str | None, fraction: float) -> bool:
         if (name, fraction) not in self._known and (score := self._cached.get(self._encoder(name), fraction)):

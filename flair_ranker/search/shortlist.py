@@ -177,12 +177,12 @@ class Shortlist:
 def _for_training(tasks: TaskSet, options: Mapping[str, Any], *, must_choose: bool) -> TaskSet:
     """Without test, unless that is to be trained on, and with a dev split to choose on."""
     kept = ("train", "dev", "test") if options.get("train_with_test") else ("train", "dev")
-    splits = {p: {name: rows for name, rows in p.splits.items() if name in kept} for p in tasks}
+    splits = {data: {name: rows for name, rows in data.splits.items() if name in kept} for data in tasks}
     lacking = [data for data in tasks if must_choose and "dev" not in splits[data]]
     # All tasks at once, or one would train the shared encoder on another's dev texts.
     rows = [(data, example) for data in lacking for example in data.splits["train"]]
     texts = [identity(example.text) for _, example in rows]
-    classes = [[f"{p.label_type} {name}" for name in p.task.classes(example.target)] for p, example in rows]
+    classes = [[f"{data.label_type} {name}" for name in data.task.classes(example.target)] for data, example in rows]
     aside = {texts[row] for row in set_aside(texts, classes, 1, tasks.seed)[0]}
     for data in lacking:
         train = data.splits["train"]

@@ -53,7 +53,7 @@ def choose_task(source: Source, requested: str | None) -> tuple[Task, str]:
         if task.name.endswith(name):
             return task, f"Task: {task.name} of {source.label_type!r} ({reason})"
     raise RankerValueError(
-        f"task={requested!r} does not fit {source.label_type!r}, which labels {source.level.value}. "
+        f"{option('task', requested)} does not fit {source.label_type!r}, which labels {source.level.value}. "
         f"Use {' or '.join(map(repr, fitting))}, or choose other labels or columns."
     )
 

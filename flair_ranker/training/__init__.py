@@ -1,1 +1,1 @@
-"""The hand-off: from one chosen encoder to a trained and saved Flair model. `run.py` is the way in."""
+"""Trains one chosen encoder into a saved Flair model. `search.shortlist` decides which, and calls `run.py`."""

@@ -41,7 +41,7 @@ class LayerChoice:
             return self
         if not encoder.has_layers:
             raise RankerValueError(
-                f"{option('top_layer')} and frozen need a transformer by name, not an embeddings object."
+                f"{option('top_layer')} and {option('frozen')} need a transformer by name, not an embeddings object."
             )
         use = self
         if self.top_layer in _FROM_ANALYSIS or self.frozen in _FROM_ANALYSIS:
@@ -72,7 +72,8 @@ class LayerChoice:
 def read_layers(top_layer: Any, frozen: Any, *, tasks: int) -> LayerChoice:
     if top_layer is not None and frozen is not None:
         raise RankerValueError(
-            f"Give {option('top_layer')} to fine-tune a shorter model, or frozen to train only a head; not both."
+            f"Give {option('top_layer')} to fine-tune a shorter model, or {option('frozen')} to train only a head; "
+            "not both."
         )
     for name, value, names in (("top_layer", top_layer, [*_NAMED]), ("frozen", frozen, [*_NAMED, *layer_mix.KINDS])):
         is_layer = isinstance(value, Integral) and not isinstance(value, bool) and int(value) < 0

@@ -16,7 +16,7 @@ from flair_ranker.results.records import DataReport
 from flair_ranker.training.layers import LayerChoice, read_layers
 from flair_ranker.training.model import check_trainable
 
-_HINTS = {"lr": " Use learning_rate.", "seed": " Pass it to ModelSelector."}
+_HINTS = {"lr": " Use learning_rate.", "epochs": " Use max_epochs.", "seed": " Pass it to ModelSelector."}
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -217,7 +217,7 @@ def test_a_cache_of_version_1_is_found_and_opens_whole(tmp_path):
     model = Transformer("some/model", "0" * 40, location="some/model")
     cache = shutil.copytree(VERSION_1, tmp_path / "cache")
     options = read_rank_options(estimator="knn", layer_aggregator="bestlayer", precision="float32", cache=cache)
-    scored = CachedScores(tiny.selector("span_tagging")._tasks, options.on(Backend(torch.device("cpu")))).get(
+    scored = CachedScores(tiny.selector("span_tagging")._tasks, options.for_backend(Backend(torch.device("cpu")))).get(
         model, 1.0
     )
     stored = json.loads(entries(VERSION_1)[0].read_text())["scored"]

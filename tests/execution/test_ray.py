@@ -44,6 +44,12 @@ def test_the_local_ray_keeps_to_this_machine_though_ray_was_imported_first(clust
     assert {address.removeprefix("::ffff:") for address in addresses} == {"127.0.0.1"}
 
 
+def test_an_error_in_the_driver_comes_back_and_the_driver_lives_on(cluster):
+    with pytest.raises(RuntimeError, match="ValueError: invalid literal"):
+        cluster(partial(int, "x"))
+    assert cluster(ray.is_initialized)
+
+
 def test_workers_have_the_callers_proxy_settings(cluster):
     with open_backend("ray", "cpu") as backend:
         assert dict(backend.run({"proxies": getproxies})) == {"proxies": getproxies()}

@@ -112,5 +112,5 @@ def _are_decimals(name: str, commas: list[str], values: set[str]) -> bool:
         return False
     raise RankerValueError(
         f"In {name!r}, {commas[0]!r} may be a decimal number or two labels. Pass {option('task', 'regression')} or "
-        "task='multi_label_classification'."
+        f"{option('task', 'multi_label_classification')}."
     )
