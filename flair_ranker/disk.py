@@ -1,10 +1,14 @@
 """Safe writing, and short names for content."""
 
+import errno
 import io
 import json
 import os
+import re
 import tempfile
 import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,15 +17,37 @@ import xxhash
 from flair_ranker.errors import RankerError, option
 
 
-def write_whole(target: Path, text: str) -> None:
-    """Written beside the target and then moved, so that a failed write leaves the earlier file as it was."""
+@contextmanager
+def replacing(target: Path) -> Iterator[Path]:
+    """Gives a draft beside the target, which replaces it once it is whole. A failure leaves the target as it was."""
     target.parent.mkdir(parents=True, exist_ok=True)
     draft = target.parent / f".{uuid.uuid4().hex}.tmp"
     try:
-        draft.write_text(text, encoding="utf-8")
+        yield draft
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def write_whole(target: Path, text: str) -> None:
+    with replacing(target) as draft:
+        draft.write_text(text, encoding="utf-8")
+
+
+def save_whole(target: Path, save: Callable[[Path], None], *, sync: bool = True) -> None:
+    """For a function that calls `torch.save`, which reports a full disk as a RuntimeError about positions."""
+    with replacing(target) as draft:
+        try:
+            save(draft)
+        except RuntimeError as error:
+            if not re.search("PytorchStreamWriter|inline_container", str(error)):
+                raise
+            raise OSError(
+                errno.ENOSPC, f"no room for {target.name}; the disk is full, or file sizes are limited"
+            ) from error
+        if sync:
+            with draft.open("r+b") as file:
+                os.fsync(file.fileno())
 
 
 def writable_folder(path: str | os.PathLike[str], name: str) -> Path:

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 import transformers
 
+from flair_ranker.log import printable_log
+
 
 @contextmanager
 def isolated(seed: int, device: torch.device | None = None) -> Iterator[None]:
@@ -21,7 +23,7 @@ def isolated(seed: int, device: torch.device | None = None) -> Iterator[None]:
     verbosity, parallelism = transformers.logging.get_verbosity(), os.environ.get("TOKENIZERS_PARALLELISM")
     device = torch.device(flair_device) if device is None else device
     accelerators = [] if device.type == "cpu" else [device]
-    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"):
+    with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"), printable_log():
         try:
             flair.device = device
             random.seed(seed)

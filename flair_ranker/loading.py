@@ -10,6 +10,7 @@ from typing import Any
 from flair.data import Corpus, DataPoint, FlairDataset
 
 from flair_ranker.data.carving import CarvedSource
+from flair_ranker.data.copies import groups_of
 from flair_ranker.data.flair_source import FlairSource
 from flair_ranker.data.source import Skip, Source
 from flair_ranker.errors import RankerValueError, option
@@ -88,7 +89,7 @@ class LoadedCorpus(Corpus):
         """The data check, as `flair-ranker inspect` shows it."""
         source, requested = _source_of(self, None, {})
         task, task_line = choose_task(source, requested)
-        report = check_data(source, task, *usable(source, task, "train"), seed=0)
+        report = check_data(source, task, *usable(source, task, "train"), groups_of(source), seed=0)
         return replace(report, detected=(*report.detected, task_line))
 
 
@@ -187,7 +188,7 @@ class _Split(FlairDataset):
     def __getitem__(self, index: int) -> Any:
         row = self._rows[index]
         (text,) = self._source.texts(self._split, [row])
-        return self._task.data_point(Example(text, self._targets[row]), self._source.label_type)
+        return self._task.flair_point(Example(text, self._targets[row]), self._source.label_type, None)
 
     def is_in_memory(self) -> bool:
         return False

@@ -30,7 +30,7 @@ from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training import run
-from flair_ranker.training.base_path import output_folder
+from flair_ranker.training.base_path import open_base_path
 from flair_ranker.training.layers import LayerChoice, read_layers
 from flair_ranker.training.options import read_train_options
 from flair_ranker.training.run import Pick
@@ -49,6 +49,7 @@ class ModelSelector:
         label_type: The labels to learn, if the corpus has several kinds. For `datasets` input, the name under which
             the trained model predicts; by default that of the label column. A list is several tasks.
         task: Such as "span_tagging", "classification" or "regression"; docs/data.md has all. Detected by default.
+        metric: What a trained model is judged by, such as "accuracy" or "macro_f1". By default the task's usual one.
         dataset_downsample: Rank on this fraction of train. Fine-tuning uses all of it.
         max_examples: Rank on at most this many examples. None lifts the cap.
         seed: Fixes the sample and the fine-tuning run.
@@ -65,6 +66,7 @@ class ModelSelector:
         label_type: str | Sequence[str] | None = None,
         *,
         task: str | None = None,
+        metric: str | None = None,
         dataset_downsample: float | None = None,
         max_examples: int | None = 2000,
         seed: int = 0,
@@ -84,7 +86,13 @@ class ModelSelector:
             for source, loaded_for in sources_of(corpus, label_type, columns):
                 name = unused_name(source.label_type, tasks)
                 tasks[name] = TaskData(
-                    source, task or loaded_for, name, fraction=dataset_downsample, cap=max_examples, seed=seed
+                    source,
+                    task or loaded_for,
+                    name,
+                    fraction=dataset_downsample,
+                    cap=max_examples,
+                    seed=seed,
+                    metric=metric,
                 )
         self._tasks = TaskSet(tasks.values())
         self._rankings: list[Ranking] = []
@@ -160,7 +168,6 @@ class ModelSelector:
             raise RankerValueError("Layers are analysed for one task, and for one transformer given by name or folder.")
         options = read_rank_options(precision=precision, device=device, mini_batch_size=mini_batch_size)
         try:
-            encoder = self._registry.encoder(name, model.revision if isinstance(model, Entry) else None)
             self._analyses[name] = analyse(
                 encoder.look_up(needs_words=self._tasks.needs_words), self._tasks[0], options
             )
@@ -197,7 +204,7 @@ class ModelSelector:
         """Fine-tune on the whole train split, and save the model for plain Flair.
 
         Args:
-            base_path: The folder for the model and its logs.
+            base_path: The folder for the model and its logs. The same call after a kill goes on from its checkpoint.
             choice: A ranking or some of its entries (the best is taken), a layer analysis, a model's name, or names
                 to rank first.
             top_k: Train this many of the best, keep the one that does best on dev, and test only that one. The same
@@ -213,11 +220,11 @@ class ModelSelector:
         checked = read_train_options(
             self.data, top_k=top_k, top_layer=top_layer, frozen=frozen, backend=backend, device=device, **options
         )
-        folder = output_folder(base_path)
-        picks = self._picks(choice, checked.layers, backend=backend, device=device)
-        if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
-            raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
-        return fine_tune_best(folder, picks, self._tasks, checked)
+        with open_base_path(base_path, checked) as base:
+            picks = self._picks(choice, checked.layers, backend=backend, device=device)
+            if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
+                raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
+            return fine_tune_best(base, picks, self._tasks, checked)
 
     def _picks(self, choice: Choice, layers: LayerChoice, **rank_options: Any) -> list[Pick]:
         """What `choice` stands for, best first. Several names are ranked."""

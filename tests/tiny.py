@@ -58,6 +58,14 @@ def gpt2(folder):
     return tokenizer, config
 
 
+def byte_level_in_a_sequence(folder):
+    """As SmolLM2, Qwen and Llama 3: add_prefix_space does not reach the step that would keep words apart."""
+    tokenizer, config = gpt2(folder)
+    steps = [pre_tokenizers.Digits(individual_digits=True), pre_tokenizers.ByteLevel(add_prefix_space=False)]
+    tokenizer.backend_tokenizer.pre_tokenizer = pre_tokenizers.Sequence(steps)
+    return tokenizer, config
+
+
 def bart(folder):
     special = ["<s>", "<pad>", "</s>", "<unk>", "<mask>"]
     tokenizer = byte_pairs(folder, hf.BartTokenizerFast, special, model_max_length=MAX_LENGTH)
@@ -160,7 +168,7 @@ def electra(folder):
 
 
 _ENCODERS = (bert, roberta, xlm_roberta, distilbert, mpnet, modernbert, electra, deberta_v2, xlnet, xlm, slow_tokenizer)
-FAMILIES = {build.__name__: build for build in (*_ENCODERS, gpt2, llama, t5, bart)}
+FAMILIES = {build.__name__: build for build in (*_ENCODERS, gpt2, byte_level_in_a_sequence, llama, t5, bart)}
 
 
 def save_model(family, folder, seed=0):

@@ -20,7 +20,19 @@ RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
 LOADING = ("language", "trust_remote_code")
 FINE_TUNING = ("top_k", "top_layer", "frozen", "backend", "device")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
-_FLAGS = {*READING, *SAMPLING, *RANKING, *LOADING, *FINE_TUNING, *TRAINING, "models", "base_path", "save", "report"}
+_FLAGS = {
+    *READING,
+    *SAMPLING,
+    *RANKING,
+    *LOADING,
+    *FINE_TUNING,
+    *TRAINING,
+    "models",
+    "base_path",
+    "metric",
+    "save",
+    "report",
+}
 
 
 def as_flag(name: str, *value: object) -> str:
@@ -153,6 +165,7 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("training").add_argument
     add("--base-path", required=True, metavar="FOLDER", help="where the model and its logs are saved")
     add("--ranking", metavar="FILE", help="take the winner of a saved ranking instead of ranking")
+    add("--metric", help="what the model is judged by: accuracy, macro_f1, micro_f1, pearson, spearman, rmse or mae")
     add("--top-k", type=int, metavar="N", help="train this many of the best, and keep the best on dev")
     add("--top-layer", type=column, metavar="LAYER", help="cut the model off above this layer: -4, best or lowest_tied")
     add("--frozen", type=column, metavar="LAYER", help="train only a head, on a layer or a mix such as fixed_mix")

@@ -18,7 +18,7 @@ from flair_ranker.results import data_text, page, storage
 from flair_ranker.results.public import Ranking
 from flair_ranker.results.records import merge_reports
 from flair_ranker.selector import ModelSelector
-from flair_ranker.training.base_path import output_folder
+from flair_ranker.training.base_path import open_base_path
 from flair_ranker.training.options import read_train_options
 
 
@@ -49,12 +49,9 @@ def train(args: Namespace) -> Outcome:
     _check_save(args)
     saved = Ranking.load(args.ranking) if "ranking" in args else None
     selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)
-    read_train_options(selector.data, **options)  # Before the ranking, which takes long.
-    folder = output_folder(args.base_path)
-    _check_ranking_file(folder / "ranking.json", "base_path")
-    ranking = _rank(selector, args, saved)
-    ranking.save(folder / "ranking.json")
-    result = selector.fine_tune(folder, ranking, **options)
+    with open_base_path(args.base_path, read_train_options(selector.data, **options)):  # Checked before the long work.
+        ranking = _rank(selector, args, saved)
+    result = selector.fine_tune(args.base_path, ranking, **options)
     if "report" in args:
         result.report(args.report)
 
@@ -65,6 +62,9 @@ def train(args: Namespace) -> Outcome:
         "metric": result.metric,
         # A constant prediction has no correlation, and JSON has no NaN.
         **{f"{split}_score": None if score is None or math.isnan(score) else score for split, score in scores.items()},
+        **{name: getattr(result.evaluation, name, None) for name in ("interval", "baseline", "scores")},
+        "warnings": result.warnings,
+        "resumed": result.resumed,
         "learning_rate": result.learning_rate,
         "top_layer": result.top_layer,
         "frozen": result.frozen,
@@ -88,7 +88,7 @@ def _load(args: Namespace) -> list[LoadedCorpus]:
 
 
 def _select(corpora: list[LoadedCorpus], args: Namespace) -> ModelSelector:
-    selector = ModelSelector(corpora, **_given(args, (*arguments.SAMPLING, *arguments.LOADING)))
+    selector = ModelSelector(corpora, **_given(args, (*arguments.SAMPLING, *arguments.LOADING, "metric")))
     for warning in selector.data.warnings:
         log.warning(printable(f"Warning: {warning}"))
     return selector

@@ -4,6 +4,7 @@ import random
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
+from flair_ranker.data.copies import groups_of
 from flair_ranker.data.source import RawLabel, Skip, Source, Text, TextStats
 
 _SHARE = 0.1
@@ -46,7 +47,7 @@ class CarvedSource:
         self.label_type, self.level, self.declares_classes = source.label_type, source.level, source.declares_classes
         self.notes, self.detected = source.notes, list(source.detected)
 
-        keys = [stats.key for stats in source.text_stats("train")]
+        keys = groups_of(source, ["train"])["train"]
         self._rows: dict[str, list[int]] = {}
         for split, rows in zip(missing, set_aside(keys, classes, len(missing), seed), strict=True):
             if rows:

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 import datasets
-from flair.data import Sentence
 
 from flair_ranker.data.columns import Content, find_columns
 from flair_ranker.data.source import LabelLevel, RawLabel, Skip, Text, TextStats, is_blank, label_value, stats_of
@@ -97,7 +96,7 @@ class DatasetSource:
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         table = self._splits[split].select_columns(self._text_columns)[list(rows)]
         cells = zip(*(table[name] for name in self._text_columns), strict=True)
-        return [Text(*map(_words, texts)) for texts in cells]
+        return list(map(_text, cells))
 
     def _read(self, label: Any, texts: list[Any], names: list[str] | None, where: str) -> RawLabel | Skip:
         if any(all(map(is_blank, text if isinstance(text, list) else [text])) for text in texts):
@@ -159,9 +158,9 @@ def _value(label: Any, names: list[str] | None, where: str) -> str | Skip:
     return Skip.MISSING_LABEL if label < 0 else names[label]
 
 
-def _words(text: str | list[str | None]) -> tuple[str, ...]:
-    if isinstance(text, str):
-        # Flair's tokenizer, because the trained model will be given Sentence(text).
-        return tuple(token.text for token in Sentence(text))
+def _text(cells: tuple[Any, ...]) -> Text:
+    if all(isinstance(cell, str) for cell in cells):
+        return Text.of(*cells)
     # Flair drops an empty word, which would move every later tag.
-    return tuple(word or " " for word in text)
+    words, *second = (Text.of(c, most=None).words if isinstance(c, str) else tuple(w or " " for w in c) for c in cells)
+    return Text(words, next(iter(second), None))

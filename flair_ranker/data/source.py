@@ -6,8 +6,12 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import NamedTuple, Protocol
 
+from flair.data import Sentence
+
 from flair_ranker.data.tags import Span
 from flair_ranker.errors import RankerValueError
+
+_SPARE_WORDS = 16  # A word such as U+200B has no subwords.
 
 
 class LabelLevel(Enum):
@@ -35,6 +39,25 @@ class Text:
 
     words: tuple[str, ...]
     second: tuple[str, ...] | None = None
+    whole: tuple[str, ...] = ()  # The strings, where they are so long that only their start has been split into words.
+
+    @staticmethod
+    def of(*strings: str, most: int | None = 512) -> "Text":
+        """With Flair's tokenizer, as a trained model will get them. That is slow, so it stops past `most` words."""
+        starts = [_start(string, most) for string in strings]
+        words, *second = (tuple(token.text for token in Sentence(start)) for start in starts)
+        return Text(words, next(iter(second), None), strings if starts != list(strings) else ())
+
+    def up_to(self, most: int | None) -> "Text":
+        """The words that a model sees which reads `most` subwords of a text, and a few more."""
+        text = Text.of(*self.whole, most=most) if self.whole and (most is None or most > 512) else self
+        stop = None if most is None else most + _SPARE_WORDS
+        return Text(text.words[:stop], text.second and text.second[:stop])
+
+
+def _start(string: str, most: int | None) -> str:
+    pieces = [] if most is None else string.split(maxsplit=most + _SPARE_WORDS)
+    return string if most is None or len(pieces) <= most + _SPARE_WORDS else string[: -len(pieces[-1])]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,6 +87,7 @@ class TextStats(NamedTuple):
     key: int  # Equal for texts that differ only in case, spacing and punctuation. Valid within one process.
     words: int
     characters: int
+    starts: tuple[str, ...]  # Of the text, or of both texts of a pair: about as much as a model reads.
 
 
 _PUNCTUATION = re.compile(r"""[\s!"'(),.:;?\u2018-\u201f\u2026]+""")
@@ -77,7 +101,9 @@ def plain(text: str) -> str:
 def stats_of(*texts: str) -> TextStats:
     """Of one text, or of a pair."""
     key = hash(tuple(map(plain, texts)))
-    return TextStats(key, sum(len(text.split()) for text in texts), max(map(len, texts)))
+    return TextStats(
+        key, sum(len(text.split()) for text in texts), max(map(len, texts)), tuple(text[:2000] for text in texts)
+    )
 
 
 # One value or a set of values for a text or a pair, or one tag for each word. Spans are written as BIO tags.

@@ -34,11 +34,12 @@ class TransformerExtractor:
     sentence.
     """
 
-    def __init__(self, embeddings: Any, queries: Sequence[Query]) -> None:
+    def __init__(self, embeddings: Any, queries: Sequence[Query], device: torch.device | None = None) -> None:
+        """The model is moved to `device` when it first runs."""
         model, tokenizer = embeddings.model, embeddings.tokenizer
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.max_length: int = tokenizer.model_max_length
-        self._device: torch.device = next(model.parameters()).device
+        self._device: torch.device = device or next(model.parameters()).device
         self._model = model.get_encoder() if model.config.is_encoder_decoder else model
         self._pad_id = tokenizer.pad_token_id
         self._accepts = inspect.signature(self._model.forward).parameters
@@ -54,6 +55,7 @@ class TransformerExtractor:
         else:
             install_kernels(self._model, precision.dtype, self._device)
         self.precision = precision
+        self._model.to(self._device)
         trial = [replace(self._windows[0], ids=self._windows[0].ids[:8])]
         with torch.inference_mode():
             fuse_activations(self._model, lambda: self._hidden_states(trial)[-1], exact=precision is Precision.FLOAT32)
@@ -61,6 +63,7 @@ class TransformerExtractor:
 
     def batches(self, selection: LayerSelection | EveryLayer, mini_batch_size: int | None = None) -> Iterator[Batch]:
         """A batch that does not fit in memory is halved."""
+        self._model.to(self._device)
         lengths = [len(window) for window in self._windows]
         pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
         total, planned = sum(lengths), len(pending)
@@ -88,9 +91,10 @@ class TransformerExtractor:
         sizes = np.concatenate([window.stops - window.starts for window in windows])
         offsets = sizes.cumsum() - sizes
         positions = np.arange(sizes.sum()) + np.repeat(starts - offsets, sizes)
-        bags, bag_starts = (torch.from_numpy(array).to(self._device) for array in (positions, offsets))
+        device = self._device if self._device.type == "cuda" else "cpu"  # Others may lack embedding_bag.
+        bags, bag_starts = (torch.from_numpy(array).to(device) for array in (positions, offsets))
         features = {
-            layer: torch.nn.functional.embedding_bag(bags, state.flatten(0, 1), bag_starts, mode="mean")
+            layer: torch.nn.functional.embedding_bag(bags, state.flatten(0, 1).to(device), bag_starts, mode="mean")
             for layer, state in selection.states(layers)
         }
         if not all(pooled.sum().isfinite() for pooled in features.values()):

@@ -2,6 +2,7 @@
 
 import traceback
 from collections.abc import Iterator
+from typing import Any
 
 import requests
 from huggingface_hub import errors as hub
@@ -29,6 +30,8 @@ def explain(error: BaseException) -> str:
         return "No hub model or local folder has this name. Check the spelling; for a private model, `hf auth login`."
     if refusals := statuses & {401, 403}:
         return f"The hub refused this name (HTTP {min(refusals)}). Check the spelling, and that you may use the model."
+    if (response := busy_response(error)) is not None:
+        return f"The hub is busy (HTTP {response.status_code}), and stayed so on each retry. Try again later."
     if caused_by(hub.LocalEntryNotFoundError, hub.OfflineModeIsEnabled, requests.ConnectionError, requests.Timeout):
         return (
             "The model is not in the local cache, and the hub cannot be reached. Check the network and HF_HUB_OFFLINE."
@@ -49,8 +52,14 @@ def explain(error: BaseException) -> str:
     return cause
 
 
+def busy_response(error: BaseException) -> Any:
+    """The hub's answer behind an error, if it is one that asks to try again."""
+    responses: Iterator[Any] = (getattr(link, "response", None) for link in _causes(error))
+    return next((one for one in responses if getattr(one, "status_code", 0) in (429, 500, 502, 503, 504)), None)
+
+
 def is_out_of_memory(error: BaseException) -> bool:
-    signs = ("out of memory", "can't allocate memory", "not enough memory")
+    signs = ("out of memory", "can't allocate memory", "not enough memory", "_status_alloc_failed")
     return isinstance(error, MemoryError) or (
         isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
     )

@@ -3,20 +3,31 @@
 Every fix is a setting of the tokenizer or the configuration, so a saved model keeps it in plain Flair.
 """
 
+import io
+import json
 import logging
+import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import pairwise
+from pathlib import Path
 from typing import Any
 
 import torch
 from flair.data import Sentence
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerEmbeddings, TransformerWordEmbeddings
-from transformers import LlamaTokenizerFast
+from tokenizers import normalizers
+from transformers import LlamaTokenizerFast, PreTrainedTokenizerFast
 from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from flair_ranker.errors import ModelError, listing
 from flair_ranker.log import log
 
+READS_CHARACTERS = (
+    "Its tokenizer loses the spaces between the words that Flair hands it, as those of byte and character models do. "
+    "Flair cannot train it. Choose a model with a subword tokenizer."
+)
 _DEFAULT_LENGTH = 512
 # For tagging, longer sentences are read in overlapping windows. Flair allocates a whole window for every sentence.
 _LONGEST_WINDOW = 512
@@ -48,11 +59,36 @@ class WordAndDocumentEmbeddings(TransformerDocumentEmbeddings, WindowsOnDemand):
 
 
 def fix_tokenizer(embeddings: Any, *, words: bool) -> None:
+    _keep_words_apart(embeddings.tokenizer)
     _supply_special_tokens(embeddings)
     if isinstance(embeddings.tokenizer, LlamaTokenizerFast):
         # The prefix space is built in by now. Left set, it makes a reload ask for a file that Flair does not save.
         embeddings.tokenizer.add_prefix_space = None
     _limit_length(embeddings, words=words)
+
+
+def hides_byte_level(tokenizer_json: Path) -> bool:
+    """Whether it is of the kind that `_keep_words_apart` mends."""
+    with tokenizer_json.open(encoding="utf-8") as file:
+        start = file.read(2**21)  # The vocabulary comes last.
+    setting = json.JSONDecoder().raw_decode(start.partition('"pre_tokenizer":')[2].lstrip())[0] or {}
+    return any(
+        step["type"] == "ByteLevel" and not step["add_prefix_space"] for step in setting.get("pretokenizers", ())
+    )
+
+
+def tokenizer_of_a_later_version(folder: Path) -> dict[str, Any]:
+    """Flair's option for a tokenizer that transformers 5 saved, whose class is unknown here."""
+    settings = folder / "tokenizer_config.json"
+    if not settings.is_file() or json.loads(settings.read_bytes()).get("tokenizer_class") != "TokenizersBackend":
+        return {}
+    tokenizer = PreTrainedTokenizerFast.from_pretrained(
+        folder, extra_special_tokens={}, add_prefix_space=True, padding_side="right", truncation_side="right"
+    )
+    with tempfile.TemporaryDirectory() as scratch:
+        tokenizer.save_pretrained(Path(scratch, "files"))
+        archive = shutil.make_archive(str(Path(scratch, "tokenizer")), "zip", Path(scratch, "files"))
+        return {"tokenizer_data": io.BytesIO(Path(archive).read_bytes())}
 
 
 def release(embeddings: Any) -> None:
@@ -95,6 +131,21 @@ def check_weights(name: str, model: torch.nn.Module, warnings: list[str]) -> Non
         raise ModelError(f"{message}, which would be random. Check that config.json and the weights belong together.")
     if absent:
         log.warning(f"{name!r}: {message}, which are random: {listing(absent, most=3)}.")
+
+
+def _keep_words_apart(tokenizer: Any) -> None:
+    """Flair hands over single words, and counts on `add_prefix_space`, which misses a ByteLevel step in a Sequence."""
+    if tokenizer.is_fast and _joins_words(tokenizer):
+        backend = tokenizer.backend_tokenizer
+        backend.normalizer = normalizers.Sequence([*filter(None, [backend.normalizer]), normalizers.Prepend(" ")])
+    if _joins_words(tokenizer):
+        raise ModelError(READS_CHARACTERS)
+
+
+def _joins_words(tokenizer: Any) -> bool:
+    words = ["the", "boat", "left", "the", "harbour"]
+    ids = tokenizer(words, is_split_into_words=True, add_special_tokens=False)["input_ids"]
+    return any(first + second in tokenizer.decode(ids).lower() for first, second in pairwise(words))
 
 
 def _supply_special_tokens(embeddings: Any) -> None:

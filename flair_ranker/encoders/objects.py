@@ -29,6 +29,7 @@ class EmbeddingsObject:
     name: str
     embeddings: Any
     revision = None
+    trust_remote_code = False
     depth = 1
     has_layers: ClassVar[bool] = False
     is_trainable: ClassVar[bool] = False
@@ -84,7 +85,8 @@ class _ObjectExtractor:
         self._uses: dict[tuple[str, ...], list[tuple[int, Query]]] = {}  # The first row and the query, by text.
         first_row = 0
         for query in queries:
-            self._uses.setdefault((*query.text.words, *(query.text.second or ())), []).append((first_row, query))
+            text = query.text.up_to(None)
+            self._uses.setdefault((*text.words, *(text.second or ())), []).append((first_row, query))
             first_row += query.rows
 
     def optimise(self, precision: Precision) -> bool:

@@ -35,8 +35,12 @@ class Registry:
             raise RankerValueError(
                 f"{option('models')} is empty. Give a name such as 'FacebookAI/roberta-base', or 'small'."
             )
-        groups = ([name] if os.path.isdir(name) else PRESETS.get(name, [name]) for name in map(self._name, given))
-        return {name: self.encoder(name) for group in groups for name in group}
+        encoders: dict[str, Encoder] = {}
+        for model in given:
+            name = self._name(model)
+            for own in [name] if os.path.isdir(name) else PRESETS.get(name, [name]):
+                encoders.setdefault(own, self.encoder(own, model.revision if isinstance(model, Entry) else None))
+        return encoders
 
     def encoder(self, name: str, revision: str | None = None) -> Encoder:
         if name.startswith("<") and name not in self._objects:

@@ -1,40 +1,47 @@
 """A pretrained transformer, by hub name or folder."""
 
 import copy
+import inspect
 import json
 import os
 import re
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
+import flair
 import torch
 from flair.embeddings import TransformerDocumentEmbeddings
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
-from huggingface_hub.errors import EntryNotFoundError
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, T5EncoderModel
-from transformers.models.auto.modeling_auto import MODEL_FOR_CAUSAL_LM_MAPPING_NAMES, MODEL_FOR_MASKED_LM_MAPPING_NAMES
+from transformers.models.auto.modeling_auto import (
+    MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
+    MODEL_FOR_MASKED_LM_MAPPING_NAMES,
+    MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES,
+)
 
 from flair_ranker.data.source import Query
 from flair_ranker.disk import digest, file_digest
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.failures import explain
 from flair_ranker.encoders.fixes import (
+    READS_CHARACTERS,
     WordAndDocumentEmbeddings,
     WordEmbeddings,
     check_weights,
     fix_tokenizer,
+    hides_byte_level,
     loading_warnings,
     release,
+    tokenizer_of_a_later_version,
 )
+from flair_ranker.encoders.hub import fetch, fetch_model, fetch_weights, with_retries
 from flair_ranker.encoders.languages import fix_language
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
 from flair_ranker.errors import ModelError, option
 
-_WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 _TRAINER_STATE = re.compile(r"(optimizer|scheduler|rng_state|scaler).*")  # Large, and no part of the model.
 _CANNOT_CUT = "Its configuration has no number of layers that can be lowered. Leave out {}."
 
@@ -54,14 +61,6 @@ class Transformer:
     is_trainable: ClassVar[bool] = True
 
     @property
-    def is_downloaded(self) -> bool:
-        """If so, loading need not ask the hub about each of the optional files that a model may have."""
-        return self.revision is not None and all(
-            isinstance(try_to_load_from_cache(self.location, file, revision=self.revision), str)
-            for file in ("tokenizer_config.json", "tokenizer.json", "model.safetensors")
-        )
-
-    @property
     def width(self) -> int:
         return getattr(self.config, "hidden_size", 768)
 
@@ -72,12 +71,16 @@ class Transformer:
     @property
     def is_causal(self) -> bool:
         """Whether a subword sees only those before it. Of an encoder-decoder, the encoder is used."""
-        kind, setting = self.config.model_type, self.config.to_dict().get
-        if setting("is_encoder_decoder") or setting("use_bidirectional_attention") or setting("attn_type") == "bi":
+        kind, declared = self.config.model_type, inspect.signature(type(self.config).__init__).parameters
+        # A configuration keeps any key that it is given, but the model heeds only those that its class declares.
+        setting = {name: own for name, own in self.config.to_dict().items() if name in declared}.get
+        if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES or kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
+            return False
+        if setting("use_bidirectional_attention") or setting("attn_type") == "bi" or setting("is_causal") is False:
             return False
         if kind in MODEL_FOR_MASKED_LM_MAPPING_NAMES or kind == "bert-generation":
-            return bool(setting("is_decoder") or setting("causal"))
-        return kind in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES and setting("is_causal") is not False
+            return bool(setting("causal", self.config.is_decoder))
+        return True
 
     def look_up(self, *, needs_words: bool = False) -> "Transformer":
         """Fetches the configuration, and refuses what is not a text model."""
@@ -90,14 +93,15 @@ class Transformer:
             raise ModelError("There is no such folder. Check the path.")
         location, _, pinned = (str(folder.absolute()), "", "") if os.path.isdir(folder) else self.name.partition("@")
         try:
-            config = AutoConfig.from_pretrained(
-                location, revision=self.revision or pinned or None, trust_remote_code=self.trust_remote_code
-            )
+            options = {"revision": self.revision or pinned or None, "trust_remote_code": self.trust_remote_code}
+            config = with_retries(partial(AutoConfig.from_pretrained, location, **options))
         except Exception as error:
             raise ModelError(explain(error)) from error
         model_class = MODEL_MAPPING.get(type(config), None)
         if getattr(model_class, "main_input_name", "input_ids") != "input_ids" or hasattr(config, "vision_config"):
             raise ModelError(f"This is a {config.model_type} model, made for images or sound. Give a text model.")
+        if config.model_type == "canine" or config.tokenizer_class in ("ByT5Tokenizer", "MyT5Tokenizer"):
+            raise ModelError(READS_CHARACTERS)
         # transformers also reads a commit from the path of a folder in the hub's cache.
         commit = None if os.path.isdir(folder) else config._commit_hash or pinned or None
         return replace(self, location=location, revision=commit, config=config)
@@ -112,7 +116,12 @@ class Transformer:
 
     def fingerprint(self) -> str | None:
         """The hub commit or the folder's content, and the options of loading."""
-        options = [self.language, self.trust_remote_code]
+        # Scores from before these tokenizers were mended are wrong, and must not be found.
+        options = [
+            self.language,
+            self.trust_remote_code,
+            *["spaced"] * (self.config is not None and self._has_hidden_byte_level()),
+        ]
         if re.fullmatch(r"[0-9a-f]{40}", self.revision or ""):
             return digest([self.location, self.revision, options])
         parts: list[Path | bytes] = []
@@ -125,24 +134,18 @@ class Transformer:
             return None
 
     def download(self) -> Iterator[None]:
-        """The first format that the model has, in transformers' order."""
-        for name in () if self.revision is None or self.is_downloaded else _WEIGHTS:
-            yield
-            try:
-                path = Path(hf_hub_download(self.location, name, revision=self.revision))
-            except EntryNotFoundError:
-                continue
-            shards = json.loads(path.read_bytes())["weight_map"].values() if name.endswith("json") else ()
-            for shard in sorted(set(shards)):
-                yield
-                hf_hub_download(self.location, shard, revision=self.revision)
-            return
+        return iter(()) if self.revision is None else fetch_weights(self.location, self.revision)
 
     @contextmanager
     def extractor(self, sample: Sequence[Query], queries: Sequence[Query]) -> Iterator[TransformerExtractor]:
-        embeddings = self.load(sample, layers="all", fine_tune=False)
+        """The weights reach a GPU only once they have the precision that was asked for."""
+        device, flair.device = flair.device, torch.device("cpu")
         try:
-            yield TransformerExtractor(embeddings, queries)
+            embeddings = self.load(sample, layers="all", fine_tune=False)
+        finally:
+            flair.device = device
+        try:
+            yield TransformerExtractor(embeddings, queries, torch.device(device))
         finally:
             release(embeddings)
 
@@ -158,6 +161,9 @@ class Transformer:
             kind = partial(kind or WordAndDocumentEmbeddings, is_token_embedding=True)
         kind = kind or (WordEmbeddings if words else TransformerDocumentEmbeddings)
         depth = self.depth + top_layer + 1
+        changes = self._cut_to(depth) if top_layer != -1 else {}
+        if hasattr(self.config, "reference_compile"):  # On a GPU, ModernBERT would compile itself with a C compiler.
+            changes["reference_compile"] = False
         defaults = {
             "layers": "-1",
             "layer_mean": False,
@@ -165,18 +171,23 @@ class Transformer:
             "use_context_separator": False,  # Otherwise Flair grows the vocabulary for a token that is never used.
             "transformers_tokenizer_kwargs": {"padding_side": "right", "truncation_side": "right"},  # As Flair assumes.
             "transformers_model_kwargs": {"dtype": torch.float32},
-            "transformers_config_kwargs": self._cut_to(depth) if top_layer != -1 else {},
+            "transformers_config_kwargs": changes,
             "revision": self.revision,
-            "local_files_only": self.is_downloaded,
             "trust_remote_code": self.trust_remote_code,
             "subtoken_pooling": "mean",
             "cls_pooling": "mean",
         }
         try:
             with loading_warnings() as warnings:
-                embeddings = kind(self.location, **defaults | options)
+                folder = self._folder()
+                embeddings = kind(folder, **defaults | tokenizer_of_a_later_version(Path(folder)) | options)
         except Exception as error:
             raise ModelError(explain(error)) from error
+        embeddings.model.config._name_or_path = embeddings.model.name_or_path = self.location
+        embeddings.base_model_name, embeddings.name = (
+            self.location,
+            options.get("name") or f"transformer-{self.location}",
+        )
         check_weights(self.name, embeddings.model, warnings)
         fix_tokenizer(embeddings, words=words)
         fix_language(embeddings, self.language, [query.text for query in sample])
@@ -185,6 +196,19 @@ class Transformer:
             if len(batch.features) != depth:
                 raise ModelError(_CANNOT_CUT.format(option("top_layer")))
         return embeddings
+
+    def _folder(self) -> str:
+        """By name, transformers would ask the hub even for a cached model, and have `.bin` weights converted."""
+        if self.revision is None or (self.trust_remote_code and hasattr(self.config, "auto_map")):
+            return self.location
+        return str(fetch_model(self.location, self.revision))
+
+    def _has_hidden_byte_level(self) -> bool:
+        with suppress(Exception):  # Loading will report it.
+            name = "tokenizer.json"
+            path = Path(self.location, name) if self.revision is None else fetch(self.location, name, self.revision)
+            return path is not None and hides_byte_level(path)
+        return False
 
     def _cut_to(self, depth: int) -> dict[str, Any]:
         """The changes to the configuration that keep this many layers."""

@@ -32,7 +32,9 @@ def make_windows(tokenizer: Any, queries: Sequence[Query], separator: str) -> tu
     room = tokenizer.model_max_length - len(before) - len(after)
     overlap = min(tokenizer.model_max_length // 2, room - 1)
     step = room - overlap
-    texts = [query.text for query in queries]
+    texts = [
+        query.text if query.ranges is not None else query.text.up_to(tokenizer.model_max_length) for query in queries
+    ]
     joined = [text.words if text.second is None else (*text.words, separator, *text.second) for text in texts]
     windows, first_row, cut = [], 0, 0
     for query, (ids, word_ids) in zip(queries, _subwords(tokenizer, joined), strict=True):

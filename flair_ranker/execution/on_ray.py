@@ -8,7 +8,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 from urllib.request import getproxies
 
@@ -29,40 +29,50 @@ _FEWEST_CPUS = 4  # On a large node, one model for each core would run out of me
 @contextmanager
 def open_ray(device: str | torch.device | None) -> Iterator["RayBackend"]:
     """The caller's Ray, the cluster at RAY_ADDRESS, or a local one that lasts for this block."""
-    address, proxies = os.environ.get("RAY_ADDRESS"), {}
-    ask: Callable[..., Any] = operator.call
     with ExitStack() as stack:
-        try:
-            if address and not ray.is_initialized():
+        if (address := os.environ.get("RAY_ADDRESS")) and not ray.is_initialized():
+            with _explaining(f"reached at RAY_ADDRESS={address!r}"):
                 ray_driver.start(address=address)
-                stack.callback(ray.shutdown)
-            elif not ray.is_initialized():
-                ask = stack.enter_context(ray_driver.child_process())
-                ask(partial(ray_driver.start, address="local", include_dashboard=False))
-                proxies = {name: getproxies().get(name, "") for name in ("http", "no")}
-        except Exception as error:
-            where = f"reached at RAY_ADDRESS={address!r}" if address else "started"
-            message = f"Ray cannot be {where} ({explain(error)}). Try {option('backend', 'local')}."
-            raise RankerError(message) from error
-        yield RayBackend(ask, device, proxies)
+            stack.callback(ray.shutdown)
+        yield RayBackend(device, None if ray.is_initialized() else stack)
+
+
+@contextmanager
+def _explaining(what: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise RankerError(f"Ray cannot be {what} ({explain(error)}). Try {option('backend', 'local')}.") from error
 
 
 class RayBackend(Backend):
     is_local = False
 
-    def __init__(self, ask: Callable[..., Any], device: str | torch.device | None, proxies: dict[str, str]) -> None:
-        """`ask` runs a call where the driver is. Workers get `proxies` back, which a local Ray is started without."""
-        self._ask, self._proxies = ask, proxies
-        has_gpus = any(node.get("GPU") for node in ask(ray_driver.resources))
+    def __init__(self, device: str | torch.device | None, own_ray: ExitStack | None) -> None:
+        """With `own_ray`, a local Ray is started for the first call, if one comes, and ends with that stack."""
+        self._own_ray = own_ray
+        # A local Ray is started without these settings, and its workers get them back.
+        self._proxies = {name: getproxies().get(name, "") for name in ("http", "no")} if own_ray else {}
+        has_gpus = torch.cuda.is_available() if own_ray else any(node.get("GPU") for node in ray_driver.resources())
         kind = ("cuda" if has_gpus else "cpu") if device is None else str(device)
         if kind != "cpu" and not (kind == "cuda" and has_gpus):
             choices = "'cpu' or 'cuda', and Ray picks the GPU" if has_gpus else "'cpu': it has no GPU"
             raise RankerValueError(f"On this Ray, {option('device')} must be {choices}. Got {kind!r}.")
         super().__init__(torch.device(kind))
 
+    @cached_property
+    def _ask(self) -> Callable[[Callable[[], Any]], Any]:
+        """Runs a call where the driver is."""
+        if self._own_ray is None:
+            return operator.call
+        with _explaining("started"):
+            ask = self._own_ray.enter_context(ray_driver.child_process())
+            ask(partial(ray_driver.start, address="local", include_dashboard=False))
+        return ask
+
     def precision(self, requested: str, deadline: float) -> Precision:
         """A worker is asked, and all then use its answer, so that every model gets the same rounding."""
-        if requested not in ("auto", Precision.INT8):
+        if self._own_ray or requested not in ("auto", Precision.INT8):
             return super().precision(requested, deadline)
         answer = dict(self.run({"hardware": partial(choose_precision, requested, self.device)}, deadline)).get(
             "hardware"

@@ -3,11 +3,12 @@
 import logging
 import os
 import pickle
+import signal
 import socket
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import ray
@@ -25,7 +26,9 @@ def resources() -> list[dict[str, float]]:
 
 
 def submit(name: str, call: bytes, **needs: int) -> None:
-    task = ray.remote(lambda pickled: ray.cloudpickle.dumps(pickle.loads(pickled)()))
+    # A worker that is used again would hold on to its GPU's memory.
+    decorator = ray.remote(max_calls=1) if needs["num_gpus"] else ray.remote
+    task = decorator(lambda pickled: ray.cloudpickle.dumps(pickle.loads(pickled)()))
     _pending[name] = task.options(max_retries=RETRIES, **needs).remote(call)
 
 
@@ -78,6 +81,8 @@ def child_process() -> Iterator[Callable[[Callable[[], Any]], Any]]:
             yield ask
         finally:
             child.communicate()  # After Ctrl-C, an answer may still be on its way.
+            with suppress(ProcessLookupError, PermissionError, AttributeError):  # Windows has no process groups.
+                os.killpg(child.pid, signal.SIGKILL)  # Ray's agents take seconds to notice that it has ended.
 
 
 def _serve() -> None:

@@ -13,10 +13,11 @@ def facts(report: DataReport) -> list[tuple[str, str]]:
     def counted(counts: dict[str, int]) -> str:
         return ", ".join(f"{name} {count:,}" for name, count in counts.items()) or "none"
 
+    near = report.near_duplicates
     pairs = [
         ("Examples", counted(report.examples)),
         ("Skipped in train", counted(report.skipped)),
-        ("Repeated in train", f"{report.duplicates:,}"),
+        ("Repeated in train", f"{report.duplicates:,}" + f", of which {near:,} near-copies" * bool(near)),
         ("Train texts found in", counted({split: count for split, count in report.leaked.items() if count})),
         ("Words in a text", counted(report.words)),
     ]

@@ -22,7 +22,15 @@ from flair_ranker.results import (
     training_text,
 )
 from flair_ranker.results.figures import WIDE, Plot
-from flair_ranker.results.records import DataReport, FineTuneRecord, LayerAnalysisRecord, RankingRecord
+from flair_ranker.results.records import (
+    METRIC_NAMES,
+    DataReport,
+    Evaluation,
+    FineTuneRecord,
+    LayerAnalysisRecord,
+    RankingRecord,
+)
+from flair_ranker.results.tables import capital
 from flair_ranker.results.training_text import finalist_columns, with_layers
 
 _NARROW = 4.6  # Inches.
@@ -70,6 +78,7 @@ def write(
     page = environment.get_template("report.html").render(
         subject=f"{source.data.task.replace('_', ' ')} of {source.data.label_type!r}",
         recommendation=_recommendation(ranking, result, analysis),
+        doubts=[f"Warning: {warning}" for warning in result.warnings] if result else [],
         code=list(_code(ranking, result, analysis)),
         ranking=ranking and _ranking(ranking),
         training=result and _training(result),
@@ -95,7 +104,9 @@ def _recommendation(
         split, score = ("dev", result.dev_score) if result.test_score is None else ("test", result.test_score)
         reached = "" if score is None else f", which reached {score:.3f} {result.metric} on {split}"
         model = with_layers(result.base_model, result.top_layer, result.frozen)
-        return f"Use the {'partly ' * result.interrupted}trained {model}{reached}."
+        if result.warnings:
+            return f"There are reasons to doubt the trained {model}."
+        return f"Use the trained {model}{reached}."
     if ranking is not None:
         rivals = len(ranking.tied)
         tie = f", though {rivals} other{'s are' if rivals > 1 else ' is'} too close to call" if rivals else ""
@@ -148,9 +159,14 @@ def _ranking(ranking: RankingRecord) -> dict[str, Any]:
 def _training(result: FineTuneRecord) -> dict[str, Any]:
     confusion, entries = training_text.merged(result), {entry.model: entry for entry in result.ranking or ()}
     scores: dict[str, Any] = {"Model": result.base_model}
-    if (entry := entries.get(result.base_model)) is not None:
-        scores |= {"Estimated score": entry.score, f"Frozen probe's {result.metric}": entry.measure}
     scores |= {f"Dev {result.metric}": result.dev_score, f"Test {result.metric}": result.test_score}
+    scores |= _beside_the_score(result.evaluation) if result.evaluation else {}
+    if (entry := entries.get(result.base_model)) is not None and result.ranking is not None:
+        meaning = (
+            f"{result.ranking.estimator} on frozen features; it orders the models and is no forecast of these scores"
+        )
+        scores["Ranking score"] = f"{entry.score:.3f} ({meaning})"
+        scores |= {f"Frozen probe's {own.metric} on train": entry.measure for own in result.ranking.baselines}
     has = {"finalists": any(one.dev_score is not None for one in result.finalists), "confusion": bool(confusion)}
     return {
         "scores": {name: _cell(value) for name, value in scores.items() if value is not None},
@@ -161,6 +177,12 @@ def _training(result: FineTuneRecord) -> dict[str, Any]:
         "mistakes": training_text.mistake_columns(confusion),
         "plots": {kind: Picture.of(training_plots.plot(result, kind)) for kind in has if has[kind]},
     }
+
+
+def _beside_the_score(evaluation: Evaluation) -> dict[str, Any]:
+    name, (low, high) = METRIC_NAMES[evaluation.metric], evaluation.interval
+    facts = {f"95% interval of {name}": f"{low:.3f} to {high:.3f}", f"Trivial baseline's {name}": evaluation.baseline}
+    return facts | {capital(METRIC_NAMES[key]): score for key, score in training_text.other_scores(evaluation).items()}
 
 
 def _layers(analysis: LayerAnalysisRecord) -> dict[str, Any]:

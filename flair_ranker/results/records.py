@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any, overload
 
 NO_LABEL = "O"  # In a confusion matrix, as in Flair.
+METRIC_NAMES = {"accuracy": "accuracy", "micro_f1": "micro F1", "macro_f1": "macro F1", "rmse": "RMSE", "mae": "MAE"}
+METRIC_NAMES |= {"pearson": "Pearson's r", "spearman": "Spearman's rho"}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,8 +23,9 @@ class DataReport:
         labels: The count of each class in train. A span counts once. Empty for regression.
         rare: The classes with fewer than five examples in train.
         skipped: Train rows left out, by reason.
-        duplicates: Train examples whose text repeats an earlier one, apart from case, spacing and punctuation.
-        leaked: For dev and test, the examples whose text is also in train.
+        duplicates: Train examples whose text repeats an earlier one, or nearly so.
+        near_duplicates: Those among them that differ from it in more than case, spacing and punctuation.
+        leaked: For dev and test, the examples whose text, or a near-copy of it, is in train.
         words: The "min", "median", "p95" and "max" length of the train texts, counted at spaces.
         seed: The seed of the sample.
         detected: How the input was read.
@@ -44,6 +47,7 @@ class DataReport:
     detected: tuple[str, ...]
     warnings: tuple[str, ...]
     tasks: tuple["DataReport", ...] = ()
+    near_duplicates: int = 0
 
 
 def merge_reports(parts: Sequence[DataReport]) -> DataReport:
@@ -66,6 +70,7 @@ def merge_reports(parts: Sequence[DataReport]) -> DataReport:
         rare={},
         skipped=summed("skipped"),
         duplicates=sum(part.duplicates for part in parts),
+        near_duplicates=sum(part.near_duplicates for part in parts),
         leaked=summed("leaked"),
         words={},
         seed=parts[0].seed,
@@ -251,6 +256,29 @@ class LayerAnalysisRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
+class Evaluation:
+    """How a trained model does on labelled examples.
+
+    Attributes:
+        metric: What `score` is: a key of `scores`. With several tasks, every figure is the mean over them.
+        interval: The 95% interval of the score, for the luck of the examples.
+        baseline: The score of always predicting the most frequent class or the mean, or of marking no span.
+        scores: Every metric of the task.
+        confusion: By label type, the count of each (true, predicted) class. "O" is no label.
+        warnings: Reasons to doubt the model.
+    """
+
+    metric: str
+    score: float
+    interval: tuple[float, float]
+    baseline: float
+    scores: dict[str, float] = field(hash=False)
+    examples: int
+    confusion: Mapping[str, Mapping[tuple[str, str], int]] = field(repr=False, hash=False)
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
 class Finalist:
     """One model of a shortlist.
 
@@ -288,8 +316,11 @@ class FineTuneRecord:
         learning_rate: That of the run that counted: lower than the first if that one diverged.
         top_layer: The layer above which the model was cut off. -1 is the whole model.
         frozen: The layer or the kind of mix on which only a head was trained, or None.
-        confusion: By label type, the count of each (true, predicted) class on test, or else on dev. "O" is no label.
-        interrupted: Whether Ctrl-C ended training early. Flair then saves and evaluates the model as it is.
+        evaluation: On test, or else on dev: the interval, the baseline and every metric.
+        confusion: That of `evaluation`.
+        warnings: Reasons to doubt the model.
+        resumed: Whether the run went on from a checkpoint.
+        interrupted: Whether Ctrl-C ended training early. The model is then saved and evaluated as it is.
         finalists: With `top_k` above 1, the models that were trained, in the ranking's order.
         ranking: The ranking behind the choice, or None for a model given by name.
         analysis: The layer analysis that was given or made, if any.
@@ -306,6 +337,9 @@ class FineTuneRecord:
     frozen: int | str | None
     confusion: Mapping[str, Mapping[tuple[str, str], int]] = field(repr=False)
     interrupted: bool
+    evaluation: Evaluation | None = field(default=None, repr=False)
+    warnings: tuple[str, ...] = ()
+    resumed: bool = False
     finalists: tuple[Finalist, ...] = ()
     ranking: RankingRecord | None = field(repr=False)
     analysis: LayerAnalysisRecord | None = field(repr=False)

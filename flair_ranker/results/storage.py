@@ -11,7 +11,7 @@ from flair_ranker.errors import RankerError, RankerValueError
 from flair_ranker.results.records import Baseline, DataReport, Entry, Failure, RankingRecord
 
 FORMAT = "flair-ranker/ranking"
-VERSION = 1
+VERSION = 2  # Version 1 lacks only fields that have defaults.
 
 
 def to_document(ranking: RankingRecord) -> dict[str, Any]:
@@ -46,9 +46,10 @@ def load(path: str | os.PathLike[str]) -> RankingRecord:
         raise RankerValueError(f"{name} is not valid JSON ({error}). Give a file from Ranking.save.") from error
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise RankerValueError(f"{name} is not a saved ranking. Give a file from Ranking.save.")
-    if (version := document.pop("version", None)) != VERSION:
+    if (version := document.pop("version", None)) not in range(1, VERSION + 1):
         raise RankerValueError(
-            f"{name} has format version {version!r}, and this release reads version {VERSION}. Upgrade flair-ranker."
+            f"{name} has format version {version!r}, and this release reads up to version {VERSION}. Upgrade "
+            "flair-ranker."
         )
     try:
         return _from_document(document)

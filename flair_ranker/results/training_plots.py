@@ -50,6 +50,6 @@ def _finalists(result: FineTuneRecord) -> Plot:
             axes.plot(value, row, "o", color=BLUE if one.model == result.base_model else GREY)
     list_down(estimated, model_labels([one.model for one in finalists]))
     list_down(real, [""] * len(finalists))
-    estimated.set_title("Estimated")
+    estimated.set_title("Ranking score")
     real.set_title("Real, on dev")
     return figure

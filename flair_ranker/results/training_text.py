@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from tabulate import tabulate
 
 from flair_ranker.log import printable
-from flair_ranker.results.records import NO_LABEL, FineTuneRecord
+from flair_ranker.results.records import METRIC_NAMES, NO_LABEL, Evaluation, FineTuneRecord
 
 Confusion = Mapping[tuple[str, str], int]
 _MOST_MISTAKES = 10
@@ -16,11 +16,33 @@ def summary(result: FineTuneRecord) -> str:
     scores = {"dev": result.dev_score, "test": result.test_score}
     verb = "Interrupted while training" if result.interrupted else "Fine-tuned" if result.frozen is None else "Trained"
     lines = [f"{verb} {with_layers(result.base_model, result.top_layer, result.frozen)}"]
+    lines += ["  resumed from a checkpoint"] * result.resumed
     lines += [f"  {split} {result.metric}: {score:.4f}" for split, score in scores.items() if score is not None]
+    lines += [] if result.evaluation is None else [f"    {line}" for line in beside_the_score(result.evaluation)]
+    lines += [f"Warning: {warning}" for warning in result.warnings]
     lines += [] if result.path is None else [f"Saved as {result.path}"]
     table = [tabulate(finalist_columns(result), "keys", disable_numparse=True)] if result.finalists else []
     failed = [f"Failed: {one.model}: {one.failure}" for one in result.finalists if one.failure]
     return "\n".join([*table, *map(printable, failed + lines)])
+
+
+def beside_the_score(evaluation: Evaluation) -> list[str]:
+    (low, high), name = evaluation.interval, METRIC_NAMES[evaluation.metric]
+    return [
+        f"95% interval of {name} {low:.4f} to {high:.4f}, trivial baseline {evaluation.baseline:.4f}",
+        ", ".join(f"{METRIC_NAMES[name]} {score:.4f}" for name, score in other_scores(evaluation).items()),
+    ]
+
+
+def other_scores(evaluation: Evaluation) -> dict[str, float]:
+    """With one label for each example, micro F1 is the accuracy."""
+    repeats = {evaluation.metric, *["micro_f1"] * (next(iter(evaluation.scores)) == "accuracy")}
+    return {name: score for name, score in evaluation.scores.items() if name not in repeats}
+
+
+def class_table(evaluation: Evaluation) -> str:
+    columns = {name: list(map(printable, cells)) for name, cells in class_columns(merged(evaluation)).items()}
+    return str(tabulate(columns, "keys", disable_numparse=True)) if columns["Class"] else ""
 
 
 def with_layers(model: str, top_layer: int, frozen: int | str | None) -> str:
@@ -34,14 +56,14 @@ def finalist_columns(result: FineTuneRecord) -> dict[str, list[str]]:
     finalists = result.finalists
     return {
         "Finalist": [printable(with_layers(one.model, one.top_layer, one.frozen)) for one in finalists],
-        "Estimate": [f"{one.estimate:.4f}" for one in finalists],
+        "Ranking score": [f"{one.estimate:.4f}" for one in finalists],
         f"Dev {result.metric}": ["-" if one.dev_score is None else f"{one.dev_score:.4f}" for one in finalists],
         "Learning rate": ["-" if one.learning_rate is None else f"{one.learning_rate:.2g}" for one in finalists],
         "Trained": ["failed" if one.failure else "earlier" if one.resumed else "now" for one in finalists],
     }
 
 
-def merged(result: FineTuneRecord) -> Confusion:
+def merged(result: FineTuneRecord | Evaluation) -> Confusion:
     """With several tasks, each class carries its label type."""
 
     def named(task: str, name: str) -> str:

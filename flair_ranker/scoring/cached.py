@@ -9,6 +9,7 @@ from flair_ranker.encoders.base import Encoder
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.scoring.scores import ModelScore, TaskScore
 from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.version import versions
 
 _METHOD = 1  # Raise it whenever the same options come to give another score.
 
@@ -18,11 +19,14 @@ class CachedScores:
 
     def __init__(self, tasks: TaskSet, options: RankOptions) -> None:
         self._tasks, self._options = tasks, options
+        self._libraries = {name: own for name, own in versions().items() if name != "flair_ranker"}
         self._weights: dict[str, str | None] = {}
 
     def get(self, encoder: Encoder | None, fraction: float) -> ModelScore | None:
         cache = self._options.cache
         if cache is None or (key := self._key(encoder, fraction)) is None or (fields := cache.get(key)) is None:
+            return None
+        if fields.pop("libraries", self._libraries) != self._libraries:  # The first release recorded none.
             return None
         tasks = {name: _task_score(task) for name, task in fields["tasks"].items()}
         return replace(ModelScore(**fields), tasks=tasks, notes=tuple(fields["notes"]), cached=True)
@@ -30,7 +34,7 @@ class CachedScores:
     def put(self, encoder: Encoder | None, fraction: float, score: ModelScore) -> None:
         if self._options.cache is None or (key := self._key(encoder, fraction)) is None:
             return
-        fields = asdict(score)
+        fields: dict[str, Any] = asdict(score) | {"libraries": self._libraries}
         for task in fields["tasks"].values():
             del task["lowered_by"]  # A prior is applied after the cache.
         about = {
@@ -56,7 +60,7 @@ class CachedScores:
 
     @cached_property
     def _data(self) -> str:
-        samples = [[data.label_type, data.task.fingerprint(data.sample)] for data in self._tasks]
+        samples = [[data.label_type, data.task.fingerprint(data.sample), *data.near_copies] for data in self._tasks]
         return digest([self._tasks.seed, samples])
 
 

@@ -86,5 +86,5 @@ class RobustnessScorer:
         return self.data.measure(rows.numpy(), self.data.tensor_targets.values[rows].numpy(), outputs.numpy())
 
     def _rewritten(self, text: Text, variant: str) -> Text:
-        rewrite, seed = _VARIANTS[variant], self.data.seed
+        rewrite, seed, text = _VARIANTS[variant], self.data.seed, text.up_to(None)
         return Text(rewrite(text.words, seed), None if text.second is None else rewrite(text.second, seed))

@@ -3,7 +3,6 @@
 import json
 import math
 import re
-import shutil
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
@@ -13,10 +12,12 @@ from typing import Any
 from flair_ranker.disk import digest, file_digest, writable_folder, write_whole
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import run
+from flair_ranker.training.checkpoints import CHECKPOINT
+from flair_ranker.training.evaluation import leaks
 from flair_ranker.training.run import Pick
 
 FORMAT, VERSION = "flair-ranker/finalist", 1
-_RECORD = "finished.json"
+_RECORD, _NOTES = "finished.json", "notes.json"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,23 +54,8 @@ def folder_of(base: Path, name: str) -> Path:
 
 
 def key_of(pick: Pick, tasks: TaskSet, options: Mapping[str, Any]) -> str | None:
-    if (weights := pick.encoder.look_up(needs_words=tasks.needs_words).fingerprint()) is None:
-        return None
-    data = [
-        [
-            data.label_type,
-            data.classes,
-            {split: data.task.fingerprint(examples) for split, examples in data.splits.items()},
-        ]
-        for data in tasks
-    ]
-    settings = json.dumps(options, sort_keys=True, default=_class_name)
-    return digest([weights, pick.layers.top_layer, pick.layers.frozen, tasks.seed, data, settings])
-
-
-def _class_name(value: object) -> str:
-    """An option that is an object, such as a plugin, counts by its class."""
-    return getattr(value, "__name__", type(value).__name__)
+    weights = pick.encoder.look_up(needs_words=tasks.needs_words).fingerprint()
+    return None if weights is None else run.run_key(pick, tasks, options, weights)
 
 
 def train(folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], key: str | None) -> FinalistRecord:
@@ -77,7 +63,12 @@ def train(folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], 
     result = run.fine_tune(writable_folder(folder, "base_path"), pick, tasks, options)
     if result.interrupted:  # Flair swallows Ctrl-C. Half a run must not be compared with whole ones.
         raise KeyboardInterrupt
+    (folder / CHECKPOINT).unlink(missing_ok=True)
     assert result.path is not None
+    held_out = {*(result.evaluation.warnings if result.evaluation else ()), *leaks(tasks, "dev", options)}
+    (folder / _NOTES).write_text(
+        json.dumps({"resumed": result.resumed, "doubts": [w for w in result.warnings if w not in held_out]})
+    )
     return FinalistRecord(
         key=key,
         dev_score=None if result.dev_score is None or math.isnan(result.dev_score) else result.dev_score,
@@ -97,9 +88,10 @@ def train_elsewhere(*arguments: Any) -> tuple[FinalistRecord, dict[str, bytes]]:
         return record, {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
 
 
-def promote(model: Path, folder: Path, base: Path) -> Path:
-    """Put a finalist's model and logs where a single run would have left them."""
-    for name in ("training.log", "loss.tsv", "dev.tsv"):
-        if (folder / name).is_file():
-            shutil.copyfile(folder / name, base / name)
-    return model.replace(base / model.name)
+def notes_of(folder: Path) -> tuple[bool, tuple[str, ...]]:
+    """Whether a finalist went on from a checkpoint, and the doubts about its training. Earlier releases kept none."""
+    try:
+        notes = json.loads((folder / _NOTES).read_bytes())
+        return bool(notes["resumed"]), tuple(notes["doubts"])
+    except (OSError, ValueError, KeyError, TypeError):
+        return False, ()

@@ -1,13 +1,17 @@
 """Fine-tunes the first few models of a ranking, chooses on dev, and tests only the winner."""
 
 import math
+import shutil
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import flair
+from flair.distributed_utils import is_main_process
+from flair.file_utils import load_torch_state
 
 from flair_ranker.data.carving import set_aside
 from flair_ranker.disk import writable_folder
@@ -20,29 +24,29 @@ from flair_ranker.isolation import isolated
 from flair_ranker.log import log, printable
 from flair_ranker.results.public import FineTuneResult
 from flair_ranker.results.records import Finalist
+from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.search import finalists
 from flair_ranker.search.finalists import FinalistRecord
-from flair_ranker.tasks.groups import identity
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import run
-from flair_ranker.training.corpus import build_corpus
-from flair_ranker.training.evaluation import counting, evaluate
+from flair_ranker.training.base_path import BasePath
+from flair_ranker.training.evaluation import evaluated, is_lower_better
 from flair_ranker.training.options import TrainOptions
 from flair_ranker.training.run import Pick
 from flair_ranker.version import versions
 
 
-def fine_tune_best(folder: Path, picks: Sequence[Pick], tasks: TaskSet, options: TrainOptions) -> FineTuneResult:
+def fine_tune_best(base: BasePath, picks: Sequence[Pick], tasks: TaskSet, options: TrainOptions) -> FineTuneResult:
     """`picks` are best first. A single one on this machine needs no shortlist."""
     picks, is_local = picks[: options.top_k], options.backend == "local"
     _warn_if_raced(picks)
     with isolated(tasks.seed, choose_device(options.device if is_local else None)):
         if len(picks) == 1 and is_local:
-            result = run.fine_tune(folder, picks[0], tasks, options.trainer)
+            result = run.fine_tune(base.work, picks[0], tasks, options.trainer, base.start_log())
+            result = base.publish(result) if is_main_process() else result
         else:
-            shortlist = Shortlist(folder, picks, tasks, options.trainer)
             with open_backend(options.backend, options.device) as backend:
-                result = shortlist.run(backend)
+                result = Shortlist(base, picks, tasks, options.trainer).run(backend)
     result.model.to(flair.device)
     return result
 
@@ -57,7 +61,7 @@ def _warn_if_raced(picks: Sequence[Pick]) -> None:
 
 
 class Shortlist:
-    def __init__(self, base: Path, picks: Sequence[Pick], tasks: TaskSet, options: Mapping[str, Any]):
+    def __init__(self, base: BasePath, picks: Sequence[Pick], tasks: TaskSet, options: Mapping[str, Any]):
         self._base, self._tasks, self._options = base, tasks, options
         self._picks = {pick.encoder.name: pick for pick in picks}
         self._training = _for_training(tasks, options, must_choose=len(picks) > 1)
@@ -71,49 +75,65 @@ class Shortlist:
         resumed = set(self._records)
         self._train([name for name in self._picks if name not in self._records | self._failures], backend)
         # An earlier call that had other finalists may have removed the weights of this one's winner.
-        while (model := self._records[winner := self._winner()].model_in(self._folder(winner), self._base)) is None:
+        while (
+            model := self._records[winner := self._winner()].model_in(self._folder(winner), self._base.folder)
+        ) is None:
             if winner not in resumed:
                 raise RankerError(f"The model in {str(self._folder(winner))!r} changed after training. Train again.")
             resumed.remove(winner)
             del self._records[winner]
             self._train([winner], backend)
-        path = finalists.promote(model, self._folder(winner), self._base)
-        for name, record in self._records.items():
-            (self._folder(name) / record.file).unlink(missing_ok=True)
+        result = self._base.publish(self._result(winner, model, resumed))
+        for name in self._records:
+            for weights in (FINAL, BEST):
+                (self._folder(name) / weights).unlink(missing_ok=True)
+        return result
 
-        with isolated(self._tasks.seed):
-            trained = flair.nn.Model.load(path)
-            test = None if self._options.get("train_with_test") else build_corpus(self._tasks, in_memory=False).test
-            arguments = trained.model_card["training_parameters"]
-            dev = build_corpus(self._training, in_memory=False).dev
-            with counting(trained) as confusion:
-                test_score = None
-                if test is not None:
-                    test_score = evaluate(trained, test, self._base / "test.tsv", arguments)
-                elif dev is not None:
-                    evaluate(trained, dev, self._base / "dev.tsv", arguments)
-        record = self._records[winner]
-        return FineTuneResult(
-            model=trained,
+    def _result(self, winner: str, model: Path, resumed: set[str]) -> FineTuneResult:
+        record, pick, work = self._records[winner], self._picks[winner], self._base.work
+        shutil.rmtree(work, ignore_errors=True)
+        work.mkdir()
+        for name in (LOG, "loss.tsv", "dev.tsv"):
+            if (self._folder(winner) / name).is_file():
+                shutil.copyfile(self._folder(winner) / name, work / name)
+        went_on, doubts = finalists.notes_of(self._folder(winner))
+        result = FineTuneResult(
+            model=self._load(pick, record, model),
             base_model=winner,
-            path=path,
+            path=model,
             metric=record.metric,
             dev_score=record.dev_score,
-            test_score=test_score,
+            test_score=None,
             learning_rate=record.learning_rate,
             top_layer=record.top_layer,
             frozen=record.frozen,
-            analysis=self._picks[winner].layers.analysis,
+            analysis=pick.layers.analysis,
             data=self._tasks.report,
             versions=versions(),
-            confusion=confusion,
+            confusion={},
             interrupted=False,
+            resumed=went_on and winner not in resumed,
+            warnings=doubts,
             finalists=tuple(self._finalist(name, name in resumed) for name in self._picks if len(self._picks) > 1),
-            ranking=self._picks[winner].ranking,
+            ranking=pick.ranking,
         )
+        if any("test" in data.splits for data in self._tasks) and not self._options.get("train_with_test"):
+            return evaluated(result, self._tasks, work, self._options, ["test"])
+        return evaluated(result, self._training, work, self._options, ["dev"])
+
+    def _load(self, pick: Pick, record: FinalistRecord, path: Path) -> Any:
+        """Flair cannot load an architecture that brings its own code, so that is built again and given the weights."""
+        if not pick.encoder.trust_remote_code:
+            with isolated(self._tasks.seed):
+                return flair.nn.Model.load(path)
+        layers = replace(pick.layers, top_layer=record.top_layer, frozen=record.frozen)
+        model, state = run.build(replace(pick, layers=layers), self._training).model, load_torch_state(str(path))
+        model.load_state_dict(state["state_dict"])
+        model.model_card = state["model_card"]
+        return model.eval()
 
     def _folder(self, name: str) -> Path:
-        return finalists.folder_of(self._base, name)
+        return finalists.folder_of(self._base.folder, name)
 
     def _recall(self) -> None:
         for name, pick in self._picks.items():
@@ -132,6 +152,8 @@ class Shortlist:
             train = partial(finalists.train, self._folder(name)) if backend.is_local else finalists.train_elsewhere
             calls[name] = partial(train, self._picks[name], self._training, self._options, self._keys[name])
         for name, outcome in backend.run(calls):
+            if isinstance(outcome, OSError):  # A full disk is no fault of this model.
+                raise outcome
             if isinstance(outcome, Exception):
                 self._fail(name, outcome)
                 continue
@@ -155,7 +177,7 @@ class Shortlist:
             causes = [printable(f"  {name}: {reason}") for name, reason in self._failures.items()]
             kind = RankerValueError if self._is_bad_input else RankerError
             raise kind("\n".join(["No model could be fine-tuned.", *causes]))
-        sign = -1 if {"loss", "mse", "mae"} & set(self._options.get("main_evaluation_metric", ())) else 1
+        sign = -1 if is_lower_better(self._tasks, self._options) else 1
         scores = {name: self._records[name].dev_score for name in self._picks if name in self._records}
         return max(scores, key=lambda name: -math.inf if (score := scores[name]) is None else sign * score)
 
@@ -181,13 +203,13 @@ def _for_training(tasks: TaskSet, options: Mapping[str, Any], *, must_choose: bo
     lacking = [data for data in tasks if must_choose and "dev" not in splits[data]]
     # All tasks at once, or one would train the shared encoder on another's dev texts.
     rows = [(data, example) for data in lacking for example in data.splits["train"]]
-    texts = [identity(example.text) for _, example in rows]
+    texts = [example.group for _, example in rows]
     classes = [[f"{data.label_type} {name}" for name in data.task.classes(example.target)] for data, example in rows]
     aside = {texts[row] for row in set_aside(texts, classes, 1, tasks.seed)[0]}
     for data in lacking:
         train = data.splits["train"]
-        splits[data]["train"] = [example for example in train if identity(example.text) not in aside]
-        splits[data]["dev"] = dev = [example for example in train if identity(example.text) in aside]
+        splits[data]["train"] = [example for example in train if example.group not in aside]
+        splits[data]["dev"] = dev = [example for example in train if example.group in aside]
         if not 2 <= len(dev) < len(train):
             raise RankerValueError(
                 f"{option('top_k')} chooses on a dev split, and {len(train)} train examples are too few to set "

@@ -3,7 +3,7 @@
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -20,6 +20,7 @@ from flair_ranker.tasks import measures
 class Example:
     text: Text
     target: Any  # As the task's `parse` gave it.
+    group: int = 0  # Equal for copies and near-copies, in any split.
 
 
 class Task(ABC):
@@ -28,6 +29,7 @@ class Task(ABC):
     regression: ClassVar[bool] = False
     ranges_in_a_row: ClassVar[int] = 1  # A feature row is the vectors of this many ranges, side by side.
     metric: ClassVar[str]  # What Flair's evaluation reports for `flair_metric`.
+    metrics: ClassVar[tuple[str, ...]] = ("micro_f1", "macro_f1")  # What a user may choose. The first is `metric`.
     flair_metric: ClassVar[tuple[str, str]] = ("micro avg", "f1-score")
 
     @abstractmethod
@@ -54,7 +56,7 @@ class Task(ABC):
         total = xxhash.xxh3_128(self.name.encode())
         for example in examples:
             target = [self.ranges(example), self.row_targets(example), self.classes(example.target)]
-            total.update(json.dumps([example.text.words, example.text.second, *target]).encode())
+            total.update(json.dumps([example.text.words, example.text.second, *target, *example.text.whole]).encode())
         return total.hexdigest()
 
     def encode(self, values: Sequence[Any]) -> np.ndarray:
@@ -75,6 +77,10 @@ class Task(ABC):
     def head_start(self, targets: np.ndarray) -> tuple[float, float]:
         """Where the head's outputs should start, and their unit, given the encoded targets."""
         return 0.0, 1.0
+
+    def flair_point(self, example: Example, label_type: str, most: int | None) -> Any:
+        """`data_point` for a model that reads `most` words of a text, or all of them."""
+        return self.data_point(replace(example, text=example.text.up_to(most)), label_type)
 
     @abstractmethod
     def data_point(self, example: Example, label_type: str) -> Any:

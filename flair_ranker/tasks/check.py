@@ -1,7 +1,7 @@
 """The data check: what a corpus holds and what is wrong with it, found before any model loads."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Task
 
 _RARE_BELOW = 5
+_MANY_NEAR_COPIES = 0.2
 
 
 def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Counter[str]]:
@@ -24,7 +25,14 @@ def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Coun
     return kept, Counter(target.value for target in targets if isinstance(target, Skip))
 
 
-def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Counter[str], seed: int) -> DataReport:
+def check_data(
+    source: Source,
+    task: Task,
+    train: dict[int, Any],
+    skipped: Counter[str],
+    groups: Mapping[str, Sequence[int]],
+    seed: int,
+) -> DataReport:
     """Refuse what cannot be ranked, and report the rest. `used` is all of train, until a sample is drawn."""
     if len(train) < 2:
         raise RankerValueError(
@@ -35,9 +43,10 @@ def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Count
     _refuse_identifiers(source.label_type, counts)
     all_stats = source.text_stats("train")
     text_stats = [all_stats[row] for row in train]
-    keys, words = {stats.key for stats in text_stats}, [stats.words for stats in text_stats]
-
+    keys, words = {groups["train"][row] for row in train}, [stats.words for stats in text_stats]
     warnings = _train_warnings(task, counts, skipped)
+    if (near := len({stats.key for stats in text_stats}) - len(keys)) >= _MANY_NEAR_COPIES * len(train):
+        warnings.append(f"{near:,} train texts are near-copies of others. Each is held out together with its original.")
     leaked: dict[str, int] = {}
     for split in ("dev", "test"):
         if split not in source.sizes:
@@ -47,8 +56,7 @@ def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Count
         except RankerValueError as error:
             warnings.append(f"Training will fail on the {split} split. {error}")
             continue
-        held_out = source.text_stats(split)
-        leaked[split] = sum(held_out[row].key in keys for row in targets)
+        leaked[split] = sum(groups[split][row] in keys for row in targets)
         if left_out:
             warnings.append(f"Skipped in {split}: {_reasons(left_out)}.")
         if unseen := sorted(_count(task, targets.values()).keys() - counts.keys()):
@@ -66,6 +74,7 @@ def check_data(source: Source, task: Task, train: dict[int, Any], skipped: Count
         rare={name: count for name, count in sorted(counts.items()) if count < _RARE_BELOW},
         skipped=dict(skipped),
         duplicates=len(train) - len(keys),
+        near_duplicates=near,
         leaked=leaked,
         words=dict(zip(("min", "median", "p95", "max"), quantiles, strict=True)),
         seed=seed,

@@ -6,6 +6,7 @@ import numpy as np
 import xxhash
 
 from flair_ranker.data.source import Text, plain
+from flair_ranker.tasks.base import Example
 
 BLOCKS = 240
 _FEWEST_KEPT = 8
@@ -22,13 +23,14 @@ class Groups:
     A smaller sample is the groups below some place. Sampling errors are added up, and resampled, by block.
     """
 
-    def __init__(self, texts: Sequence[Text], rows: Sequence[int], seed: int) -> None:
-        """`rows` is the number of feature rows of each text."""
-        keys = map(identity, texts)
+    def __init__(self, examples: Sequence[Example], rows: Sequence[int], seed: int) -> None:
+        """`rows` is the number of feature rows of each example."""
+        first: dict[int, str] = {}
+        keys = [first.setdefault(example.group, identity(example.text)) for example in examples]
         draws = [xxhash.xxh3_64_intdigest(key.encode(errors="surrogatepass"), seed % 2**64) >> 11 for key in keys]
         distinct, self._group = np.unique(draws, return_inverse=True)
         self._place, self._block = distinct / 2**53, distinct % BLOCKS
-        self._example = np.repeat(np.arange(len(texts)), rows)
+        self._example = np.repeat(np.arange(len(examples)), rows)
 
     def count(self, below: float) -> int:
         return int((self._place < below).sum())

@@ -16,6 +16,7 @@ from flair_ranker.tasks.tagging import SpanTagging
 class SpanClassification(Task):
     name, level = "span_classification", LabelLevel.WORDS
     metric = "accuracy"
+    metrics = ("accuracy", "macro_f1", "micro_f1")
     _tagging = SpanTagging()  # The labels are the same. Only what is predicted differs.
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:

@@ -102,6 +102,7 @@ class SpanTagging(_Tagging):
 class TokenTagging(_Tagging):
     name = "token_tagging"
     metric = "token F1"
+    metrics = ("micro_f1", "macro_f1", "accuracy")
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         if not holds_spans(labels):

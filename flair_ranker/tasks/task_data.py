@@ -9,8 +9,9 @@ from typing import Any
 import numpy as np
 
 from flair_ranker.data import sampling
+from flair_ranker.data.copies import groups_of
 from flair_ranker.data.source import LabelLevel, Query, Source
-from flair_ranker.errors import RankerValueError, option
+from flair_ranker.errors import RankerValueError, not_one_of, option
 from flair_ranker.estimators.inputs import Targets, read_targets
 from flair_ranker.log import log, printable
 from flair_ranker.results.records import DataReport, merge_reports
@@ -24,13 +25,25 @@ class TaskData:
     """`sample` is what a ranking scores, and `splits` what training uses."""
 
     def __init__(
-        self, source: Source, task: str | None, label_type: str, *, fraction: float | None, cap: int | None, seed: int
+        self,
+        source: Source,
+        task: str | None,
+        label_type: str,
+        *,
+        fraction: float | None,
+        cap: int | None,
+        seed: int,
+        metric: str | None = None,
     ) -> None:
         """`label_type` is the name under which the trained model predicts."""
         self._source, self.label_type, self.seed = source, label_type, seed
         self.task, task_line = choose_task(source, task)
+        if metric is not None and metric not in self.task.metrics:
+            raise not_one_of("metric", metric, self.task.metrics)
+        self.metric = metric or self.task.metrics[0]
         self._train, skipped = usable(source, self.task, "train")
-        report = check_data(source, self.task, self._train, skipped, seed)
+        self._groups = groups_of(source)
+        report = check_data(source, self.task, self._train, skipped, self._groups, seed)
         detected = (*report.detected, task_line)
         self.report = replace(report, label_type=label_type, detected=detected)
 
@@ -59,17 +72,17 @@ class TaskData:
 
     def without_repeats(self) -> "TaskData":
         """The same task, with one copy of each sampled example."""
-        distinct: dict[Any, Example] = {}
+        distinct: dict[Any, tuple[Example, tuple[int, int]]] = {}
         for example, key in zip(self.sample, self._keys, strict=True):
-            distinct.setdefault((key, example.target), example)
+            distinct.setdefault((example.group, key[1], example.target), (example, key))
         data = copy.copy(self)
-        data._set_sample(list(distinct.values()), [key for key, _ in distinct])
+        data._set_sample(*map(list, zip(*distinct.values(), strict=True)))
         return data
 
     def without_source(self, *, splits: dict[str, list[Example]] | None = None) -> "TaskData":
         """A copy without the user's corpus, small enough to send to another process. `splits` are for training."""
         data = copy.copy(self)
-        for name in ("_source", "_train", "splits", "classes"):
+        for name in ("_source", "_train", "_groups", "splits", "classes"):
             vars(data).pop(name, None)
         if splits is not None:
             data.splits, data.classes = splits, self.classes
@@ -94,13 +107,26 @@ class TaskData:
         return dict(enumerate(varying, start=1 if len(names) == 1 else 0))  # One column is read as two classes.
 
     def row_copies(self) -> np.ndarray:
-        """A number for each feature row, shared by the same row in every copy of a text."""
-        starts: dict[tuple[int, int], int] = {}
-        groups: list[int] = []
-        for key in self._keys:
-            start = starts.setdefault(key, len(groups))
-            groups.extend(range(start, start + key[1]))
-        return np.array(groups)
+        """A number for each feature row, shared by the same row in every copy of a text.
+
+        The rows of near-copies do not line up, so they all share one.
+        """
+        keys: dict[int, set[int]] = {}
+        for example, (key, _) in zip(self.sample, self._keys, strict=True):
+            keys.setdefault(example.group, set()).add(key)
+        starts: dict[Any, int] = {}
+        numbers: list[int] = []
+        for example, (key, rows) in zip(self.sample, self._keys, strict=True):
+            is_near = len(keys[example.group]) > 1
+            start = starts.setdefault(example.group if is_near else (key, rows), len(numbers))
+            numbers += [start] * rows if is_near else range(start, start + rows)
+        return np.array(numbers)
+
+    @property
+    def near_copies(self) -> list[int]:
+        """The group of each feature row, if the sample has near-copies. Scores then depend on more than its texts."""
+        has_some = len({key for key, _ in self._keys}) > self.groups.count(1.0)
+        return self.groups.of_rows(np.arange(len(self.targets))).tolist() if has_some else []
 
     @cached_property
     def tensor_targets(self) -> Targets:
@@ -123,7 +149,8 @@ class TaskData:
         return sorted({name for target in targets for name in self.task.classes(target)})
 
     def _examples(self, split: str, targets: dict[int, Any]) -> list[Example]:
-        return list(map(Example, self._source.texts(split, list(targets)), targets.values()))
+        groups = [self._groups[split][row] for row in targets]
+        return list(map(Example, self._source.texts(split, list(targets)), targets.values(), groups))
 
     def _set_sample(self, sample: list[Example], keys: list[tuple[int, int]]) -> None:
         values = [value for example in sample for value in self.task.row_targets(example)]
@@ -137,7 +164,7 @@ class TaskData:
         self.sample, self._keys, self.targets = sample, keys, self.task.encode(values)
         vars(self).pop("tensor_targets", None)
         self.row_classes = {} if self.task.regression else numbered(values)
-        self.groups = Groups([example.text for example in sample], [rows for _, rows in keys], self.seed)
+        self.groups = Groups(sample, [rows for _, rows in keys], self.seed)
         self.report = replace(self.report, used=len(sample))
 
 

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from flair.data import DataPair, Sentence
@@ -53,6 +53,7 @@ class _WholeText(Task):
 
 class _Classification(_WholeText):
     metric = "accuracy"
+    metrics: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", "micro_f1")
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         labels = [_only_label(label, row, split) for row, label in enumerate(labels)]
@@ -76,6 +77,7 @@ class _Classification(_WholeText):
 class _Regression(_WholeText):
     regression = True
     metric = "Pearson's r"
+    metrics = ("pearson", "spearman", "rmse", "mae")
     flair_metric = ("correlation", "pearson")
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
@@ -114,6 +116,7 @@ class MultiLabelClassification(_Classification):
 
     name, level = "multi_label_classification", LabelLevel.TEXT
     metric = "micro F1"
+    metrics = ("micro_f1", "macro_f1")
 
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
         if all(isinstance(label, Skip) for label in labels):  # Not labelled at all, as test sets often are.

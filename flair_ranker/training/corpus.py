@@ -6,6 +6,7 @@ rows that ranking skips. So it gets none of the user's own.
 
 import random
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -15,30 +16,36 @@ from flair.samplers import FlairSampler
 
 from flair_ranker.data.flair_source import text_of
 from flair_ranker.data.source import Text
+from flair_ranker.encoders.forward import TOKENS_AT_ONCE
 from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 
-TOKENS_AT_ONCE = 4096
 _BATCHES_SORTED_TOGETHER = 8
 
 
 class ExampleDataset(FlairDataset):
     """Builds a data point on each access, which takes far less memory than keeping them."""
 
-    def __init__(self, data: TaskData, examples: Sequence[Example]) -> None:
-        self._data, self._examples = data, examples
+    def __init__(self, data: TaskData, examples: Sequence[Example], most: int | None, offset: float) -> None:
+        """A text is cut past `most` words, and `offset` is taken from a regression target."""
+        self._data, self._examples, self._most, self._offset = data, examples, most, offset
 
     def __len__(self) -> int:
         return len(self._examples)
 
     def __getitem__(self, index: int) -> Any:
-        return self._data.task.data_point(self._examples[index], self._data.label_type)
+        example = self._examples[index]
+        if self._offset:
+            example = replace(example, target=example.target - self._offset)
+        return self._data.task.flair_point(example, self._data.label_type, self._most)
 
     def is_in_memory(self) -> bool:
         return False
 
 
-def build_corpus(tasks: TaskSet, *, in_memory: bool, dev_limit: int | None = None) -> Corpus:
+def build_corpus(
+    tasks: TaskSet, *, in_memory: bool, dev_limit: int | None = None, most: int | None = None, offset: float = 0.0
+) -> Corpus:
     """`in_memory` lets Flair keep frozen vectors between epochs. `dev_limit` is for each task."""
     datasets: dict[str, Any] = {}
     for name in ("train", "dev", "test"):
@@ -47,7 +54,7 @@ def build_corpus(tasks: TaskSet, *, in_memory: bool, dev_limit: int | None = Non
             if examples := data.splits.get(name):
                 if name == "dev" and dev_limit is not None and len(examples) > dev_limit:
                     examples = random.Random(data.seed).sample(examples, dev_limit)
-                lazy = ExampleDataset(data, examples)
+                lazy = ExampleDataset(data, examples, most, offset)
                 parts[data.task_id] = FlairDatapointDataset(list(lazy)) if in_memory else lazy
         if parts:
             # Not a MultiCorpus, which gives a split's examples to the wrong task if another task lacks that split.
@@ -59,11 +66,12 @@ def build_corpus(tasks: TaskSet, *, in_memory: bool, dev_limit: int | None = Non
 def subword_counts(embeddings: Any, texts: Sequence[Text]) -> list[int]:
     """How many subwords the model reads for each text."""
     counts: list[int] = []
+    limit = embeddings.tokenizer.model_max_length
     for start in range(0, len(texts), 1024):
-        words = [[*text.words, *(text.second or ())] for text in texts[start : start + 1024]]
+        cut = [text.up_to(None if embeddings.allow_long_sentences else limit) for text in texts[start : start + 1024]]
+        words = [[*text.words, *(text.second or ())] for text in cut]
         encoded = embeddings.tokenizer(words, is_split_into_words=True, verbose=False)
         counts += map(len, encoded["input_ids"])
-    limit = embeddings.tokenizer.model_max_length
     return counts if embeddings.allow_long_sentences else [min(count, limit) for count in counts]
 
 

@@ -28,14 +28,16 @@ class DivergedError(RankerError):
 class DivergencePlugin(TrainerPlugin):
     """A loss that is not finite always raises. A run that ends blown up or collapsed raises if `will_retry`."""
 
-    def __init__(self, built: BuiltModel, *, will_retry: bool) -> None:
+    def __init__(self, built: BuiltModel, *, will_retry: bool, losses: list[float] | None = None) -> None:
+        """`losses` are those of the steps before a resumption. The list is added to."""
         super().__init__()
-        self._built, self._will_retry = built, will_retry
-        self._losses: list[float] = []
+        self._built, self._will_retry, self._resumes = built, will_retry, bool(losses)
+        self._losses, self.doubts = [] if losses is None else losses, list[str]()
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
-        self._losses = []
+        if not self._resumes:
+            self._losses.clear()
         self._is_bold = parameters["learning_rate"] > 1e-3
 
     @TrainerPlugin.hook
@@ -50,6 +52,7 @@ class DivergencePlugin(TrainerPlugin):
         if (symptom := self._symptom()) and self._will_retry:
             raise DivergedError(_advice(symptom))
         if symptom:
+            self.doubts.append(_advice(symptom))
             log.warning(_advice(symptom))
 
     def _symptom(self) -> str | None:

@@ -1,64 +1,93 @@
-"""Evaluates a model with Flair, and counts which label it gave where which was true."""
+"""The dev and test scores of a run, and the reasons to doubt them."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
-from functools import partial
-from itertools import zip_longest
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from flair_ranker.data.tags import OUTSIDE
+from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.isolation import isolated
+from flair_ranker.log import log
+from flair_ranker.results import training_text
+from flair_ranker.results.public import FineTuneResult
+from flair_ranker.results.records import Evaluation
+from flair_ranker.serving.evaluation import Split, evaluate
+from flair_ranker.serving.metrics import LOWER_IS_BETTER
+from flair_ranker.serving.predictor import head_for, transformers_in, words_read
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training.corpus import build_corpus
 
-Confusion = Counter[tuple[str, str]]
-
-
-@contextmanager
-def counting(model: Any) -> Iterator[dict[str, Confusion]]:
-    """By label type, for the latest evaluation that wrote its predictions. Flair reports no confusion matrix."""
-    heads = [head for head in getattr(model, "tasks", {"": model}).values() if hasattr(head, "_print_predictions")]
-    counts: dict[str, Confusion] = {}
-    for head in heads:
-        head.evaluate = partial(_evaluate, head, counts)
-        head._print_predictions = partial(_count, head, counts)
-    try:
-        yield counts
-    finally:
-        for head in heads:
-            del head.evaluate, head._print_predictions
+_MANY_LEAKED = 0.05
+_FLAIRS_OWN = ("main_evaluation_metric", "exclude_labels", "gold_label_dictionary_for_eval")
 
 
-def _evaluate(head: Any, counts: dict[str, Confusion], *arguments: Any, **options: Any) -> Any:
-    counts[head.label_type] = Counter()
-    return type(head).evaluate(head, *arguments, **options)
+def metric_name(tasks: TaskSet, options: Mapping[str, Any]) -> str:
+    data = tasks[0]
+    flairs = tuple(options.get("main_evaluation_metric", data.task.flair_metric))
+    if flairs == data.task.flair_metric and data.metric != data.task.metrics[0]:
+        return data.metric + ", mean of the tasks" * (len(tasks) > 1)
+    if len(tasks) > 1:
+        return f"{' '.join(flairs)}, mean of the tasks"
+    return data.task.metric if flairs == data.task.flair_metric else " ".join(flairs)
 
 
-def _count(head: Any, counts: dict[str, Confusion], batch: list[Any], label_type: str) -> Any:
-    for point in batch:
-        gold, predicted = _by_place(point, label_type), _by_place(point, "predicted")
-        for place in gold.keys() | predicted.keys():
-            true, given = gold[place], predicted[place]
-            counts[head.label_type].update((name, name) for name in true & given)
-            counts[head.label_type].update(zip_longest(sorted(true - given), sorted(given - true), fillvalue=OUTSIDE))
-    return type(head)._print_predictions(head, batch, label_type)
+def is_lower_better(tasks: TaskSet, options: Mapping[str, Any]) -> bool:
+    return bool({"loss", "mse", *LOWER_IS_BETTER} & set(options.get("main_evaluation_metric", [tasks[0].metric])))
 
 
-def _by_place(point: Any, label_type: str) -> defaultdict[str, set[str]]:
-    labels = defaultdict(set)
-    for label in point.get_labels(label_type):
-        if label.value != OUTSIDE:
-            labels[label.unlabeled_identifier].add(label.value)
-    return labels
+def score_split(
+    model: Any, tasks: TaskSet, name: str, folder: Path, options: Mapping[str, Any]
+) -> tuple[float | None, Evaluation | None]:
+    """Nothing for a split that is missing or was trained on. Options of Flair's evaluation get Flair's score."""
+    splits = [Split(head_for(model, d), d.task, d.metric, d.splits[name]) for d in tasks if name in d.splits]
+    if not splits or options.get(f"train_with_{name}"):
+        return None, None
+    with ExitStack() as stack:
+        for embeddings in transformers_in(model):
+            stack.enter_context(tuned_forward(embeddings, None))
+        evaluation = evaluate(splits, seed=tasks.seed, predictions=folder / f"{name}.tsv")
+        log.info(f"Results on {name}: {evaluation.scores}\n{training_text.class_table(evaluation)}")
+        if not any(map(options.get, _FLAIRS_OWN)):
+            return evaluation.score, evaluation
+        result = model.evaluate(
+            getattr(build_corpus(tasks, in_memory=False, most=words_read(model)), name),
+            gold_label_type=model.label_type,
+            mini_batch_size=model.model_card["training_parameters"]["eval_batch_size"],
+            main_evaluation_metric=model.model_card["training_parameters"]["main_evaluation_metric"],
+            exclude_labels=options.get("exclude_labels"),
+            gold_label_dictionary=options.get("gold_label_dictionary_for_eval"),
+        )
+    return float(result.main_score), evaluation
 
 
-def evaluate(model: Any, split: Any, predictions: Path, arguments: Mapping[str, Any]) -> float:
-    result = model.evaluate(
-        split,
-        gold_label_type=model.label_type,
-        out_path=predictions,
-        mini_batch_size=arguments["eval_batch_size"],
-        main_evaluation_metric=arguments["main_evaluation_metric"],
-        exclude_labels=arguments.get("exclude_labels"),
-        gold_label_dictionary=arguments.get("gold_label_dictionary_for_eval"),
-    )
-    return float(result.main_score)
+def leaks(tasks: TaskSet, name: str, options: Mapping[str, Any]) -> Iterator[str]:
+    trained_on = ["train", *["dev"] * bool(options.get("train_with_dev"))]
+    for data in tasks:
+        seen = {example.group for split in trained_on for example in data.splits.get(split, ())}
+        examples = data.splits.get(name, ())
+        if (leaked := sum(example.group in seen for example in examples)) > _MANY_LEAKED * len(examples):
+            yield (
+                f"{leaked:,} of the {len(examples):,} {name} texts{f' of {data.label_type!r}' * (len(tasks) > 1)} have "
+                f"leaked: they, or near-copies, are also in train. The {name} score is likely too high for new text."
+            )
+
+
+def evaluated(
+    result: FineTuneResult,
+    tasks: TaskSet,
+    folder: Path,
+    options: Mapping[str, Any],
+    splits: Sequence[str] = ("dev", "test"),
+) -> FineTuneResult:
+    """With the scores of these splits. The last one that there is gives the evaluation and the doubts."""
+    scores, last = {}, None
+    with isolated(tasks.seed):
+        for name in splits:
+            scores[f"{name}_score"], evaluation = score_split(result.model, tasks, name, folder, options)
+            last = last if evaluation is None else (name, evaluation)
+    if last is None:
+        return result
+    warnings = (*result.warnings, *last[1].warnings, *leaks(tasks, last[0], options))
+    fields: dict[str, Any] = scores | {"evaluation": last[1], "confusion": last[1].confusion, "warnings": warnings}
+    return replace(result, **fields)

@@ -1,16 +1,22 @@
 """The trainer plugins that every run gets."""
 
 import sys
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import flair
 import torch
 from flair.trainers.plugins import TrainerPlugin
 
-from flair_ranker.log import printable
+from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision
+from flair_ranker.log import printable, printable_log
 from flair_ranker.results.public import Ranking
+from flair_ranker.results.run_files import LOG_MARK
 from flair_ranker.results.storage import to_document
 from flair_ranker.results.training_text import with_layers
+from flair_ranker.serving.predictor import transformers_in
 from flair_ranker.training.corpus import SimilarLengthSampler
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import BuiltModel
@@ -29,13 +35,14 @@ class RankingPlugin(TrainerPlugin):
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
+        self.trainer.context_stack.enter_context(printable_log())
         card = self.model.model_card  # Training has just replaced it.
         ranking = None if self._ranking is None else to_document(self._ranking)
         card[CARD_KEY] = {"version": CARD_VERSION, "model": self._model, "ranking": ranking, **self._layers}
         if isinstance(card["training_parameters"].get("sampler"), SimilarLengthSampler):
             card["training_parameters"]["sampler"] = SimilarLengthSampler.__name__
 
-        flair.logger.info(f"flair_ranker: fine-tuning {printable(with_layers(self._model, **self._layers))}")
+        flair.logger.info(f"{LOG_MARK} {printable(with_layers(self._model, **self._layers))}")
         for line in () if self._ranking is None else str(self._ranking).splitlines():
             flair.logger.info(line)
 
@@ -43,20 +50,29 @@ class RankingPlugin(TrainerPlugin):
 class NumericsPlugin(TrainerPlugin):
     """Keeps a run sound, whatever the precision and the units of the targets."""
 
-    def __init__(self, built: BuiltModel) -> None:
+    def __init__(self, built: BuiltModel, offset: float = 0.0) -> None:
+        """`offset` has been taken from the regression targets that the trainer sees."""
         super().__init__()
-        self._built = built
-        self.interrupted = False
+        self._built, self._offset, self._until_the_end = built, offset, ExitStack()
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
-        if parameters["use_amp"] and self._built.encoder.is_trainable:
-            encoder = self._built.embeddings.model
-            self.trainer.context_stack.enter_context(encoder.register_forward_pre_hook(_enter_autocast))
-            self.trainer.context_stack.enter_context(encoder.register_forward_hook(_leave_autocast))
+        half = None
+        if parameters["use_amp"]:
+            is_bfloat16 = flair.device.type == "cpu" or fastest_precision(flair.device) is Precision.BFLOAT16
+            half = torch.bfloat16 if is_bfloat16 else torch.float16
+        for embeddings in transformers_in(self.model):
+            self._until_the_end.enter_context(tuned_forward(embeddings, half))
+        if self._offset:
+            self._until_the_end.enter_context(_without_bias(self.model, self._built.heads[0], self._offset))
+            self.model.model_card[CARD_KEY]["target_offset"] = self._offset
         if parameters["decoder_learning_rate"]:
             # Decay is multiplied by the learning rate, and the head's rate is in the units of the targets.
             self.trainer.optimizer.param_groups[0]["weight_decay"] = 0.0
+
+    @TrainerPlugin.hook
+    def _training_finally(self) -> None:
+        self._until_the_end.close()  # Before Flair loads the best epoch, and tests.
 
     @TrainerPlugin.hook
     def before_training_optimizer_step(self, **batch: Any) -> None:
@@ -68,25 +84,57 @@ class NumericsPlugin(TrainerPlugin):
             if parameter.grad is not None:
                 parameter.grad /= spread if parameter in head else spread**2
 
+
+@contextmanager
+def _without_bias(model: Any, head: torch.nn.Linear, offset: float) -> Iterator[None]:
+    """Targets far from zero differ by less than float32 can hold. The head learns only how they differ from `offset`,
+    which is its bias wherever the model is saved or used.
+    """
+
+    def with_bias(model: Any, state: dict[str, torch.Tensor], prefix: str, metadata: Any) -> None:
+        state[f"{prefix}decoder.bias"] = torch.full_like(head.bias, offset)
+
+    def without_bias(*details: Any) -> None:
+        head.bias.data.zero_()
+
+    head.bias.requires_grad_(False).zero_()
+    try:
+        with model.register_state_dict_post_hook(with_bias), model.register_load_state_dict_post_hook(without_bias):
+            yield
+    finally:
+        head.bias.fill_(offset).requires_grad_(True)
+
+
+class OutcomePlugin(TrainerPlugin):
+    """Notes how a run ends, and leaves the test split to us."""
+
+    def __init__(self, card: Mapping[str, Any]) -> None:
+        """`card` has the user's values for the options that Flair got others for."""
+        super().__init__()
+        self._card = card
+        self.interrupted = False
+        self.doubts: list[str] = []
+
+    @TrainerPlugin.hook
+    def after_setup(self, max_epochs: int, **parameters: Any) -> None:
+        self.model.model_card["training_parameters"].update(self._card)
+        self._epoch, self._epochs = 1, max_epochs
+
+    @TrainerPlugin.hook
+    def before_training_epoch(self, epoch: int) -> None:
+        self._epoch = epoch
+
     @TrainerPlugin.hook
     def training_interrupt(self) -> None:
         # Flair swallows Ctrl-C, and sends the same event when a plugin stops the run on purpose.
         self.interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+        has_annealed = "learning rate too small" in str(sys.exception()) and self._epoch > 1  # How `train` should end.
+        if not has_annealed:
+            cause = (
+                "it was interrupted" if self.interrupted else str(sys.exception()).rstrip(".!") or "a plugin stopped it"
+            )
+            self.doubts.append(f"Training quit early, in epoch {self._epoch} of {self._epochs}: {cause}.")
 
-
-def _enter_autocast(encoder: torch.nn.Module, inputs: Any) -> None:
-    """With several tasks the encoder runs more than once in a training batch."""
-    if encoder.training:
-        torch.set_autocast_enabled(flair.device.type, True)
-
-
-def _leave_autocast(encoder: torch.nn.Module, inputs: Any, output: Any) -> Any:
-    """Run pooling and the head in float32, until Flair's autocast block for this batch ends.
-
-    Flair's pooling fails on half-precision states, and bfloat16 cannot tell a prediction of 2018 from one of 2022.
-    """
-    if torch.is_autocast_enabled(flair.device.type):
-        torch.set_autocast_enabled(flair.device.type, False)
-        last = list(output)[-1]  # Flair reads the hidden states as the output's last field.
-        output[last] = tuple(state.float() for state in output[last])
-    return output
+    @TrainerPlugin.hook
+    def _training_finally(self) -> None:
+        self.corpus._test = None

@@ -7,16 +7,21 @@ from typing import Any
 import flair
 
 from flair_ranker.data.source import LabelLevel, Text
+from flair_ranker.encoders.forward import TOKENS_AT_ONCE
 from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training.corpus import TOKENS_AT_ONCE, SimilarLengthSampler, subword_counts
+from flair_ranker.training.corpus import SimilarLengthSampler, subword_counts
 from flair_ranker.training.model import BuiltModel
 
+_FLAIR_METRICS = {"macro_f1": ("macro avg", "f1-score"), "spearman": ("correlation", "spearman")}
 _BATCH_SIZE = 16
 _FEWEST_STEPS = 400
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of BuiltModel.head_scale.
 _FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20
+
+
+VERSION = 2  # Raise it whenever the same options come to train another model.
 
 
 def recipe(built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -25,17 +30,17 @@ def recipe(built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any]) -> dic
     if built.layers.frozen is not None:
         defaults |= _for_head_alone(built, tasks, defaults, options)
     defaults["learning_rate"] = _learning_rate(built)
-    defaults["main_evaluation_metric"] = tasks[0].task.flair_metric
+    defaults["main_evaluation_metric"] = _FLAIR_METRICS.get(tasks[0].metric, tasks[0].task.flair_metric)
     # Flair appends its scheduler to the list that it is given.
     return {**defaults, **options, "plugins": list(options.get("plugins") or ())}
 
 
-def lowered(built: BuiltModel, used: Mapping[str, Any], options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options to try after a run with `used` diverged: a quarter of its rate, and at most the default."""
+def lowered(built: BuiltModel, used: Mapping[str, Any]) -> dict[str, Any]:
+    """The rates to try after a run with `used` diverged: a quarter of its rate, and at most the default."""
     lower = {"learning_rate": min(used["learning_rate"] / 4, _learning_rate(built))}
     if used.get("decoder_learning_rate"):
         lower["decoder_learning_rate"] = used["decoder_learning_rate"] / 4
-    return {**options, **lower}
+    return lower
 
 
 def _learning_rate(built: BuiltModel) -> float:

@@ -3,7 +3,6 @@ import threading
 
 from huggingface_hub.errors import EntryNotFoundError
 
-from flair_ranker.encoders import transformer
 from flair_ranker.encoders.base import download_ahead
 from flair_ranker.encoders.transformer import Transformer
 
@@ -24,7 +23,7 @@ def test_the_weights_of_later_models_are_fetched_in_the_background(tmp_path, mon
             finished.set()
         return index
 
-    monkeypatch.setattr(transformer, "hf_hub_download", download)
+    monkeypatch.setattr("flair_ranker.encoders.hub.hf_hub_download", download)
     with download_ahead([Transformer(n, "0" * 40, location=n) for n in ("a/gone", *hub)]):
         assert finished.wait(60)
     assert fetched == [("a/whole", "model.safetensors", False), *(("a/sharded", n, False) for n in hub["a/sharded"])]

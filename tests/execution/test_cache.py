@@ -223,3 +223,10 @@ def test_a_cache_of_version_1_is_found_and_opens_whole(tmp_path):
     stored = json.loads(entries(VERSION_1)[0].read_text())["scored"]
     assert (scored.parameters, scored.tasks["y"].errors) == (stored["parameters"], stored["tasks"]["y"]["errors"])
     assert scored.tasks["y"].layer_scores[-3] == stored["tasks"]["y"]["layer_scores"]["-3"]
+
+
+def test_a_score_from_other_libraries_is_computed_again(bert, monkeypatch):
+    selector = tiny.selector("text_classification")
+    selector.rank(bert)
+    monkeypatch.setattr("flair_ranker.scoring.cached.versions", lambda: {"transformers": "99"})
+    assert [selector.rank(bert).best.cached for _ in range(2)] == [False, True]

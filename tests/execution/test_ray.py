@@ -29,8 +29,11 @@ def cluster():
             patch.setattr(ray_driver, "child_process", lambda: nullcontext(backend._ask))
             patch.setattr(ray_driver, "start", dict)
             yield backend._ask
+            started = driver.children(recursive=True)
     assert not ray.is_initialized()
     assert not driver.is_running()
+    alive = psutil.wait_procs(started, timeout=5)[1]
+    assert [process.cmdline() for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
 
 
 def test_the_local_ray_keeps_to_this_machine_though_ray_was_imported_first(cluster):
@@ -105,8 +108,15 @@ def test_a_device_that_the_cluster_lacks_is_refused(cluster, bert, tmp_path):
 
 
 def test_the_time_limit_holds_while_waiting_for_a_worker(cluster, bert):
-    with pytest.raises(RankerError, match="No Ray worker was ready"):
-        tiny.selector("text_classification").rank(bert, backend="ray", time_limit=1e-9)
+    with pytest.raises(RuntimeError, match="RankerError: No Ray worker was ready"):
+        cluster(partial(ModelSelector(tiny.graded_corpus(40)).rank, bert, backend="ray", time_limit=1e-9))
+
+
+def test_a_ranking_from_the_cache_starts_no_ray(bert, monkeypatch):
+    selector = tiny.selector("text_classification")
+    selector.rank(bert)
+    monkeypatch.setattr("flair_ranker.execution.ray_driver.child_process", lambda: pytest.fail("Ray was started"))
+    assert selector.rank(bert, backend="ray").best.cached
 
 
 def test_without_ray_the_extra_is_named(bert, monkeypatch):

@@ -34,6 +34,10 @@ def test_a_model_is_causal_if_later_words_do_not_reach_earlier_ones(family, tiny
     "config",
     [
         hf.BertConfig(vocab_size=20, is_decoder=True, **tiny.LAYERS),
+        # These ignore the setting.
+        hf.DistilBertConfig(vocab_size=20, is_decoder=True, dim=16, n_layers=2, n_heads=2, hidden_dim=32),
+        hf.DebertaV2Config(vocab_size=20, is_decoder=True, **tiny.LAYERS),
+        hf.LlamaConfig(vocab_size=20, use_bidirectional_attention=True, is_causal=False, **tiny.LAYERS),
         hf.BertGenerationConfig(vocab_size=20, **tiny.LAYERS),
         hf.XLMConfig(vocab_size=20, emb_dim=16, n_layers=1, n_heads=2, causal=True),
         hf.XLNetConfig(vocab_size=20, d_model=16, n_layer=1, n_head=2, d_inner=16),

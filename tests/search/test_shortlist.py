@@ -35,9 +35,9 @@ def trained(monkeypatch):
     """The name of the model, and the splits that it was shown, for each run."""
     runs, fine_tune = [], run.fine_tune
 
-    def noting(folder, pick, tasks, options):
+    def noting(folder, pick, tasks, *options):
         runs.append((pick.encoder.name, {name: len(rows) for name, rows in tasks[0].splits.items()}))
-        return fine_tune(folder, pick, tasks, options)
+        return fine_tune(folder, pick, tasks, *options)
 
     monkeypatch.setattr(run, "fine_tune", noting)
     return runs

@@ -193,7 +193,8 @@ def test_flairs_options_replace_the_defaults(bert, tmp_path):
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"epochs": 3}, "Did you mean"),
+        ({"epochs": 3}, "Use max_epochs"),
+        ({"max_epoch": 3}, "Did you mean"),
         ({"device": "abacus"}, "cannot be used"),
         ({"mini_batch_chunk_size": 0}, "at least 1"),
         ({"main_evaluation_metric": "accuracy"}, "must be a pair"),

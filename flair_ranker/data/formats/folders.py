@@ -6,6 +6,7 @@ from pathlib import Path
 
 from flair_ranker.data.formats.binary import sheet_names
 from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.results.run_files import is_run_file
 
 _SPLIT_WORDS = {
     "train": {"train", "training", "trainset"},
@@ -33,7 +34,7 @@ def find_splits(path: Path) -> tuple[dict[str, list[Part]], list[Path]]:
         if len(sheets) > 1 and len(sheets) == len(sheet_names(path)):
             return {split: sheets[split] for split in _SPLIT_WORDS if split in sheets}, []
         return {"train": [Part(path, _labels_beside(path))]}, []
-    files = [file for file in _listed(path) if file.suffix.lower() not in _NO_DATA]
+    files = [file for file in _listed(path) if file.suffix.lower() not in _NO_DATA and not is_run_file(file)]
     files = [file for file in files if not file.name.lower().startswith(("readme", "license", "licence"))]
     found: dict[str, list[Path]] = {}
     for file in files:

@@ -71,7 +71,9 @@ def install_kernels(model: torch.nn.Module, dtype: torch.dtype, device: torch.de
     """Replace the linear layers by the fastest kernel for `dtype`."""
     kernel = fastest_cpu_kernel(dtype) if device.type == "cpu" else Kernel
     if kernel is not Kernel or dtype is not torch.float32:
-        replace_linear_layers(model, partial(kernel, dtype=dtype))
+        replace_linear_layers(
+            model, lambda w, bias: kernel(w.to(dtype).to(device), bias if bias is None else bias.to(device), dtype)
+        )
 
 
 def replace_linear_layers(

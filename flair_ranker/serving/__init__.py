@@ -1,0 +1,1 @@
+"""Uses a trained model: to predict, to evaluate, to export."""

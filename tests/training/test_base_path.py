@@ -1,0 +1,155 @@
+"""A run destroys nothing."""
+
+import logging
+import os
+import resource
+import shutil
+from contextlib import contextmanager, nullcontext
+
+import pytest
+from flair.nn import Model
+from flair.trainers.plugins import TrainerPlugin
+
+from flair_ranker import ModelSelector, RankerError, Ranking, load_corpus
+from flair_ranker.cli.main import main
+from tests import tiny
+
+ROWS = "text\tlabel\n" + "".join(f"{row['text']}\t{row['label']}\n" for row in tiny.graded_corpus(40))
+
+
+class At(TrainerPlugin):
+    def __init__(self, act):
+        super().__init__()
+        self.act = act
+
+    @TrainerPlugin.hook
+    def after_training_batch(self, **batch):
+        self.act()
+
+
+def ctrl_c():
+    raise KeyboardInterrupt
+
+
+def files(folder):
+    return {path.name: path.read_bytes() for path in folder.rglob("*") if path.is_file() and "log" not in path.name}
+
+
+@pytest.fixture(scope="module")
+def selector():
+    return tiny.selector("text_classification", train=16)
+
+
+@pytest.fixture
+def finished(selector, bert, tmp_path):
+    selector.fine_tune(tmp_path, [bert], max_epochs=1)
+    return tmp_path
+
+
+def test_an_interrupted_model_is_saved_beside_the_finished_one(selector, tiny_model, finished):
+    before, log = files(finished), (finished / "training.log").read_text()
+    result = selector.fine_tune(finished, [tiny_model("gpt2")], plugins=[At(ctrl_c)])
+    assert result.path == finished / "interrupted-model.pt"
+    assert Model.load(result.path).model_card["flair_ranker"]["model"] == tiny_model("gpt2")
+    assert {name: files(finished)[name] for name in before} == before
+    assert (finished / "earlier-training.log").read_text() == log
+    assert "quit early, in epoch 1" in result.warnings[0]
+
+
+@contextmanager
+def file_size_limit(size):
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, before[1]))
+    logging.disable(logging.WARNING)  # The limit holds for the files that pytest captures output in, too.
+    try:
+        yield
+    finally:
+        logging.disable(logging.NOTSET)
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+
+
+@pytest.mark.parametrize("top_k", [1, 2])
+def test_a_failed_write_is_a_clear_error_and_leaves_no_partial_file(top_k, selector, graded, finished, capsys):
+    before, ranking = files(finished), selector.rank(graded[:2])
+    with capsys.disabled(), pytest.raises(RankerError, match="no room for final-model"), file_size_limit(30_000):
+        selector.fine_tune(finished, ranking, top_k=top_k, max_epochs=2)
+    assert {name: (finished / name).read_bytes() for name in before} == before
+    assert list(finished.rglob("*.pt")) + list(finished.rglob("*.tmp")) == [finished / "final-model.pt"]
+
+
+def test_ranking_json_describes_the_model_beside_it(selector, tiny_model, finished):
+    assert Ranking.load(finished / "ranking.json").best.model == tiny_model("bert")
+    selector.fine_tune(finished, [tiny_model("gpt2")], max_epochs=1)
+    assert Ranking.load(finished / "ranking.json").best.model == tiny_model("gpt2")
+    selector.fine_tune(finished, tiny_model("bert"), max_epochs=1)
+    assert sorted(name for name in os.listdir(finished) if name[0] != ".") == [
+        "dev.tsv",
+        "final-model.pt",
+        "loss.tsv",
+        "test.tsv",
+        "training.log",
+    ]
+
+
+def test_a_ranking_that_the_user_saved_there_is_kept(selector, bert, tmp_path):
+    selector.rank(bert).save(tmp_path / "ranking.json")
+    selector.fine_tune(tmp_path, bert, max_epochs=1)
+    assert [path.name for path in tmp_path.glob("*.json")] == ["earlier-ranking.json"]
+
+
+@pytest.mark.parametrize("log", ["my notes", "2026-01-01 flair_ranker: fine-tuning some/model"])
+def test_the_users_dev_and_test_data_are_never_overwritten(log, bert, tmp_path, capsys):
+    for name in ("train.tsv", "dev.tsv", "test.tsv"):
+        (tmp_path / name).write_text(ROWS)
+    (tmp_path / "training.log").write_text(log)
+    assert main(["train", str(tmp_path), "--base-path", str(tmp_path), "--models", bert]) == 2
+    assert "would overwrite 'dev.tsv'" in capsys.readouterr().err
+    assert [(tmp_path / name).read_text() for name in ("dev.tsv", "test.tsv", "training.log")] == [ROWS, ROWS, log]
+
+
+def test_our_own_output_is_not_read_as_data(bert, tmp_path):
+    (tmp_path / "train.tsv").write_text(ROWS)
+    for _ in range(2):
+        assert main(["train", str(tmp_path), "--base-path", str(tmp_path), "--models", bert, "--max-epochs", "1"]) == 0
+    assert load_corpus(tmp_path).check().examples == {"train": 40}
+
+
+@pytest.mark.parametrize("keeps_best", [False, True])
+def test_a_best_model_of_the_users_stays(keeps_best, selector, bert, finished):
+    kept = shutil.copyfile(finished / "final-model.pt", finished / "best-model.pt").read_bytes()
+    with pytest.raises(RankerError, match="best-model") if keeps_best else nullcontext():
+        assert (
+            selector.fine_tune(finished, bert, max_epochs=2, use_final_model_for_eval=not keeps_best).path.name
+            == "final-model.pt"
+        )
+    assert (finished / "best-model.pt").read_bytes() == kept
+
+
+def test_our_own_stale_best_model_goes(selector, bert, tmp_path):
+    assert selector.fine_tune(tmp_path, bert, max_epochs=1, use_final_model_for_eval=False).path.name == "best-model.pt"
+    selector.fine_tune(tmp_path, bert, max_epochs=1)
+    assert [path.name for path in tmp_path.glob("*.pt")] == ["final-model.pt"]
+
+
+@pytest.mark.parametrize("task", tiny.TASKS)
+def test_a_folder_as_the_first_release_left_it_takes_a_new_run(task, bert, tmp_path):
+    """That release let Flair's trainer write straight into the folder, as `trainer` still does."""
+    selector = tiny.selector(task, train=8, held_out=4)
+    selector.trainer(bert).fine_tune(tmp_path, max_epochs=1)
+    before = (tmp_path / "final-model.pt").read_bytes()
+    assert selector.fine_tune(tmp_path, bert, max_epochs=1).path.read_bytes() != before
+    assert selector.fine_tune(tmp_path, bert, max_epochs=1).path.name == "final-model.pt"
+
+
+def test_a_second_run_on_one_base_path_is_refused_and_a_dead_runs_lock_does_not_block(selector, bert, tmp_path):
+    refusals = []
+
+    def second_run():
+        with pytest.raises(RankerError, match="Another run is training") as caught:
+            ModelSelector(tiny.corpus("span_tagging")).fine_tune(tmp_path, bert)
+        refusals.append(caught.value)
+
+    (tmp_path / ".flair-ranker.lock").write_text("12345")
+    result = selector.fine_tune(tmp_path, bert, max_epochs=1, plugins=[At(second_run)])
+    assert refusals
+    assert type(Model.load(result.path)) is type(result.model)
