@@ -13,7 +13,7 @@ from flair_ranker.data.carving import CarvedSource
 from flair_ranker.data.copies import groups_of
 from flair_ranker.data.flair_source import FlairSource
 from flair_ranker.data.source import Skip, Source
-from flair_ranker.errors import RankerValueError, option
+from flair_ranker.errors import RankerValueError, not_one_of, option
 from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Example, Task
 from flair_ranker.tasks.check import check_data, usable
@@ -84,6 +84,18 @@ class LoadedCorpus(Corpus):
         if not any(self._as_loaded.values()):
             raise RankerValueError(f"No row of {name!r} has both a text and a label. Check the columns.")
         super().__init__(**self._as_loaded, name=name, sample_missing_splits=False)
+
+    def _rows(self, split: str) -> int:
+        return self._source.sizes[split]
+
+    def _held_out(self, split: str | None) -> tuple[str, list[Example]]:
+        """The examples of a split, and its name: by default test, or else dev, or else the only one."""
+        names = [name for name in ("train", "dev", "test") if self._as_loaded.get(name)]
+        if (name := split or names[-1]) not in names:
+            raise not_one_of("split", split, names)
+        targets, groups = usable(self._source, self._task, name)[0], groups_of(self._source, [name])[name]
+        texts, places = self._source.texts(name, [*targets]), self._source.places(name, [*targets])
+        return name, list(map(Example, texts, targets.values(), map(groups.__getitem__, targets), places))
 
     def check(self) -> DataReport:
         """The data check, as `flair-ranker inspect` shows it."""
@@ -187,8 +199,8 @@ class _Split(FlairDataset):
 
     def __getitem__(self, index: int) -> Any:
         row = self._rows[index]
-        (text,) = self._source.texts(self._split, [row])
-        return self._task.flair_point(Example(text, self._targets[row]), self._source.label_type, None)
+        (text,), (place,) = self._source.texts(self._split, [row]), self._source.places(self._split, [row])
+        return self._task.flair_point(Example(text, self._targets[row], place=place), self._source.label_type, None)
 
     def is_in_memory(self) -> bool:
         return False

@@ -6,13 +6,15 @@ trains through `training.run`.
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, TypeAlias
 
 import flair
 import torch
+from flair.embeddings import Embeddings
 from flair.trainers import ModelTrainer
+from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker.analysis.layers import analyse
 from flair_ranker.data.sampling import check_limits
@@ -31,8 +33,7 @@ from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training import run
 from flair_ranker.training.base_path import open_base_path
-from flair_ranker.training.layers import LayerChoice, read_layers
-from flair_ranker.training.options import read_train_options
+from flair_ranker.training.options import TrainOptions, is_for_fixed_features, read_train_options
 from flair_ranker.training.run import Pick
 
 Choice: TypeAlias = Ranking | LayerAnalysis | Model | Iterable[Model]
@@ -58,6 +59,7 @@ class ModelSelector:
         label_column: Likewise, the labels.
         language: Such as "de", for models that take a language id (XLM). Detected by default.
         trust_remote_code: Whether to run the code that some models bring with them.
+        segment_ids: For pairs, tell the model where the second text starts. The saved model then needs this package.
     """
 
     def __init__(
@@ -75,12 +77,13 @@ class ModelSelector:
         label_column: str | int | None = None,
         language: str | None = None,
         trust_remote_code: bool = False,
+        segment_ids: bool = False,
     ) -> None:
         task = None if task is None else task_name(task)
         seed = whole_number("seed", seed, minimum=0)
         check_limits(dataset_downsample, max_examples)
         columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
-        self._registry = Registry(language, trust_remote_code)
+        self._registry = Registry(language, trust_remote_code, segment_ids)
         tasks: dict[str, TaskData] = {}
         with isolated(seed, torch.device("cpu")):
             for source, loaded_for in sources_of(corpus, label_type, columns):
@@ -95,6 +98,8 @@ class ModelSelector:
                     metric=metric,
                 )
         self._tasks = TaskSet(tasks.values())
+        if segment_ids and not self._tasks.has_pairs:
+            raise RankerValueError(f"{option('segment_ids')} is for pairs of texts, and this is {self.data.task}.")
         self._rankings: list[Ranking] = []
         self._analyses: dict[str, LayerAnalysis] = {}
 
@@ -176,18 +181,41 @@ class ModelSelector:
         return self._analyses[name]
 
     def build_model(
-        self, choice: Choice, *, top_layer: int | str | None = None, frozen: int | str | None = None
+        self,
+        choice: Choice,
+        *,
+        top_layer: int | str | None = None,
+        frozen: int | str | None = None,
+        embeddings_options: Mapping[str, Any] | None = None,
+        model_options: Mapping[str, Any] | None = None,
     ) -> flair.nn.Model:
         """The task's Flair model, untrained, on fresh float32 weights. The arguments are as for `fine_tune`."""
-        layers = read_layers(top_layer, frozen, tasks=len(self._tasks))
-        return run.build(self._picks(choice, layers)[0], self._tasks).model
+        options = {"embeddings_options": embeddings_options, "model_options": model_options}
+        return run.build(self._best(choice, top_layer=top_layer, frozen=frozen, **options), self._tasks).model
 
     def trainer(
-        self, choice: Choice, *, top_layer: int | str | None = None, frozen: int | str | None = None
+        self,
+        choice: Choice,
+        *,
+        top_layer: int | str | None = None,
+        frozen: int | str | None = None,
+        embeddings_options: Mapping[str, Any] | None = None,
+        model_options: Mapping[str, Any] | None = None,
     ) -> ModelTrainer:
         """Flair's trainer around `build_model(choice)` and a copy of the corpus. It records the ranking."""
-        layers = read_layers(top_layer, frozen, tasks=len(self._tasks))
-        return run.build_trainer(self._picks(choice, layers)[0], self._tasks)
+        options = {"embeddings_options": embeddings_options, "model_options": model_options}
+        return run.build_trainer(self._best(choice, top_layer=top_layer, frozen=frozen, **options), self._tasks)
+
+    def embeddings(self, choice: Choice, **options: Any) -> Embeddings:
+        """The winner as Flair embeddings for a model of your own: the weights that were ranked, with our fixes.
+
+        `options` are those of Flair's `TransformerEmbeddings`, such as `use_context=True`.
+        """
+        return run.build_embeddings(self._best(choice, embeddings_options=options), self._tasks)
+
+    def plugin(self, choice: Choice) -> TrainerPlugin:
+        """For the `plugins` of a `ModelTrainer` of your own. It records the ranking in the log and the model card."""
+        return run.ranking_plugin(self._best(choice), self._tasks)
 
     def fine_tune(
         self,
@@ -199,6 +227,8 @@ class ModelSelector:
         frozen: int | str | None = None,
         backend: str = "local",
         device: str | torch.device | None = None,
+        embeddings_options: Mapping[str, Any] | None = None,
+        model_options: Mapping[str, Any] | None = None,
         **options: Any,
     ) -> FineTuneResult:
         """Fine-tune on the whole train split, and save the model for plain Flair.
@@ -214,40 +244,60 @@ class ModelSelector:
             backend: "local", or "ray" to train them side by side, here or on a cluster.
             device: Where to train. By default `flair.device`, or Ray's GPUs if it has any. The model comes back on
                 `flair.device`, where Flair predicts.
+            embeddings_options: Keyword arguments for Flair's `TransformerEmbeddings`, such as `use_context`.
+            model_options: Likewise for the task's model class, such as `use_crf`. `loss_weights` may be "balanced".
             **options: Options of Flair's `ModelTrainer.fine_tune`, or of its `train` for an embeddings object. Each
                 replaces the recipe's default.
         """
         checked = read_train_options(
-            self.data, top_k=top_k, top_layer=top_layer, frozen=frozen, backend=backend, device=device, **options
+            self._tasks,
+            embeddings_options=embeddings_options,
+            model_options=model_options,
+            top_k=top_k,
+            top_layer=top_layer,
+            frozen=frozen,
+            backend=backend,
+            device=device,
+            **options,
         )
         with open_base_path(base_path, checked) as base:
-            picks = self._picks(choice, checked.layers, backend=backend, device=device)
+            picks = self._picks(choice, checked)
             if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
                 raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
             return fine_tune_best(base, picks, self._tasks, checked)
 
-    def _picks(self, choice: Choice, layers: LayerChoice, **rank_options: Any) -> list[Pick]:
-        """What `choice` stands for, best first. Several names are ranked."""
+    def _best(self, choice: Choice, **options: Any) -> Pick:
+        return self._picks(choice, read_train_options(self._tasks, **options))[0]
+
+    def _picks(self, choice: Choice, options: TrainOptions) -> list[Pick]:
+        """What `choice` stands for, best first. A list of names, or a preset, is ranked."""
         if isinstance(choice, LayerAnalysis):
-            return [
-                Pick(self._registry.encoder(choice.model, choice.revision), layers=replace(layers, analysis=choice))
-            ]
-        given = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
-        entries = [model for model in given if isinstance(model, Entry)]
-        if entries and len(entries) == len(given):  # A ranking, or a part of one.
-            entries = sorted(dict.fromkeys(entries), key=lambda entry: (-entry.examples, -entry.score))
-            rankings = [choice] if isinstance(choice, Ranking) else self._rankings
-            ranking = next((ranking for ranking in rankings if entries[0] in ranking), None)
-            return [self._pick(self._registry.encoder(e.model, e.revision), layers, ranking, e.score) for e in entries]
-        encoder, *others = self._registry.read(given).values()
-        if others or given[0] is not choice:  # A list or a preset.
-            return self._picks(self.rank(given, **rank_options), layers)
-        return [self._pick(encoder, layers)]
+            pick = self._pick(self._registry.encoder(choice.model, choice.revision), options)
+            return [replace(pick, layers=replace(options.layers, analysis=choice))]
+        is_list = isinstance(choice, Iterable) and not isinstance(choice, str)
+        given: list[Any] = list(choice) if is_list else [choice]  # type: ignore[arg-type]
+        if not given or not all(isinstance(model, Entry) for model in given):
+            encoder, *others = self._registry.read(given).values()
+            if not is_list and not others:
+                return [self._pick(encoder, options)]
+            given = list(choice := self.rank(given, backend=options.backend, device=options.device))
+        entries = sorted(dict.fromkeys(given), key=lambda entry: (-entry.examples, -entry.score))
+        rankings = [choice] if isinstance(choice, Ranking) else self._rankings
+        ranking = next((ranking for ranking in rankings if entries[0] in ranking), None)
+        segment_ids = ranking is not None and ranking.segment_ids
+        return [
+            self._pick(self._registry.encoder(e.model, e.revision, segment_ids), options, ranking, e.score)
+            for e in entries
+        ]
 
     def _pick(
-        self, encoder: Encoder, layers: LayerChoice, ranking: Ranking | None = None, estimate: float = math.nan
+        self, encoder: Encoder, options: TrainOptions, ranking: Ranking | None = None, estimate: float = math.nan
     ) -> Pick:
         """With the analysis of these weights, if this selector has made one."""
+        if is_for_fixed_features(options.trainer):
+            encoder = encoder.frozen()
         analysis = self._analyses.get(encoder.name)
         fits = analysis is not None and encoder.revision in (None, analysis.revision)
-        return Pick(encoder, ranking, estimate, replace(layers, analysis=analysis if fits else None))
+        return Pick(
+            encoder, ranking, estimate, replace(options.layers, analysis=analysis if fits else None), options.flair
+        )

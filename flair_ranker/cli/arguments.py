@@ -3,8 +3,9 @@
 import argparse
 import os
 import re
+from collections.abc import Iterable
 from fractions import Fraction
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from flair_ranker.encoders.presets import PRESETS
 from flair_ranker.errors import as_keyword
@@ -17,7 +18,8 @@ SAMPLING = ("dataset_downsample", "max_examples", "seed")
 SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend", "robustness")
 RUNNING = ("precision", "device", "mini_batch_size")
 RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
-LOADING = ("language", "trust_remote_code")
+LOADING = ("language", "trust_remote_code", "segment_ids")
+SERVING = ("predict", "evaluate", "export")
 FINE_TUNING = ("top_k", "top_layer", "frozen", "backend", "device")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
 _FLAGS = {
@@ -30,9 +32,18 @@ _FLAGS = {
     "models",
     "base_path",
     "metric",
+    "use_context",
+    "use_crf",
+    "output",
+    "split",
+    "to",
     "save",
     "report",
 }
+
+
+def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    return {name: getattr(args, name) for name in names if name in args}
 
 
 def as_flag(name: str, *value: object) -> str:
@@ -76,25 +87,30 @@ def build_parser() -> argparse.ArgumentParser:
         ("rank", "rank models on the data"),
         ("train", "rank models, then fine-tune the winner"),
         ("layers", "show which layers of a model hold the task"),
+        ("predict", "label new texts with a trained model"),
+        ("evaluate", "score a trained model on labelled data"),
+        ("export", "write a trained model for use without Flair"),
     ):
         command = commands.add_parser(
             name,
             help=purpose,
-            description=purpose.capitalize() + ".",
+            description=purpose[0].upper() + purpose[1:] + ".",
             argument_default=argparse.SUPPRESS,
             allow_abbrev=False,
         )
-        _add_data(command)
+        (_add_serving if name in SERVING else _add_data)(command, name)
         if name == "layers":
             command.add_argument("--model", required=True, action="append", help="a hub name or a folder")
         if name in ("rank", "train"):
             _add_ranking(command)
-        if name != "inspect":
+        if name in ("rank", "train", "layers"):
             _add_running(command)
         if name == "train":
             _add_training(command)
         command.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
-        command.add_argument("--quiet", action="store_true", default=False, help="no log and no progress bar")
+        add = command.add_mutually_exclusive_group().add_argument
+        add("--quiet", action="store_true", default=False, help="no log and no progress bar")
+        add("--verbose", action="store_true", default=False, help="show Flair's whole log")
     _add_cache(commands.add_parser("cache", help="list or clear the scores that are kept", allow_abbrev=False))
     return parser
 
@@ -105,10 +121,38 @@ def _add_cache(command: argparse.ArgumentParser) -> None:
     command.add_argument("--json", action="store_true", help="print the result as JSON")
 
 
-def _add_data(command: argparse.ArgumentParser) -> None:
-    command.add_argument("path", help="a file, a folder of train, dev and test files, or a Flair or hub data set")
+def _add_serving(command: argparse.ArgumentParser, name: str) -> None:
+    add = command.add_argument
+    add("trained", metavar="MODEL", help="a base path, or a model file")
+    if name == "export":
+        add("folder", metavar="FOLDER", help="a new or empty folder, or an earlier export")
+        add("--to", required=True, choices=("onnx", "transformers"))
+        return
+    _add_data(command, name)
+    if name == "predict":
+        add("--output", metavar="FILE", help=".csv, .tsv, .jsonl, .xlsx or .conll; by default standard output")
+    else:
+        add("--split", choices=("train", "dev", "test"), help="of a folder; by default test, or else dev")
+        add("--metric", help="by default the one that the model was trained for")
+        add("--report", metavar="FILE", help="also write an HTML report")
+    add(
+        "--precision",
+        choices=("auto", "float32", "bfloat16"),
+        help="default: " + ("auto" if name == "predict" else "float32"),
+    )
+    add("--device", help="such as cpu or cuda:1")
+
+
+def _add_data(command: argparse.ArgumentParser, name: str) -> None:
+    if name == "predict":
+        command.add_argument("path", nargs="?", default="-", help="a file; by default lines of text on standard input")
+    else:
+        command.add_argument("path", help="a file, a folder of train, dev and test files, or a Flair or hub data set")
     add = command.add_argument_group("reading (each is detected if left out)").add_argument
-    add("--task", help="span-tagging, token-tagging, span-classification, classification, regression or multi-label")
+    if name not in SERVING:
+        add(
+            "--task", help="span-tagging, token-tagging, span-classification, classification, regression or multi-label"
+        )
     add("--text-column", type=column, metavar="COLUMN", help="a name, or a position from 0")
     add("--text-pair-column", type=column, metavar="COLUMN", help="the second text of a pair")
     add(
@@ -152,6 +196,7 @@ def _add_running(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("running the models").add_argument
     add("--language", metavar="CODE", help="for models that take a language id (XLM)")
     add("--trust-remote-code", action="store_true", help="run the code that some models bring with them")
+    add("--segment-ids", action="store_true", help="for pairs: tell the model where the second text starts")
     add("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add("--device", help="such as cpu or cuda:1")
     add("--mini-batch-size", type=int, metavar="N", help="texts in a batch")
@@ -169,6 +214,11 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--top-k", type=int, metavar="N", help="train this many of the best, and keep the best on dev")
     add("--top-layer", type=column, metavar="LAYER", help="cut the model off above this layer: -4, best or lowest_tied")
     add("--frozen", type=column, metavar="LAYER", help="train only a head, on a layer or a mix such as fixed_mix")
+    add(
+        "--use-context", type=int, nargs="?", const=64, metavar="WORDS", help="read the sentences around each, as FLERT"
+    )
+    add("--use-crf", action="store_true", help="give a tagger a CRF")
+    add("--balanced", action="store_true", help="weigh the classes so that each counts the same in the loss")
     add("--max-epochs", type=int, metavar="N", help="by default enough for the size of the corpus")
     add("--learning-rate", type=float, metavar="RATE", help="by default set from the size of the model")
 
@@ -181,6 +231,8 @@ def parse(argv: list[str] | None) -> argparse.Namespace:
         parser.error(f"--{unused[0].replace('_', '-')} has no effect with --ranking")
     if len(getattr(args, "model", ())) > 1:
         parser.error("layers takes one --model")
+    if args.command == "predict" and args.json and "output" not in args:
+        parser.error("--json prints a summary, so the predictions need --output")
     if "save" in args and "report" in args and os.path.abspath(args.save) == os.path.abspath(args.report):
         parser.error("--save and --report name the same file")
     return args

@@ -2,11 +2,9 @@
 
 import math
 from argparse import Namespace
-from collections.abc import Iterable
 from dataclasses import asdict
 from itertools import zip_longest
 from pathlib import Path
-from typing import Any
 
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
@@ -38,18 +36,24 @@ def rank(args: Namespace) -> Outcome:
 
 def layers(args: Namespace) -> Outcome:
     _check_save(args)
-    analysis = _select(_load(args), args).analyze_layers(args.model[0], **_given(args, arguments.RUNNING))
+    analysis = _select(_load(args), args).analyze_layers(args.model[0], **arguments.given(args, arguments.RUNNING))
     if "report" in args:
         analysis.report(args.report)
     return Outcome(str(analysis), asdict(analysis))
 
 
 def train(args: Namespace) -> Outcome:
-    options = _given(args, (*arguments.FINE_TUNING, *arguments.TRAINING))
+    options = arguments.given(args, (*arguments.FINE_TUNING, *arguments.TRAINING))
+    options["embeddings_options"] = arguments.given(args, ["use_context"])
+    options["model_options"] = arguments.given(args, ["use_crf"]) | (
+        {"loss_weights": "balanced"} if "balanced" in args else {}
+    )
     _check_save(args)
     saved = Ranking.load(args.ranking) if "ranking" in args else None
     selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)
-    with open_base_path(args.base_path, read_train_options(selector.data, **options)):  # Checked before the long work.
+    with open_base_path(
+        args.base_path, read_train_options(selector._tasks, **options)
+    ):  # Checked before the long work.
         ranking = _rank(selector, args, saved)
     result = selector.fine_tune(args.base_path, ranking, **options)
     if "report" in args:
@@ -76,19 +80,15 @@ def train(args: Namespace) -> Outcome:
     return Outcome(f"{ranking}\n\n{result}", document, result.interrupted)
 
 
-def _given(args: Namespace, names: Iterable[str]) -> dict[str, Any]:
-    return {name: getattr(args, name) for name in names if name in args}
-
-
 def _load(args: Namespace) -> list[LoadedCorpus]:
     """A corpus for each label column or label type that was given."""
-    options = _given(args, arguments.READING)
+    options = arguments.given(args, arguments.READING)
     labels = zip_longest(options.pop("label_column", [None]), options.pop("label_type", [None]))
     return [load_corpus(args.path, label_type, label_column=column, **options) for column, label_type in labels]
 
 
 def _select(corpora: list[LoadedCorpus], args: Namespace) -> ModelSelector:
-    selector = ModelSelector(corpora, **_given(args, (*arguments.SAMPLING, *arguments.LOADING, "metric")))
+    selector = ModelSelector(corpora, **arguments.given(args, (*arguments.SAMPLING, *arguments.LOADING, "metric")))
     for warning in selector.data.warnings:
         log.warning(printable(f"Warning: {warning}"))
     return selector
@@ -110,7 +110,7 @@ def _check_ranking_file(target: Path, name: str) -> None:
 
 
 def _rank(selector: ModelSelector, args: Namespace, saved: Ranking | None = None) -> Ranking:
-    ranking = saved or selector.rank(getattr(args, "models", "small"), **_given(args, arguments.RANKING))
+    ranking = saved or selector.rank(getattr(args, "models", "small"), **arguments.given(args, arguments.RANKING))
     if "save" in args:
         ranking.save(args.save)
     return ranking

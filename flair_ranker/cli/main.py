@@ -1,19 +1,18 @@
 """Runs a command: the result goes to standard output, and everything else to standard error."""
 
 import json
-import logging
 import os
 import sys
 import warnings
 from argparse import Namespace
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from contextlib import redirect_stderr, redirect_stdout
 from contextvars import copy_context
+from importlib import import_module
 
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
 from flair_ranker.errors import SPELLING, RankerError
-from flair_ranker.log import printable
+from flair_ranker.log import log_to_stderr, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
 
@@ -33,7 +32,7 @@ def main(argv: list[str] | None = None) -> int:
     text = json.dumps(outcome.document, indent=2) if args.json else outcome.text
     encoding = sys.stdout.encoding or "utf-8"
     try:
-        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
+        print(text.encode(encoding, "backslashreplace").decode(encoding), end="\n" * bool(text), flush=True)
     except BrokenPipeError:  # The reader, such as `head`, has all that it wants. Python would flush again at exit.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return INTERRUPTED if outcome.interrupted else 0
@@ -44,31 +43,12 @@ def _run(args: Namespace) -> Outcome:
         from flair_ranker.cli.caching import cache
 
         return cache(args)
-    with redirect_stdout(sys.stderr), warnings.catch_warnings():
-        from flair_ranker.cli import commands
-
-        with _log_to_stderr(quiet=args.quiet or args.command == "inspect"):
-            # The data's warnings are part of each result. Flair's deprecations are nothing that a user can fix.
-            warnings.simplefilter("ignore", FutureWarning)
-            warnings.filterwarnings("ignore", module=r"flair_ranker\.cli")
-            warnings.showwarning = lambda message, *_: logging.getLogger("flair").warning(f"Warning: {message}")
-            return getattr(commands, args.command)(args)
-
-
-@contextmanager
-def _log_to_stderr(*, quiet: bool) -> Iterator[None]:
-    logger = logging.getLogger("flair")
-    handler, before = logging.StreamHandler(sys.stderr), logger.handlers
-    handler.setLevel(logging.WARNING if quiet else logging.INFO)
-    # Flair's own level stays, because training.log is written through it.
-    ours = logging.getLogger("flair.ranker")
-    level = ours.level
-    ours.setLevel(logging.WARNING if quiet else level)
-    logger.handlers = [handler]
-    try:
-        # Flair's evaluation draws a progress bar whatever the log level. The handler keeps the real stream.
-        with open(os.devnull, "w") as nowhere, redirect_stderr(nowhere if quiet else sys.stderr):
-            yield
-    finally:
-        logger.handlers = before
-        ours.setLevel(level)
+    args.stdout = sys.stdout
+    with redirect_stdout(sys.stderr):
+        module = import_module(f"flair_ranker.cli.{'serving' if args.command in arguments.SERVING else 'commands'}")
+        quiet = args.quiet or args.command == "inspect"
+        # The handler keeps the real stream. Other libraries draw progress bars whatever the log level.
+        with log_to_stderr(quiet=quiet, verbose=args.verbose), open(os.devnull, "w") as nowhere:
+            warnings.filterwarnings("ignore", module=r"flair_ranker\.cli")  # The data's warnings are in each result.
+            with redirect_stderr(nowhere if quiet else sys.stderr):
+                return getattr(module, args.command)(args)

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
 
 from flair_ranker.data.copies import groups_of
+from flair_ranker.data.neighbours import Place
 from flair_ranker.data.source import RawLabel, Skip, Source, Text, TextStats
 
 _SHARE = 0.1
@@ -45,7 +46,7 @@ class CarvedSource:
         """`classes` has those of each train row, or None for a row that cannot be used."""
         self._source = source
         self.label_type, self.level, self.declares_classes = source.label_type, source.level, source.declares_classes
-        self.notes, self.detected = source.notes, list(source.detected)
+        self.notes, self.detected, self.columns = source.notes, list(source.detected), source.columns
 
         keys = groups_of(source, ["train"])["train"]
         self._rows: dict[str, list[int]] = {}
@@ -75,3 +76,8 @@ class CarvedSource:
         if split not in self._rows:
             return self._source.texts(split, rows)
         return self._source.texts("train", [self._rows[split][row] for row in rows])
+
+    def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
+        if split not in self._rows:
+            return self._source.places(split, rows)
+        return self._source.places("train", [self._rows[split][row] for row in rows])

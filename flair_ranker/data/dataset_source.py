@@ -6,6 +6,7 @@ from typing import Any
 import datasets
 
 from flair_ranker.data.columns import Content, find_columns
+from flair_ranker.data.neighbours import Passage, Place
 from flair_ranker.data.source import LabelLevel, RawLabel, Skip, Text, TextStats, is_blank, label_value, stats_of
 from flair_ranker.errors import RankerValueError, listing
 
@@ -32,6 +33,9 @@ class DatasetSource:
         columns = find_columns(contents, label_type, text=text_column, text_pair=text_pair_column, label=label_column)
         self._text_columns = [columns.text] if columns.text_pair is None else [columns.text, columns.text_pair]
         self._label_column = columns.label
+        self.columns = {role: [name] for role, name in vars(columns).items() if name is not None}
+        self.document_starts: dict[str, set[int]] = {}  # The rows, for each split that is running text.
+        self._places: dict[str, list[Place | None]] = {}
         self.detected = [f"Text from {listing(self._text_columns)}, labels from {columns.label!r}"]
         self._scanned: dict[str, tuple[list[RawLabel | Skip], list[TextStats]]] = {}
 
@@ -62,6 +66,7 @@ class DatasetSource:
             raise RankerValueError("The train split has no rows. Pass a dataset with labelled examples.")
         if unused := [name for name in given if name not in chosen.values()]:
             self.notes.append(f"The splits {listing(unused)} are not used. Only train, validation and test are.")
+        self.split_names = chosen
         return {role: given[name].with_format(None) for role, name in chosen.items() if len(given[name])}
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]:
@@ -97,6 +102,18 @@ class DatasetSource:
         table = self._splits[split].select_columns(self._text_columns)[list(rows)]
         cells = zip(*(table[name] for name in self._text_columns), strict=True)
         return list(map(_text, cells))
+
+    def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
+        """Rows are neighbours only in a file of running text, or in a table with -DOCSTART- rows."""
+        if split not in self._places:
+            labels, starts, passage = self.labels(split), self.document_starts.get(split), Passage()
+            self._places[split] = [None] * len(labels)
+            is_running_text = starts is not None or Skip.DOCUMENT_MARKER in labels
+            for row, text in enumerate(self.texts(split, range(len(labels))) if is_running_text else ()):
+                if row in (starts or ()):
+                    passage.start_document()
+                self._places[split][row] = passage.add(text.words, is_boundary=labels[row] is Skip.DOCUMENT_MARKER)
+        return [self._places[split][row] for row in rows]
 
     def _read(self, label: Any, texts: list[Any], names: list[str] | None, where: str) -> RawLabel | Skip:
         if any(all(map(is_blank, text if isinstance(text, list) else [text])) for text in texts):
@@ -162,5 +179,7 @@ def _text(cells: tuple[Any, ...]) -> Text:
     if all(isinstance(cell, str) for cell in cells):
         return Text.of(*cells)
     # Flair drops an empty word, which would move every later tag.
-    words, *second = (Text.of(c, most=None).words if isinstance(c, str) else tuple(w or " " for w in c) for c in cells)
+    words, *second = (
+        Text.of(c, most=None).words if isinstance(c, str) else tuple(w or " " for w in c or ()) for c in cells
+    )
     return Text(words, next(iter(second), None))

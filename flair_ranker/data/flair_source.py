@@ -8,6 +8,7 @@ from flair.data import Corpus, DataPair, MultiCorpus, Relation, Sentence, Span, 
 from torch.utils.data import ConcatDataset
 
 from flair_ranker.data import tags
+from flair_ranker.data.neighbours import Place, places_of
 from flair_ranker.data.source import (
     LabelLevel,
     RawLabel,
@@ -46,6 +47,7 @@ class FlairSource:
         self.sizes = {name: len(split) for name, split in self._splits.items()}
         self.notes: list[str] = []
         self.detected: list[str] = []
+        self.columns: dict[str, list[str]] = {}
         self._text_stats: dict[str, list[TextStats]] = {}
         self._is_pair = isinstance(self._splits["train"][0], DataPair)
 
@@ -95,6 +97,11 @@ class FlairSource:
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         return [text_of(self._splits[split][row]) for row in rows]
+
+    def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
+        if self._is_pair or not any(self._splits[split][row].is_context_set() for row in rows[:100]):
+            return [None] * len(rows)
+        return places_of(self._splits[split][row] for row in rows)
 
     def _points(self, split: str) -> Iterator[tuple[int, Any]]:
         text_stats = self._text_stats[split] = []

@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 from flair.data import Sentence
 
+from flair_ranker.data.neighbours import Place
 from flair_ranker.data.tags import Span
 from flair_ranker.errors import RankerValueError
 
@@ -47,6 +48,11 @@ class Text:
         starts = [_start(string, most) for string in strings]
         words, *second = (tuple(token.text for token in Sentence(start)) for start in starts)
         return Text(words, next(iter(second), None), strings if starts != list(strings) else ())
+
+    @property
+    def length(self) -> int:
+        """In characters, which follow the number of subwords more closely than words do."""
+        return sum(map(len, (*self.words, *(self.second or ())))) + len(self.words)
 
     def up_to(self, most: int | None) -> "Text":
         """The words that a model sees which reads `most` subwords of a text, and a few more."""
@@ -119,12 +125,15 @@ class Source(Protocol):
     declares_classes: bool  # The labels are classes even where they look like numbers.
     detected: list[str]  # How the input was read.
     notes: list[str]  # What reading had to change or guess.
+    columns: dict[str, list[str]]  # Of a table: the names behind "text", "text_pair" and "label".
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]: ...
 
     def text_stats(self, split: str) -> Sequence[TextStats]: ...
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]: ...
+
+    def places(self, split: str, rows: Sequence[int]) -> list[Place | None]: ...
 
 
 _VISIBLE = re.compile(r"[^\s\u200b\u200c\ufe0f\ufeff]")

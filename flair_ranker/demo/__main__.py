@@ -4,6 +4,7 @@ import argparse
 import sys
 
 from flair_ranker import RankerError
+from flair_ranker.log import log_to_stderr
 
 MODELS = ["sentence-transformers/all-MiniLM-L6-v2", "intfloat/e5-small-v2", "distilbert/distilroberta-base"]
 NEW_TICKETS = [
@@ -14,7 +15,7 @@ NEW_TICKETS = [
 ]
 
 
-def run(base_path: str, models: list[str]) -> None:
+def run(base_path: str, models: list[str], verbose: bool = False) -> None:
     # Imported here, so that --help answers at once.
     from flair.data import Sentence
     from flair.nn import Classifier
@@ -22,12 +23,11 @@ def run(base_path: str, models: list[str]) -> None:
     from flair_ranker import ModelSelector
     from flair_ranker.demo import support_tickets
 
-    selector = ModelSelector(support_tickets())
-    ranking = selector.rank(models)
-    result = selector.fine_tune(base_path, ranking)
-
-    print(f"\n{ranking}\n\nFine-tuned {result.base_model}: test {result.metric} {result.test_score:.3f}")
-    print(f"Saved as {result.path}\n")
+    with log_to_stderr(verbose=verbose):
+        selector = ModelSelector(support_tickets())
+        ranking = selector.rank(models)
+        result = selector.fine_tune(base_path, ranking)
+    print(f"\n{ranking}\n\n{result}\n")
     sentences = [Sentence(text) for text in NEW_TICKETS]
     Classifier.load(result.path).predict(sentences)
     for sentence in sentences:
@@ -38,9 +38,10 @@ def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m flair_ranker.demo", description=__doc__)
     parser.add_argument("--base-path", default="models/demo", help="where to save the model (default: %(default)s)")
     parser.add_argument("--models", nargs="+", default=MODELS, help="other hub names or folders to rank")
+    parser.add_argument("--verbose", action="store_true", help="show Flair's whole log")
     args = parser.parse_args()
     try:
-        run(args.base_path, args.models)
+        run(args.base_path, args.models, args.verbose)
     except RankerError as error:
         sys.exit(str(error))
 

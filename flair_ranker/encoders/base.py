@@ -38,10 +38,17 @@ class Extractor(Protocol):
 
 
 class Encoder(Protocol):
-    """Only `name`, `revision` and the two flags are known before `look_up`."""
+    """Only `name`, `revision` and the flags are known before `look_up`."""
 
     has_layers: ClassVar[bool]  # Whether its layers can be told apart, to test, cut or mix them.
-    is_trainable: ClassVar[bool]  # Otherwise training leaves it as it is, and uses Flair's recipe for fixed features.
+
+    @property
+    def is_trainable(self) -> bool:
+        """Whether it holds a transformer to fine-tune. Otherwise training uses Flair's recipe for fixed features."""
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        """Whether training changes any of its weights."""
 
     @property
     def name(self) -> str: ...
@@ -49,6 +56,10 @@ class Encoder(Protocol):
     def revision(self) -> str | None: ...
     @property
     def trust_remote_code(self) -> bool: ...
+
+    @property
+    def segment_ids(self) -> bool | None:
+        """Whether a pair gets segment ids. False only for a cross-encoder that was trained with them and gets none."""
 
     @property
     def width(self) -> int: ...
@@ -59,6 +70,9 @@ class Encoder(Protocol):
 
     def look_up(self, *, needs_words: bool) -> "Encoder":
         """The same encoder, ready for use. Raises for most that cannot work, and loads no weights."""
+
+    def frozen(self) -> "Encoder":
+        """An embeddings object that stays as it is in training, whatever it asks for. Any other encoder itself."""
 
     def count_parameters(self) -> int: ...
 

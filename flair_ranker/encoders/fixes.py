@@ -8,7 +8,7 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -37,16 +37,26 @@ class WindowsOnDemand(TransformerEmbeddings):
     """Uses Flair's costly windows only for a batch that needs them."""
 
     def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
-        allowed, stride = self.allow_long_sentences, self.stride  # type: ignore[has-type]
-        if allowed and not self.context_length:
-            words = [[token.text for token in sentence] for sentence in sentences]
-            ids = self.tokenizer(words, is_split_into_words=True, verbose=False)["input_ids"]
-            if max(map(len, ids)) <= self.tokenizer.model_max_length:
-                self.allow_long_sentences, self.stride = False, 0
-        try:
-            super()._add_embeddings_internal(sentences)
-        finally:
-            self.allow_long_sentences, self.stride = allowed, stride
+        embed_in_windows_if_needed(self, super()._add_embeddings_internal, sentences)
+
+
+def embed_in_windows_if_needed(
+    embeddings: Any, embed: Callable[[list[Sentence]], None], sentences: list[Sentence]
+) -> None:
+    allowed, stride, tokenizer = embeddings.allow_long_sentences, embeddings.stride, embeddings.tokenizer
+    # A sentence that has no context yet is about to be given its neighbours in the batch.
+    if allowed and (not embeddings.context_length or all(sentence.is_context_set() for sentence in sentences)):
+        around = embeddings.context_length, embeddings.respect_document_boundaries
+        tokens = ([*s.left_context(*around), *s, *s.right_context(*around)] if around[0] else s for s in sentences)
+        ids = tokenizer([[token.text for token in row] for row in tokens], is_split_into_words=True, verbose=False)[
+            "input_ids"
+        ]
+        if max(map(len, ids)) + 2 * bool(around[0]) <= tokenizer.model_max_length:
+            embeddings.allow_long_sentences, embeddings.stride = False, 0
+    try:
+        embed(sentences)
+    finally:
+        embeddings.allow_long_sentences, embeddings.stride = allowed, stride
 
 
 # Neither is registered with Flair, so each is saved, and reloads, as its first parent.
@@ -58,13 +68,13 @@ class WordAndDocumentEmbeddings(TransformerDocumentEmbeddings, WindowsOnDemand):
     pass
 
 
-def fix_tokenizer(embeddings: Any, *, words: bool) -> None:
+def fix_tokenizer(embeddings: Any, *, windows: bool) -> None:
     _keep_words_apart(embeddings.tokenizer)
     _supply_special_tokens(embeddings)
     if isinstance(embeddings.tokenizer, LlamaTokenizerFast):
         # The prefix space is built in by now. Left set, it makes a reload ask for a file that Flair does not save.
         embeddings.tokenizer.add_prefix_space = None
-    _limit_length(embeddings, words=words)
+    _limit_length(embeddings, windows=windows)
 
 
 def hides_byte_level(tokenizer_json: Path) -> bool:
@@ -159,7 +169,7 @@ def _supply_special_tokens(embeddings: Any) -> None:
             model.resize_token_embeddings(tokenizer.pad_token_id + 1, mean_resizing=False)
 
 
-def _limit_length(embeddings: Any, *, words: bool) -> None:
+def _limit_length(embeddings: Any, *, windows: bool) -> None:
     tokenizer, model = embeddings.tokenizer, embeddings.model
     limits = [tokenizer.model_max_length] if tokenizer.model_max_length < LARGE_INTEGER else []
     if (positions := getattr(model.config, "max_position_embeddings", None) or 0) > 0:
@@ -168,7 +178,7 @@ def _limit_length(embeddings: Any, *, words: bool) -> None:
         padding = getattr(table, "padding_idx", None)
         limits.append(positions if padding is None else positions - padding - 1)
     limit = min(limits, default=_DEFAULT_LENGTH)
-    tokenizer.model_max_length = min(limit, _LONGEST_WINDOW) if words else limit
+    tokenizer.model_max_length = min(limit, _LONGEST_WINDOW) if windows else limit
     embeddings.truncate = True
-    embeddings.allow_long_sentences = words and tokenizer.is_fast  # Flair's windows need a fast tokenizer.
+    embeddings.allow_long_sentences = windows and tokenizer.is_fast  # Flair's windows need a fast tokenizer.
     embeddings.stride = tokenizer.model_max_length // 2 if embeddings.allow_long_sentences else 0

@@ -1,16 +1,21 @@
 """Runs the transformer inside Flair embeddings for training and prediction: in half precision and bounded memory."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
 import torch
+from flair.embeddings import TransformerEmbeddings
 from torch.utils.checkpoint import checkpoint
+
+from flair_ranker.encoders.fixes import embed_in_windows_if_needed
+from flair_ranker.encoders.runtime.hardware import trim_heap
+from flair_ranker.encoders.runtime.learning import TrainingKernels
 
 TOKENS_AT_ONCE = 4096
 _TOKENS_IN_A_PART = 1024
-_MODEL_INPUTS = ("input_ids", "attention_mask", "token_type_ids", "langs", "bbox", "pixel_values")
+_MODEL_INPUTS = ("input_ids", "attention_mask", "langs", "bbox", "pixel_values")
 
 
 @contextmanager
@@ -19,31 +24,49 @@ def tuned_forward(embeddings: Any, half: torch.dtype | None) -> Iterator[None]:
 
     Flair's pooling fails on half-precision states, and bfloat16 cannot tell a prediction of 2018 from one of 2022.
     """
-    embeddings._forward_tensors = partial(_forward, embeddings, half)
+    if not type(embeddings).__module__.startswith(("flair.", "flair_ranker.")):  # The user's class may work otherwise.
+        yield
+        return
+    is_on_cpu = next(embeddings.model.parameters()).device.type == "cpu"
+    embeddings._forward_tensors = partial(_forward, embeddings, half, TrainingKernels() if is_on_cpu else nullcontext())
+    embeddings._add_embeddings_internal = partial(
+        embed_in_windows_if_needed, embeddings, partial(TransformerEmbeddings._add_embeddings_internal, embeddings)
+    )
     try:
         yield
     finally:
-        del embeddings._forward_tensors
+        del embeddings._forward_tensors, embeddings._add_embeddings_internal
 
 
-def _forward(embeddings: Any, half: torch.dtype | None, tensors: dict[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+def _forward(
+    embeddings: Any, half: torch.dtype | None, kernels: Any, tensors: dict[str, torch.Tensor]
+) -> dict[str, torch.Tensor]:
     inputs = {name: tensors[name] for name in _MODEL_INPUTS if name in tensors}
     kind, (windows, length) = inputs["input_ids"].device.type, inputs["input_ids"].shape
     torch.set_autocast_enabled(kind, False)  # Until the end of Flair's autocast block for this batch.
 
     def states(rows: slice) -> torch.Tensor:
-        with torch.autocast(kind, half, enabled=half is not None):
+        with torch.autocast(kind, half, enabled=half is not None), kernels:
             hidden = embeddings.model(**{name: own[rows] for name, own in inputs.items()})[-1]
         return torch.stack([hidden[layer][:, :length].float() for layer in embeddings.layer_indexes])
 
     if windows == 1 or windows * length <= TOKENS_AT_ONCE:
         layers = states(slice(None))
-    else:  # A very long sentence. Each part's activations are computed again for the backward pass, and not kept.
-        size = max(_TOKENS_IN_A_PART // length, 1)
-        run = partial(checkpoint, states, use_reentrant=False) if torch.is_grad_enabled() else states
-        layers = torch.cat([run(slice(start, start + size)) for start in range(0, windows, size)], dim=1)
-    tensors.pop("token_type_ids", None)
+    else:  # A very long sentence.
+        size, learns = max(_TOKENS_IN_A_PART // length, 1), torch.is_grad_enabled()
+        parts = [slice(start, start + size) for start in range(0, windows, size)]
+        layers = torch.cat([_computed_twice(states, rows) if learns else states(rows) for rows in parts], dim=1)
     return dict(type(embeddings).forward(_Computed(embeddings, layers), **tensors))
+
+
+def _computed_twice(states: Callable[[slice], torch.Tensor], rows: slice) -> torch.Tensor:
+    """Keeps nothing for the backward pass, which computes it again. Even a bare graph would pin gigabytes of heap."""
+
+    def run(anchor: torch.Tensor) -> torch.Tensor:
+        trim_heap()
+        return states(rows)
+
+    return checkpoint(run, torch.zeros((), requires_grad=True), use_reentrant=True)
 
 
 class _Computed:

@@ -3,7 +3,7 @@
 import copy
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, ClassVar
 
 import flair
@@ -13,6 +13,7 @@ from flair.data import Sentence
 from flair.embeddings import TransformerEmbeddings
 from flair.embeddings.base import load_embeddings
 
+from flair_ranker.data.neighbours import placed
 from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Batch, Extractor
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
@@ -28,12 +29,23 @@ class EmbeddingsObject:
 
     name: str
     embeddings: Any
-    revision = None
+    stays_frozen: bool = False  # Whatever it asks for.
+    revision = segment_ids = None
     trust_remote_code = False
     depth = 1
     has_layers: ClassVar[bool] = False
-    is_trainable: ClassVar[bool] = False
     is_causal = False  # Whatever it is, it is trained with the very features that were scored.
+
+    @property
+    def is_trainable(self) -> bool:
+        return any(isinstance(part, TransformerEmbeddings) for part in self._learners(self.embeddings))
+
+    @property
+    def is_fine_tuned(self) -> bool:
+        return bool(self._learners(self.embeddings))
+
+    def _learners(self, embeddings: Any) -> list[Any]:
+        return [part for part in embeddings.modules() if getattr(part, "fine_tune", False) and not self.stays_frozen]
 
     @property
     def width(self) -> int:
@@ -51,6 +63,9 @@ class EmbeddingsObject:
             raise ModelError("These embeddings give one vector for a text, and this task needs one for each word.")
         return self
 
+    def frozen(self) -> "EmbeddingsObject":
+        return replace(self, stays_frozen=True)
+
     def fingerprint(self) -> None:
         return None
 
@@ -61,12 +76,15 @@ class EmbeddingsObject:
         return nullcontext(_ObjectExtractor(self, queries))
 
     def load(self, sample: Sequence[Query], **layer_options: Any) -> Any:
-        """A frozen copy. Training renames embeddings, and would change their weights where they ask for it."""
+        """A copy, in which only the parts that were built with `fine_tune=True` learn."""
         assert not layer_options
         embeddings = _copy(self.embeddings).requires_grad_(False)
+        learners = self._learners(embeddings)
         for module in embeddings.modules():
-            if isinstance(module, flair.embeddings.Embeddings):
-                module.fine_tune, module.static_embeddings = False, True
+            if module in learners:
+                module.requires_grad_(True)
+            elif isinstance(module, flair.embeddings.Embeddings):
+                module.fine_tune, module.static_embeddings = False, not self._learners(module)
         return embeddings
 
 
@@ -113,7 +131,7 @@ class _ObjectExtractor:
     @torch.no_grad()
     def _embed(self, texts: list[tuple[str, ...]]) -> list[torch.Tensor]:
         """For each text [words, width], or [1, width] from document embeddings."""
-        sentences = [Sentence(list(words)) for words in texts]
+        sentences = [placed(Sentence(list(words)), None) for words in texts]
         modes = {module: module.training for module in self._embeddings.modules()}
         try:
             self._embeddings.eval()

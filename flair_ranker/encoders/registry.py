@@ -20,11 +20,13 @@ Model: TypeAlias = str | os.PathLike[str] | Embeddings | Entry
 class Registry:
     """A ranking holds only names, so the objects are kept here for the hand-off."""
 
-    def __init__(self, language: str | None, trust_remote_code: bool) -> None:
+    def __init__(self, language: str | None, trust_remote_code: bool, segment_ids: bool) -> None:
         if language is not None and not isinstance(language, str):
             raise RankerValueError(f"{option('language')} must be a code such as 'de'; got {language!r}.")
-        if not isinstance(trust_remote_code, bool):
-            raise RankerValueError(f"{option('trust_remote_code')} must be True or False; got {trust_remote_code!r}.")
+        for name, value in (("trust_remote_code", trust_remote_code), ("segment_ids", segment_ids)):
+            if not isinstance(value, bool):
+                raise RankerValueError(f"{option(name)} must be True or False; got {value!r}.")
+        self._segment_ids = segment_ids
         self._language, self._trust_remote_code = language, trust_remote_code
         self._objects: dict[str, EmbeddingsObject] = {}
 
@@ -42,10 +44,12 @@ class Registry:
                 encoders.setdefault(own, self.encoder(own, model.revision if isinstance(model, Entry) else None))
         return encoders
 
-    def encoder(self, name: str, revision: str | None = None) -> Encoder:
+    def encoder(self, name: str, revision: str | None = None, segment_ids: bool = False) -> Encoder:
         if name.startswith("<") and name not in self._objects:
             raise RankerValueError(f"{name} was an embeddings object in another selector. Pass that object itself.")
-        return self._objects.get(name) or Transformer(name, revision, self._language, self._trust_remote_code)
+        return self._objects.get(name) or Transformer(
+            name, revision, self._language, self._trust_remote_code, wants_segment_ids=segment_ids or self._segment_ids
+        )
 
     def _name(self, model: object) -> str:
         if isinstance(model, Embeddings):

@@ -40,7 +40,8 @@ from flair_ranker.encoders.fixes import (
 from flair_ranker.encoders.hub import fetch, fetch_model, fetch_weights, with_retries
 from flair_ranker.encoders.languages import fix_language
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
-from flair_ranker.errors import ModelError, option
+from flair_ranker.encoders.segments import SegmentedDocumentEmbeddings
+from flair_ranker.errors import ModelError, RankerValueError, option
 
 _TRAINER_STATE = re.compile(r"(optimizer|scheduler|rng_state|scaler).*")  # Large, and no part of the model.
 _CANNOT_CUT = "Its configuration has no number of layers that can be lowered. Leave out {}."
@@ -56,9 +57,19 @@ class Transformer:
     trust_remote_code: bool = False
     location: str = ""  # The hub name or the folder.
     config: Any = None
+    wants_segment_ids: bool = False
 
     has_layers: ClassVar[bool] = True
     is_trainable: ClassVar[bool] = True
+    is_fine_tuned: ClassVar[bool] = True
+
+    @property
+    def segment_ids(self) -> bool | None:
+        if getattr(self.config, "type_vocab_size", 0) < 2:
+            return None
+        heads = ("ForSequenceClassification", "ForQuestionAnswering", "ForMultipleChoice")
+        is_cross_encoder = any(name.endswith(heads) for name in self.config.architectures or ())
+        return self.wants_segment_ids or (False if is_cross_encoder else None)
 
     @property
     def width(self) -> int:
@@ -106,6 +117,9 @@ class Transformer:
         commit = None if os.path.isdir(folder) else config._commit_hash or pinned or None
         return replace(self, location=location, revision=commit, config=config)
 
+    def frozen(self) -> "Transformer":
+        return self
+
     def count_parameters(self) -> int:
         """From the configuration alone, for the model that Flair would build."""
         config = copy.deepcopy(self.config)
@@ -122,6 +136,7 @@ class Transformer:
             self.trust_remote_code,
             *["spaced"] * (self.config is not None and self._has_hidden_byte_level()),
         ]
+        options += ["segment ids"] * bool(self.segment_ids)
         if re.fullmatch(r"[0-9a-f]{40}", self.revision or ""):
             return digest([self.location, self.revision, options])
         parts: list[Path | bytes] = []
@@ -157,6 +172,9 @@ class Transformer:
         The layers above `top_layer` are left out. `kind` replaces Flair's class, and `options` go to it.
         """
         words = any(query.ranges is not None for query in sample)
+        if self.segment_ids and kind is not None:
+            raise RankerValueError(f"A mix of layers cannot take {option('segment_ids')}. Choose one of the two.")
+        kind = SegmentedDocumentEmbeddings if self.segment_ids else kind
         if words and any(query.ranges is None for query in sample):
             kind = partial(kind or WordAndDocumentEmbeddings, is_token_embedding=True)
         kind = kind or (WordEmbeddings if words else TransformerDocumentEmbeddings)
@@ -164,11 +182,11 @@ class Transformer:
         changes = self._cut_to(depth) if top_layer != -1 else {}
         if hasattr(self.config, "reference_compile"):  # On a GPU, ModernBERT would compile itself with a C compiler.
             changes["reference_compile"] = False
-        defaults = {
+        defaults: dict[str, Any] = {
             "layers": "-1",
             "layer_mean": False,
             "fine_tune": True,
-            "use_context_separator": False,  # Otherwise Flair grows the vocabulary for a token that is never used.
+            "use_context_separator": bool(options.get("use_context")),  # It adds a token to the vocabulary.
             "transformers_tokenizer_kwargs": {"padding_side": "right", "truncation_side": "right"},  # As Flair assumes.
             "transformers_model_kwargs": {"dtype": torch.float32},
             "transformers_config_kwargs": changes,
@@ -177,6 +195,7 @@ class Transformer:
             "subtoken_pooling": "mean",
             "cls_pooling": "mean",
         }
+        options |= {name: defaults[name] | own for name, own in options.items() if isinstance(defaults.get(name), dict)}
         try:
             with loading_warnings() as warnings:
                 folder = self._folder()
@@ -189,7 +208,7 @@ class Transformer:
             options.get("name") or f"transformer-{self.location}",
         )
         check_weights(self.name, embeddings.model, warnings)
-        fix_tokenizer(embeddings, words=words)
+        fix_tokenizer(embeddings, windows=options.get("allow_long_sentences", words))
         fix_language(embeddings, self.language, [query.text for query in sample])
         if top_layer != -1:
             batch = next(TransformerExtractor(embeddings, sample[:1]).batches(LayerSelection(LayerAggregator.BEST)))

@@ -28,7 +28,7 @@ class Window:
 
 def make_windows(tokenizer: Any, queries: Sequence[Query], separator: str) -> tuple[list[Window], int]:
     """The model inputs, and how many texts were cut. Rows are numbered through the queries in order."""
-    before, after = _special_ids(tokenizer)
+    before, after = special_ids(tokenizer)
     room = tokenizer.model_max_length - len(before) - len(after)
     overlap = min(tokenizer.model_max_length // 2, room - 1)
     step = room - overlap
@@ -73,7 +73,7 @@ def _subwords(tokenizer: Any, texts: Sequence[Sequence[str]]) -> Iterator[tuple[
             yield encoding.ids, encoding.word_ids
 
 
-def _special_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
+def special_ids(tokenizer: Any) -> tuple[list[int], list[int]]:
     """The ids that the tokenizer puts before and after a text."""
     encoded = tokenizer(["a"], is_split_into_words=True, return_special_tokens_mask=True)
     ids = encoded["input_ids"]

@@ -80,6 +80,11 @@ class HeldOutRidge:
         centred = (self._whitened(features) * self._shrink(penalty)) @ self._weights
         return centred * self._units + self._moments.target_mean
 
+    def coefficients(self, penalty: float) -> tuple[torch.Tensor, torch.Tensor]:
+        """The weights [width, columns] and the intercept [columns] of `predict`."""
+        weights = (self._whiten @ (self._shrink(penalty)[:, None] * self._weights)).double() * self._units
+        return weights, self._moments.target_mean - self._moments.mean @ weights
+
     def help_given(self, residuals: torch.Tensor, penalty: float) -> torch.Tensor:
         """[rows]: by how much each row lowers the squared errors of the other groups, to first order."""
         residuals, shrink = (residuals / self._units).to(self._dtype), self._shrink(penalty)

@@ -122,8 +122,22 @@ def _code(
     ranking: RankingRecord | None, result: FineTuneRecord | None, analysis: LayerAnalysisRecord | None
 ) -> Iterator[str]:
     if result is not None and result.path is not None:
-        needs = "  # A mix of layers needs flair-ranker to be installed." * isinstance(result.frozen, str)
-        yield from ("from flair.nn import Model", "", f"model = Model.load({str(result.path)!r}){needs}")
+        needs = "  # It needs flair-ranker to be installed." * (
+            isinstance(result.frozen, str) or bool(ranking and ranking.segment_ids)
+        )
+        is_pair = "pair" in (task := (result.data.tasks or [result.data])[0].task)
+        yield from (f"from flair.data import {'DataPair, ' * is_pair}Sentence", "from flair.nn import Model", "")
+        yield f"model = Model.load({str(result.path)!r}){needs}"
+        yield "example = " + (
+            "DataPair(Sentence('One text.'), Sentence('Another.'))" if is_pair else "Sentence('Your own text.')"
+        )
+        if task in ("span_classification", "relation_extraction"):
+            label_type = "model.label_type" if task == "span_classification" else "model.entity_label_type"
+            yield from (
+                "for span in (example[:1], example[2:3]):  # The spans are yours to mark.",
+                f"    span.add_label({label_type}, 'span')",
+            )
+        yield from ("model.predict(example)", "print(example.labels)")
         return
     if (source := ranking or analysis) is None:
         return

@@ -170,6 +170,7 @@ class RankingRecord(Sequence[Entry]):
     device: str
     data: DataReport
     versions: dict[str, str] = field(hash=False)
+    segment_ids: bool = False
 
     @property
     def best(self) -> Entry:
@@ -320,6 +321,7 @@ class FineTuneRecord:
         confusion: That of `evaluation`.
         warnings: Reasons to doubt the model.
         resumed: Whether the run went on from a checkpoint.
+        head_only: Whether the pretrained weights stayed as they were.
         interrupted: Whether Ctrl-C ended training early. The model is then saved and evaluated as it is.
         finalists: With `top_k` above 1, the models that were trained, in the ranking's order.
         ranking: The ranking behind the choice, or None for a model given by name.
@@ -340,6 +342,7 @@ class FineTuneRecord:
     evaluation: Evaluation | None = field(default=None, repr=False)
     warnings: tuple[str, ...] = ()
     resumed: bool = False
+    head_only: bool = False
     finalists: tuple[Finalist, ...] = ()
     ranking: RankingRecord | None = field(repr=False)
     analysis: LayerAnalysisRecord | None = field(repr=False)

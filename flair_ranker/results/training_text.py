@@ -7,6 +7,7 @@ from tabulate import tabulate
 
 from flair_ranker.log import printable
 from flair_ranker.results.records import METRIC_NAMES, NO_LABEL, Evaluation, FineTuneRecord
+from flair_ranker.results.tables import capital
 
 Confusion = Mapping[tuple[str, str], int]
 _MOST_MISTAKES = 10
@@ -14,7 +15,15 @@ _MOST_MISTAKES = 10
 
 def summary(result: FineTuneRecord) -> str:
     scores = {"dev": result.dev_score, "test": result.test_score}
-    verb = "Interrupted while training" if result.interrupted else "Fine-tuned" if result.frozen is None else "Trained"
+    verb = (
+        "Interrupted while training"
+        if result.interrupted
+        else "Trained"
+        if result.frozen
+        else "Trained a head on"
+        if result.head_only
+        else "Fine-tuned"
+    )
     lines = [f"{verb} {with_layers(result.base_model, result.top_layer, result.frozen)}"]
     lines += ["  resumed from a checkpoint"] * result.resumed
     lines += [f"  {split} {result.metric}: {score:.4f}" for split, score in scores.items() if score is not None]
@@ -76,17 +85,23 @@ def merged(result: FineTuneRecord | Evaluation) -> Confusion:
     }
 
 
-def class_columns(confusion: Confusion) -> dict[str, list[str]]:
+def class_scores(confusion: Confusion) -> dict[str, dict[str, float]]:
     """The weakest class first."""
     support, given = class_totals(confusion, 0), class_totals(confusion, 1)
-    rows = []
+    scores = {}
     for name in (support | given).keys() - {NO_LABEL}:
         right = confusion.get((name, name), 0)
-        f1 = 2 * right / (given[name] + support[name])
-        rows.append((f1, name, right / max(given[name], 1), right / max(support[name], 1)))
-    rows.sort()
-    table = {"Class": [row[1] for row in rows], "Examples": [f"{support[row[1]]:,}" for row in rows]}
-    return table | {name: [f"{row[n]:.3f}" for row in rows] for name, n in (("Precision", 2), ("Recall", 3), ("F1", 0))}
+        scores[name] = {"examples": support[name], "precision": right / max(given[name], 1)}
+        scores[name] |= {"recall": right / max(support[name], 1), "f1": 2 * right / (given[name] + support[name])}
+    return dict(sorted(scores.items(), key=lambda item: (item[1]["f1"], item[0])))
+
+
+def class_columns(confusion: Confusion) -> dict[str, list[str]]:
+    scores = class_scores(confusion)
+    table = {"Class": [*scores], "Examples": [f"{own['examples']:,}" for own in scores.values()]}
+    return table | {
+        capital(key): [f"{own[key]:.3f}" for own in scores.values()] for key in ("precision", "recall", "f1")
+    }
 
 
 def mistake_columns(confusion: Confusion) -> dict[str, list[str]]:

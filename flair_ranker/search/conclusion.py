@@ -40,6 +40,11 @@ def conclude(search: Search, rounds: Sequence[Round], strategy: Strategy, failur
                 tied.append(name)
             examples, revision = tasks.examples(one.fraction), search.candidates[name].revision
             entries[name] = _entry(name, paired, one.scores[name], examples, revision, options)
+            if tasks.has_pairs and search.candidates[name].segment_ids is False:
+                note = "It was trained with segment ids, which Flair does not pass, and may be underrated."
+                entries[name] = replace(
+                    entries[name], notes=(*entries[name].notes, f"{note} Try {option('segment_ids', True)}.")
+                )
 
     last = finished[-1]
     baselines = search.baseline(last.fraction)
@@ -64,6 +69,7 @@ def conclude(search: Search, rounds: Sequence[Round], strategy: Strategy, failur
         device=str(options.device),
         data=tasks.report_on(last.fraction),
         versions=versions(),
+        segment_ids=any(candidate.segment_ids for candidate in search.candidates.values()),
     )
 
 

@@ -111,6 +111,7 @@ class Shortlist:
             data=self._tasks.report,
             versions=versions(),
             confusion={},
+            head_only=record.frozen is not None or not pick.encoder.is_fine_tuned,
             interrupted=False,
             resumed=went_on and winner not in resumed,
             warnings=doubts,

@@ -9,8 +9,9 @@ from typing import Any, ClassVar
 import numpy as np
 import torch
 import xxhash
-from flair.data import Dictionary
+from flair.data import Dictionary, Sentence
 
+from flair_ranker.data.neighbours import Place, placed
 from flair_ranker.data.source import LabelLevel, Query, RawLabel, Skip, Text
 from flair_ranker.data.tags import OUTSIDE
 from flair_ranker.tasks import measures
@@ -21,10 +22,12 @@ class Example:
     text: Text
     target: Any  # As the task's `parse` gave it.
     group: int = 0  # Equal for copies and near-copies, in any split.
+    place: Place | None = None  # Among its neighbours.
 
 
 class Task(ABC):
     name: str
+    model_class: ClassVar[Any]
     level: LabelLevel
     regression: ClassVar[bool] = False
     ranges_in_a_row: ClassVar[int] = 1  # A feature row is the vectors of this many ranges, side by side.
@@ -80,19 +83,20 @@ class Task(ABC):
 
     def flair_point(self, example: Example, label_type: str, most: int | None) -> Any:
         """`data_point` for a model that reads `most` words of a text, or all of them."""
-        return self.data_point(replace(example, text=example.text.up_to(most)), label_type)
+        point = self.data_point(replace(example, text=example.text.up_to(most)), label_type)
+        return placed(point, example.place) if isinstance(point, Sentence) else point
 
     @abstractmethod
     def data_point(self, example: Example, label_type: str) -> Any:
         """A new, labelled Flair Sentence or DataPair."""
 
     @abstractmethod
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
-        """The Flair model that learns this task."""
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        """The Flair model that learns this task. `options` go to `model_class`, and replace our defaults."""
 
-    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
+    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
         """The model for embeddings that are not fine-tuned: with a bidirectional RNN, where Flair's class has one."""
-        return self.build_model(embeddings, label_type, classes)
+        return self.build_model(embeddings, label_type, classes, **options)
 
     def warnings(self, classes: Sequence[str]) -> list[str]:
         """Warnings about class names that may not mean what the user thinks."""

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 from flair_ranker.data.source import LabelLevel, RawLabel, Relations, Skip, Source
 from flair_ranker.data.tags import OUTSIDE, marks_spans
@@ -84,3 +85,13 @@ def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str
     if len(numbers) == len(values):
         return "classification", f"whole numbers are taken as classes; pass {option('task', 'regression')} for ratings"
     return "classification", "the labels are names"
+
+
+def task_of(model: Any) -> Task:
+    """The task of a trained Flair model."""
+    if isinstance(model, RelationExtraction.model_class):
+        return RelationExtraction(model.entity_label_type)
+    if not (tasks := [task for task in _TASKS.values() if isinstance(model, task.model_class)]):
+        raise RankerValueError(f"This is a {type(model).__name__}, which flair-ranker does not train. Use it in Flair.")
+    is_second_kind = getattr(model, "multi_label", False) or not getattr(model, "predict_spans", True)
+    return tasks[-1] if is_second_kind else tasks[0]

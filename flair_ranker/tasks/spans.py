@@ -15,6 +15,7 @@ from flair_ranker.tasks.tagging import SpanTagging
 
 class SpanClassification(Task):
     name, level = "span_classification", LabelLevel.WORDS
+    model_class = SpanClassifier
     metric = "accuracy"
     metrics = ("accuracy", "macro_f1", "micro_f1")
     _tagging = SpanTagging()  # The labels are the same. Only what is predicted differs.
@@ -34,14 +35,17 @@ class SpanClassification(Task):
     def data_point(self, example: Example, label_type: str) -> Sentence:
         return self._tagging.data_point(example, label_type)
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SpanClassifier:
-        return SpanClassifier(embeddings, label_dictionary(classes), pooling_operation="average", label_type=label_type)
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> SpanClassifier:
+        return SpanClassifier(
+            embeddings, label_dictionary(classes), label_type=label_type, **{"pooling_operation": "average"} | options
+        )
 
 
 class RelationExtraction(Task):
     """Every ordered pair of entities in a sentence is a candidate, and those without a label are "O"."""
 
     name, level = "relation_extraction", LabelLevel.RELATIONS
+    model_class = RelationExtractor
     metric = "relation F1"
     ranges_in_a_row = 2
 
@@ -70,6 +74,8 @@ class RelationExtraction(Task):
             Relation(spans[head], spans[tail]).add_label(label_type, label)
         return sentence
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> RelationExtractor:
+    def build_model(
+        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
+    ) -> RelationExtractor:
         dictionary = label_dictionary([OUTSIDE, *classes])
-        return RelationExtractor(embeddings, label_type, self._entity_type, label_dictionary=dictionary)
+        return RelationExtractor(embeddings, label_type, self._entity_type, label_dictionary=dictionary, **options)

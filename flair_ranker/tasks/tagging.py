@@ -34,6 +34,7 @@ def are_numbers(labels: Sequence[RawLabel | Skip]) -> bool:
 
 class _Tagging(Task):
     level = LabelLevel.WORDS
+    model_class = SequenceTagger
 
     def ranges(self, example: Example) -> Sequence[tuple[int, int]]:
         return [(word, word + 1) for word in range(len(example.text.words))]
@@ -44,21 +45,16 @@ class _Tagging(Task):
     @abstractmethod
     def _dictionary(self, classes: Sequence[str]) -> Dictionary: ...
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
-        return SequenceTagger(
-            embeddings,
-            self._dictionary(classes),
-            label_type,
-            tag_format="BIO",  # Half the tags of BIOES, so each has more examples.
-            use_crf=False,
-            use_rnn=False,
-            reproject_embeddings=False,
-            dropout=0.1,
-            locked_dropout=0.0,
-        )
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> SequenceTagger:
+        # BIO has half the tags of BIOES, so each has more examples.
+        defaults = {"tag_format": "BIO", "use_crf": False, "use_rnn": "rnn" in options, "reproject_embeddings": False}
+        defaults |= {"dropout": 0.1, "locked_dropout": 0.0, "word_dropout": 0.0}
+        return SequenceTagger(embeddings, self._dictionary(classes), label_type, **defaults | options)
 
-    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> SequenceTagger:
-        return SequenceTagger(embeddings, self._dictionary(classes), label_type, use_rnn=True, use_crf=True)
+    def build_rnn_model(
+        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
+    ) -> SequenceTagger:
+        return SequenceTagger(embeddings, self._dictionary(classes), label_type, **options)
 
 
 class SpanTagging(_Tagging):

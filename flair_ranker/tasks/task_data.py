@@ -10,6 +10,7 @@ import numpy as np
 
 from flair_ranker.data import sampling
 from flair_ranker.data.copies import groups_of
+from flair_ranker.data.neighbours import Place
 from flair_ranker.data.source import LabelLevel, Query, Source
 from flair_ranker.errors import RankerValueError, not_one_of, option
 from flair_ranker.estimators.inputs import Targets, read_targets
@@ -37,6 +38,7 @@ class TaskData:
     ) -> None:
         """`label_type` is the name under which the trained model predicts."""
         self._source, self.label_type, self.seed = source, label_type, seed
+        self.columns = source.columns
         self.task, task_line = choose_task(source, task)
         if metric is not None and metric not in self.task.metrics:
             raise not_one_of("metric", metric, self.task.metrics)
@@ -135,12 +137,15 @@ class TaskData:
     @cached_property
     def splits(self) -> dict[str, list[Example]]:
         """Every usable example, for training."""
-        splits = {"train": self._examples("train", self._train)}
+        splits, rows = {"train": self._examples("train", self._train)}, {"train": list(self._train)}
         for name in ("dev", "test"):
             targets = usable(self._source, self.task, name)[0] if name in self._source.sizes else {}
             if len(targets) >= (2 if self.task.regression else 1):
-                splits[name] = self._examples(name, targets)
-        return splits
+                splits[name], rows[name] = self._examples(name, targets), list(targets)
+        return {
+            name: list(map(_placed, examples, self._source.places(name, rows[name])))
+            for name, examples in splits.items()
+        }
 
     @cached_property
     def classes(self) -> list[str]:
@@ -168,6 +173,10 @@ class TaskData:
         self.report = replace(self.report, used=len(sample))
 
 
+def _placed(example: Example, place: Place | None) -> Example:
+    return example if place is None else replace(example, place=place)
+
+
 class TaskSet(tuple[TaskData, ...]):
     """One or several tasks that one encoder is to serve."""
 
@@ -182,6 +191,10 @@ class TaskSet(tuple[TaskData, ...]):
     @property
     def needs_texts(self) -> bool:
         return any(data.task.level in (LabelLevel.TEXT, LabelLevel.PAIR) for data in self)
+
+    @property
+    def has_pairs(self) -> bool:
+        return any(data.task.level is LabelLevel.PAIR for data in self)
 
     def queries(self) -> list[Query]:
         """What to embed, task after task."""

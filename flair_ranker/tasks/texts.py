@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 from flair.data import DataPair, Sentence
-from flair.embeddings import DocumentRNNEmbeddings
+from flair.embeddings import DocumentPoolEmbeddings, DocumentRNNEmbeddings
 from flair.models import TextClassifier, TextPairClassifier, TextPairRegressor, TextRegressor
 
 from flair_ranker.data.source import LabelLevel, RawLabel, Skip
@@ -33,14 +33,19 @@ def _only_label(label: RawLabel | Skip, row: int, split: str) -> RawLabel | Skip
     return next(iter(label), Skip.MISSING_LABEL)
 
 
+def _for_texts(embeddings: Any) -> Any:
+    is_for_words = embeddings.embedding_type == "word-level" and not getattr(embeddings, "document_embedding", False)
+    return DocumentPoolEmbeddings([embeddings]) if is_for_words else embeddings
+
+
 class _WholeText(Task):
     def row_targets(self, example: Example) -> Sequence[Any]:
         return [example.target]
 
-    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> Any:
+    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
         if embeddings.embedding_type == "word-level":
             embeddings = DocumentRNNEmbeddings([embeddings], bidirectional=True)
-        return self.build_model(embeddings, label_type, classes)
+        return self.build_model(embeddings, label_type, classes, **options)
 
     def data_point(self, example: Example, label_type: str) -> Any:
         point = Sentence(list(example.text.words))
@@ -106,15 +111,19 @@ class _Regression(_WholeText):
 
 class TextClassification(_Classification):
     name, level = "text_classification", LabelLevel.TEXT
+    model_class = TextClassifier
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextClassifier:
-        return TextClassifier(embeddings, label_type, label_dictionary=label_dictionary(classes), multi_label=False)
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> TextClassifier:
+        return TextClassifier(
+            _for_texts(embeddings), label_type, label_dictionary=label_dictionary(classes), multi_label=False, **options
+        )
 
 
 class MultiLabelClassification(_Classification):
     """A text without labels is an example of having none."""
 
     name, level = "multi_label_classification", LabelLevel.TEXT
+    model_class = TextClassifier
     metric = "micro F1"
     metrics = ("micro_f1", "macro_f1")
 
@@ -144,26 +153,37 @@ class MultiLabelClassification(_Classification):
         # At the odds of a label, so that the first steps are not spent on learning that most are absent.
         return math.log(targets.mean() / (1 - targets.mean())), 1.0
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextClassifier:
-        return TextClassifier(embeddings, label_type, label_dictionary=label_dictionary(classes), multi_label=True)
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> TextClassifier:
+        return TextClassifier(
+            _for_texts(embeddings), label_type, label_dictionary=label_dictionary(classes), multi_label=True, **options
+        )
 
 
 class PairClassification(_Classification):
     name, level = "pair_classification", LabelLevel.PAIR
+    model_class = TextPairClassifier
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextPairClassifier:
-        return TextPairClassifier(embeddings, label_type, label_dictionary=label_dictionary(classes), multi_label=False)
+    def build_model(
+        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
+    ) -> TextPairClassifier:
+        return TextPairClassifier(
+            _for_texts(embeddings), label_type, label_dictionary=label_dictionary(classes), multi_label=False, **options
+        )
 
 
 class TextRegression(_Regression):
     name, level = "text_regression", LabelLevel.TEXT
+    model_class = TextRegressor
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextRegressor:
-        return TextRegressor(embeddings, label_type)
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> TextRegressor:
+        return TextRegressor(_for_texts(embeddings), label_type, **options)
 
 
 class PairRegression(_Regression):
     name, level = "pair_regression", LabelLevel.PAIR
+    model_class = TextPairRegressor
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str]) -> TextPairRegressor:
-        return TextPairRegressor(embeddings, label_type)
+    def build_model(
+        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
+    ) -> TextPairRegressor:
+        return TextPairRegressor(_for_texts(embeddings), label_type, **options)

@@ -16,11 +16,12 @@ from flair.samplers import FlairSampler
 
 from flair_ranker.data.flair_source import text_of
 from flair_ranker.data.source import Text
+from flair_ranker.encoders.fixes import separator
 from flair_ranker.encoders.forward import TOKENS_AT_ONCE
 from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 
-_BATCHES_SORTED_TOGETHER = 8
+_BATCHES_SORTED_TOGETHER = 16
 
 
 class ExampleDataset(FlairDataset):
@@ -53,7 +54,7 @@ def build_corpus(
         for data in tasks:
             if examples := data.splits.get(name):
                 if name == "dev" and dev_limit is not None and len(examples) > dev_limit:
-                    examples = random.Random(data.seed).sample(examples, dev_limit)
+                    examples = sorted(random.Random(data.seed).sample(examples, dev_limit), key=lambda e: e.text.length)
                 lazy = ExampleDataset(data, examples, most, offset)
                 parts[data.task_id] = FlairDatapointDataset(list(lazy)) if in_memory else lazy
         if parts:
@@ -63,23 +64,38 @@ def build_corpus(
     return Corpus(**datasets, sample_missing_splits=False)
 
 
-def subword_counts(embeddings: Any, texts: Sequence[Text]) -> list[int]:
-    """How many subwords the model reads for each text."""
-    counts: list[int] = []
-    limit = embeddings.tokenizer.model_max_length
-    for start in range(0, len(texts), 1024):
-        cut = [text.up_to(None if embeddings.allow_long_sentences else limit) for text in texts[start : start + 1024]]
-        words = [[*text.words, *(text.second or ())] for text in cut]
-        encoded = embeddings.tokenizer(words, is_split_into_words=True, verbose=False)
-        counts += map(len, encoded["input_ids"])
-    return counts if embeddings.allow_long_sentences else [min(count, limit) for count in counts]
+def subwords(embeddings: Any, texts: Sequence[Text], seen: set[int] | None = None) -> list[int]:
+    """How many subwords the model reads for each text. Their ids are added to `seen`.
+
+    Flair tokenizes word by word, so each different word is looked up only once.
+    """
+    tokenizer, is_whole = embeddings.tokenizer, embeddings.allow_long_sentences
+    cut = (text.up_to(None if is_whole else tokenizer.model_max_length) for text in texts)
+    joined = [text.words if text.second is None else (*text.words, separator(embeddings), *text.second) for text in cut]
+    words = list({word for text in joined for word in text})
+    pieces = tokenizer(
+        [[word] for word in words] or [[""]], is_split_into_words=True, add_special_tokens=False, verbose=False
+    )
+    sizes, special = (
+        dict(zip(words, map(len, pieces["input_ids"]), strict=False)),
+        tokenizer.num_special_tokens_to_add(),
+    )
+    if seen is not None:
+        seen.update(tokenizer.all_special_ids, *pieces["input_ids"])
+    counts = [special + sum(map(sizes.__getitem__, text)) for text in joined]
+    return counts if is_whole else [min(count, tokenizer.model_max_length) for count in counts]
 
 
 def chunks(embeddings: Any, batch: list[Any], mini_batch_chunk_size: int | None) -> list[list[Any]]:
     """Stands in for Flair's `get_batch_steps`, whose one chunk size would slow all batches for a single long text."""
     size = mini_batch_chunk_size
     if size is None:
-        size = max(TOKENS_AT_ONCE // max(subword_counts(embeddings, list(map(text_of, batch)))), 1)
+        room = TOKENS_AT_ONCE // len(batch) - 2 * embeddings.context_length
+        if all(len(point.text) < room for point in batch):  # Then it has fewer subwords, too.
+            return [batch]
+        size = max(
+            TOKENS_AT_ONCE // (max(subwords(embeddings, list(map(text_of, batch)))) + 2 * embeddings.context_length), 1
+        )
     return [batch[start : start + size] for start in range(0, len(batch), size)]
 
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import flair
+
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.isolation import isolated
-from flair_ranker.log import log
 from flair_ranker.results import training_text
 from flair_ranker.results.public import FineTuneResult
 from flair_ranker.results.records import Evaluation
@@ -47,7 +48,7 @@ def score_split(
         for embeddings in transformers_in(model):
             stack.enter_context(tuned_forward(embeddings, None))
         evaluation = evaluate(splits, seed=tasks.seed, predictions=folder / f"{name}.tsv")
-        log.info(f"Results on {name}: {evaluation.scores}\n{training_text.class_table(evaluation)}")
+        flair.logger.info(f"Results on {name}: {evaluation.scores}\n{training_text.class_table(evaluation)}")
         if not any(map(options.get, _FLAIRS_OWN)):
             return evaluation.score, evaluation
         result = model.evaluate(

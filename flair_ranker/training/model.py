@@ -1,23 +1,24 @@
 """Builds the Flair model for a task, ready to fine-tune."""
 
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from flair.data import Sentence
 from flair.models import MultitaskModel
 
-from flair_ranker.data.source import LabelLevel
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
 from flair_ranker.errors import RankerValueError, listing
 from flair_ranker.log import log
 from flair_ranker.results.records import DataReport
+from flair_ranker.serving.predictor import join_pairs_by_batch, transformers_in
 from flair_ranker.tasks.task_data import TaskData, TaskSet
+from flair_ranker.training.flair_options import FlairOptions
 from flair_ranker.training.layers import LayerChoice
 
+_SCALE_OF_OWN_LAYERS = 3e-3  # Gives an RNN, or a decoder of the user's, about the usual rate of Adam.
 _CALIBRATION_EXAMPLES = 16
 _INITIAL_SPREAD = 0.1  # Of the head's outputs, in logits or in standard deviations of the target.
 
@@ -27,13 +28,14 @@ class BuiltModel:
     """A model, and what the recipe needs to know about it."""
 
     model: Any
-    embeddings: Any
+    embeddings: Any  # The transformer that is fine-tuned or frozen by our recipe, or None.
     encoder: Encoder
     layers: LayerChoice
     heads: list[torch.nn.Linear]
     regresses: bool
     target_spread: float  # The standard deviation of regression targets, and 1 for classes.
     head_scale: float  # The change in each of a head's weights that moves an output by up to one unit.
+    vocabulary: set[int] = field(default_factory=set)  # The subwords of train, once the recipe has counted them.
 
 
 def check_trainable(report: DataReport) -> None:
@@ -44,37 +46,48 @@ def check_trainable(report: DataReport) -> None:
         )
 
 
-def build_model(encoder: Encoder, tasks: TaskSet, layers: LayerChoice) -> BuiltModel:
-    layers = layers.settled(encoder, tasks)
-    check_trainable(tasks.report)
-    embeddings = encoder.load(tasks.queries(), **layers.load_options(encoder.depth, tasks))
-    if encoder.is_trainable and tasks.needs_words and not embeddings.allow_long_sentences:
+def load_embeddings(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, options: Mapping[str, Any]) -> Any:
+    if options and not encoder.has_layers:
+        raise RankerValueError(f"embeddings_options are for a model given by name. Build {encoder.name} with them.")
+    embeddings = encoder.load(tasks.queries(), **layers.load_options(encoder.depth, tasks) | dict(options))
+    if encoder.has_layers and tasks.needs_words and not embeddings.tokenizer.is_fast:
         log.warning(
             f"{encoder.name!r} has no fast tokenizer, so Flair gives zero vectors to the words past "
             f"{embeddings.tokenizer.model_max_length} subwords. Split longer sentences."
         )
+    return embeddings
+
+
+def build_model(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, options: FlairOptions) -> BuiltModel:
+    layers = layers.settled(encoder, tasks)
+    check_trainable(tasks.report)
+    embeddings = load_embeddings(encoder, tasks, layers, options.embeddings)
+    transformer = next((one for one in transformers_in(embeddings) if one.fine_tune or encoder.has_layers), None)
     models, heads, scales = [], [], []
     for data in tasks:
-        task = data.task
+        task, own = data.task, options.for_model(data)
         build = task.build_model if encoder.is_trainable else task.build_rnn_model
-        model = build(embeddings, data.label_type, data.classes)
-        if task.level is LabelLevel.PAIR:
-            # Set on the instance, so that the model is of Flair's own class and is saved as such.
-            model._encode_data_points = partial(_encode_pairs_together, model)
-        models.append(model)
+        models.append(model := join_pairs_by_batch(build(embeddings, data.label_type, data.classes, **own)))
+        if "decoder" in own:
+            scales.append(_SCALE_OF_OWN_LAYERS)
+            continue
         heads.append(task.head(model))
-        scales.append(_start_head(heads[-1], data, embeddings if encoder.is_trainable else None, layers))
-
+        is_on_top = not getattr(model, "use_rnn", False) and not options.embeddings.keys() & {"layers", "layer_mean"}
+        scale = _start_head(heads[-1], data, transformer if is_on_top and embeddings is transformer else None, layers)
+        scales.append(scale or data.task.head_start(data.targets)[1] * _SCALE_OF_OWN_LAYERS)
+        if encoder.is_trainable and getattr(model, "use_crf", False):
+            # Flair starts the transitions at random, which a few hundred small steps would not undo.
+            model.crf.transitions.data.masked_fill_(model.crf.transitions > -1000, 0)
     if len(models) > 1:
         # Flair sums a loss over words, which would drown a task that has one label for each text.
         factors = [len(data.sample) / len(data.targets) for data in tasks]
         model = MultitaskModel(models, task_ids=[data.task_id for data in tasks], loss_factors=factors)
     spread = tasks[0].task.head_start(tasks[0].targets)[1]
-    return BuiltModel(model, embeddings, encoder, layers, heads, tasks[0].task.regression, spread, min(scales))
+    return BuiltModel(model, transformer, encoder, layers, heads, tasks[0].task.regression, spread, min(scales))
 
 
-def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers: LayerChoice) -> float:
-    """Scale a head to its features and targets, and return its `head_scale`.
+def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers: LayerChoice) -> float | None:
+    """Scale a head to its targets and, if it reads a transformer's layer, to its features. Gives its `head_scale`.
 
     Top-layer norms differ a thousandfold between architectures, and regression targets come in any unit. A head
     scaled to both starts out near the mean prediction, instead of wrecking the encoder with its first errors.
@@ -83,7 +96,7 @@ def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers:
     torch.nn.init.constant_(head.bias, centre)
     if transformer is None:
         head.weight.data *= spread
-        return spread
+        return None
     examples = data.sample[:: max(len(data.sample) // _CALIBRATION_EXAMPLES, 1)]
     extractor = TransformerExtractor(transformer, list(map(data.task.query, examples)))
     batches = extractor.batches(LayerSelection(LayerAggregator.BEST))
@@ -91,16 +104,3 @@ def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers:
     features = features.repeat(1, head.in_features // features.shape[1])  # A relation's head reads several vectors.
     torch.nn.init.normal_(head.weight, std=_INITIAL_SPREAD * spread / float(features.norm(dim=1).mean()))
     return spread / float(features.abs().sum(dim=1).mean())
-
-
-def _encode_pairs_together(model: Any, pairs: list[Any], *rest: Any) -> torch.Tensor:
-    """Embed a batch of pairs in one forward pass. Flair takes one for each, and keeps the first model's separator."""
-    for pair in pairs:
-        joined = pair.first.to_tokenized_string() + model.sep + pair.second.to_tokenized_string()
-        pair.concatenated_data = Sentence(joined, use_tokenizer=False)
-    try:
-        model.embeddings.embed([pair.concatenated_data for pair in pairs])
-        return type(model)._encode_data_points(model, pairs, *rest)
-    finally:
-        for pair in pairs:
-            pair.concatenated_data = None

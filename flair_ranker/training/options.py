@@ -10,18 +10,25 @@ import torch
 from flair.trainers import ModelTrainer
 
 from flair_ranker.encoders.runtime.hardware import choose_device
-from flair_ranker.errors import RankerValueError, did_you_mean, option, whole_number
+from flair_ranker.errors import RankerValueError, did_you_mean, listing, option, whole_number
 from flair_ranker.execution.backends import check_backend
-from flair_ranker.results.records import DataReport
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training.flair_options import FlairOptions, read_flair_options
 from flair_ranker.training.layers import LayerChoice, read_layers
 from flair_ranker.training.model import check_trainable
 
-_HINTS = {"lr": " Use learning_rate.", "epochs": " Use max_epochs.", "seed": " Pass it to ModelSelector."}
+_HINTS = {
+    "use_context": " Put it in embeddings_options.",
+    "use_crf": " Put it in model_options.",
+    "metric": " Pass it to ModelSelector.",
+}
+_HINTS |= {"lr": " Use learning_rate.", "epochs": " Use max_epochs.", "seed": " Pass it to ModelSelector."}
 
 
 @dataclass(frozen=True, kw_only=True)
 class TrainOptions:
     layers: LayerChoice
+    flair: FlairOptions
     top_k: int
     backend: str
     device: str | torch.device | None
@@ -29,7 +36,7 @@ class TrainOptions:
 
 
 def read_train_options(
-    data: DataReport,
+    tasks: TaskSet,
     /,
     *,
     top_k: int = 1,
@@ -37,10 +44,12 @@ def read_train_options(
     frozen: int | str | None = None,
     backend: str = "local",
     device: str | torch.device | None = None,
+    embeddings_options: Mapping[str, Any] | None = None,
+    model_options: Mapping[str, Any] | None = None,
     **trainer: Any,
 ) -> TrainOptions:
     check_trainer_options(trainer, fine_tunes=None)
-    check_trainable(data)
+    check_trainable(tasks.report)
     check_backend(backend)
     top_k = whole_number("top_k", top_k, minimum=1)
     if (top_k > 1 or backend != "local") and (
@@ -50,13 +59,26 @@ def read_train_options(
             "A shortlist, like any training on Ray, saves each model and scores it on dev. "
             f"Leave out train_with_dev and save_final_model, or train one model with {option('backend', 'local')}."
         )
+    flair = read_flair_options(embeddings_options, model_options, tasks)
+    if frozen is not None and (clash := flair.embeddings.keys() & {"layers", "fine_tune"}):
+        raise RankerValueError(f"{option('frozen')} sets {listing(clash)} itself. Leave it out of embeddings_options.")
     return TrainOptions(
-        layers=read_layers(top_layer, frozen, tasks=len(data.tasks)),
+        layers=read_layers(top_layer, frozen if flair.embeddings.get("fine_tune", True) else -1, tasks=len(tasks)),
+        flair=flair,
         top_k=top_k,
         backend=backend,
         device=choose_device(device) if backend == "local" else device,
         trainer=trainer,
     )
+
+
+def is_for_fixed_features(options: Mapping[str, Any]) -> bool:
+    """Whether only Flair's `train` takes these options. An embeddings object then stays frozen."""
+    try:
+        check_trainer_options(options, fine_tunes=True)
+    except RankerValueError:
+        return True
+    return False
 
 
 def check_trainer_options(options: Mapping[str, Any], *, fine_tunes: bool | None) -> None:

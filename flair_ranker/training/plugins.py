@@ -16,29 +16,37 @@ from flair_ranker.results.public import Ranking
 from flair_ranker.results.run_files import LOG_MARK
 from flair_ranker.results.storage import to_document
 from flair_ranker.results.training_text import with_layers
-from flair_ranker.serving.predictor import transformers_in
+from flair_ranker.serving.predictor import CARD_KEY, transformers_in
 from flair_ranker.training.corpus import SimilarLengthSampler
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import BuiltModel
 
-CARD_KEY = "flair_ranker"
 CARD_VERSION = 1
 
 
 class RankingPlugin(TrainerPlugin):
     """Records in the log and the model card why this model was chosen: as plain data, which plain Flair loads."""
 
-    def __init__(self, model: str, ranking: Ranking | None, layers: LayerChoice) -> None:
+    def __init__(self, model: str, ranking: Ranking | None, layers: LayerChoice, about: Mapping[str, Any]) -> None:
         super().__init__()
-        self._model, self._ranking = model, ranking
+        self._model, self._ranking, self._about = model, ranking, about
         self._layers: dict[str, Any] = {"top_layer": layers.top_layer, "frozen": layers.frozen}
+
+    def __str__(self) -> str:
+        return "flair_ranker's record of the ranking"
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
         self.trainer.context_stack.enter_context(printable_log())
         card = self.model.model_card  # Training has just replaced it.
         ranking = None if self._ranking is None else to_document(self._ranking)
-        card[CARD_KEY] = {"version": CARD_VERSION, "model": self._model, "ranking": ranking, **self._layers}
+        card[CARD_KEY] = {
+            "version": CARD_VERSION,
+            "model": self._model,
+            "ranking": ranking,
+            **self._layers,
+            **self._about,
+        }
         if isinstance(card["training_parameters"].get("sampler"), SimilarLengthSampler):
             card["training_parameters"]["sampler"] = SimilarLengthSampler.__name__
 
@@ -57,12 +65,8 @@ class NumericsPlugin(TrainerPlugin):
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
-        half = None
-        if parameters["use_amp"]:
-            is_bfloat16 = flair.device.type == "cpu" or fastest_precision(flair.device) is Precision.BFLOAT16
-            half = torch.bfloat16 if is_bfloat16 else torch.float16
         for embeddings in transformers_in(self.model):
-            self._until_the_end.enter_context(tuned_forward(embeddings, half))
+            self._until_the_end.enter_context(tuned_forward(embeddings, half_precision(parameters["use_amp"])))
         if self._offset:
             self._until_the_end.enter_context(_without_bias(self.model, self._built.heads[0], self._offset))
             self.model.model_card[CARD_KEY]["target_offset"] = self._offset
@@ -83,6 +87,11 @@ class NumericsPlugin(TrainerPlugin):
         for parameter in self.model.parameters():
             if parameter.grad is not None:
                 parameter.grad /= spread if parameter in head else spread**2
+
+
+def half_precision(use_amp: bool) -> torch.dtype | None:
+    is_bfloat16 = flair.device.type == "cpu" or fastest_precision(flair.device) is Precision.BFLOAT16
+    return None if not use_amp else torch.bfloat16 if is_bfloat16 else torch.float16
 
 
 @contextmanager

@@ -10,7 +10,7 @@ from flair_ranker.data.source import LabelLevel, Text
 from flair_ranker.encoders.forward import TOKENS_AT_ONCE
 from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training.corpus import SimilarLengthSampler, subword_counts
+from flair_ranker.training.corpus import SimilarLengthSampler, subwords
 from flair_ranker.training.model import BuiltModel
 
 _FLAIR_METRICS = {"macro_f1": ("macro avg", "f1-score"), "spearman": ("correlation", "spearman")}
@@ -49,13 +49,15 @@ def _learning_rate(built: BuiltModel) -> float:
     if built.layers.frozen is not None:  # Of a mix's weights.
         return 1e-2
     # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
-    depth = built.encoder.depth + int(built.layers.top_layer) + 1
-    return min(5e-5 * (768 / built.encoder.width) * math.sqrt(12 / depth), 3e-4)
+    config = built.embeddings.model.config
+    width, depth = getattr(config, "hidden_size", 768), getattr(config, "num_hidden_layers", 12)
+    return min(5e-5 * (768 / width) * math.sqrt(12 / depth), 3e-4)
 
 
 def _for_rnn(built: BuiltModel, options: Mapping[str, Any]) -> dict[str, Any]:
     """Flair's `train`: SGD at 0.1, halved whenever dev stalls, and the best epoch is kept."""
     defaults: dict[str, Any] = {"use_final_model_for_eval": False, "eval_batch_size": 64}
+    defaults["min_learning_rate"] = options.get("learning_rate", _learning_rate(built)) / 1000
     if built.target_spread != 1:
         defaults["decoder_learning_rate"] = options.get("learning_rate", _learning_rate(built)) * built.target_spread
     return defaults
@@ -79,8 +81,8 @@ def _for_fine_tuning(built: BuiltModel, tasks: TaskSet, options: Mapping[str, An
         return [e.text for name in splits for data in tasks for e in data.splits.get(name, ())]
 
     texts = texts_in("train", *(name for name in ("dev", "test") if options.get(f"train_with_{name}")))
-    lengths, held_out = subword_counts(built.embeddings, texts), texts_in("dev", "test")
-    longest = max(lengths + subword_counts(built.embeddings, held_out))
+    lengths, held_out = subwords(built.embeddings, texts, built.vocabulary), texts_in("dev", "test")
+    longest = max(lengths + subwords(built.embeddings, held_out))
 
     # A small corpus needs more epochs, and a very small one smaller batches, to reach enough steps.
     batch_size = options.get("mini_batch_size") or min(max(len(texts) * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)

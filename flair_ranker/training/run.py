@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -16,23 +17,30 @@ from flair.trainers import ModelTrainer
 
 from flair_ranker.disk import digest, save_whole
 from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.encoders.runtime.hardware import heap_kept
 from flair_ranker.errors import ModelError, option
 from flair_ranker.isolation import isolated
-from flair_ranker.log import log
+from flair_ranker.log import CONCISE, log
 from flair_ranker.results.public import FineTuneResult, Ranking
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.serving.predictor import words_read
+from flair_ranker.serving.trained import describe_task
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
 from flair_ranker.training.checkpoints import CHECKPOINT, CheckpointPlugin, ResumableSampler, load_checkpoint
 from flair_ranker.training.corpus import SimilarLengthSampler, build_corpus, chunks
 from flair_ranker.training.divergence import DivergedError, DivergencePlugin
 from flair_ranker.training.evaluation import evaluated, metric_name
+from flair_ranker.training.flair_options import FlairOptions
+from flair_ranker.training.head_start import can_start_from_probe, start_from_probe
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.log_file import log_to
-from flair_ranker.training.model import BuiltModel, build_model
+from flair_ranker.training.model import BuiltModel, build_model, load_embeddings
 from flair_ranker.training.options import check_trainer_options
-from flair_ranker.training.plugins import NumericsPlugin, OutcomePlugin, RankingPlugin
+from flair_ranker.training.plugins import NumericsPlugin, OutcomePlugin, RankingPlugin, half_precision
+from flair_ranker.training.progress import ProgressPlugin
+from flair_ranker.training.vocabulary import used_rows_only
 from flair_ranker.version import versions
 
 _FEWEST_MONITORED = 100
@@ -48,6 +56,7 @@ class Pick:
     ranking: Ranking | None = None
     estimate: float = math.nan
     layers: LayerChoice = field(default_factory=LayerChoice)
+    options: FlairOptions = field(default_factory=FlairOptions)
 
 
 def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
@@ -57,7 +66,7 @@ def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
             log.warning(f"The {name} was made for another task, {made_for}, and may not hold for this one.")
     try:
         with isolated(tasks.seed):
-            return build_model(pick.encoder.look_up(needs_words=tasks.needs_words), tasks, pick.layers)
+            return build_model(pick.encoder.look_up(needs_words=tasks.needs_words), tasks, pick.layers, pick.options)
     except ModelError as error:
         raise ModelError(f"Cannot build a model on {pick.encoder.name!r}. {error}") from error
 
@@ -67,6 +76,20 @@ def build_trainer(pick: Pick, tasks: TaskSet) -> ModelTrainer:
     trainer = _trainer(pick, built, tasks)
     DivergencePlugin(built, will_retry=False).attach_to(trainer)
     return trainer
+
+
+def build_embeddings(pick: Pick, tasks: TaskSet) -> Any:
+    try:
+        with isolated(tasks.seed):
+            encoder = pick.encoder.look_up(needs_words=tasks.needs_words)
+            return load_embeddings(encoder, tasks, pick.layers.settled(encoder, tasks), pick.options.embeddings)
+    except ModelError as error:
+        raise ModelError(f"Cannot load {pick.encoder.name!r}. {error}") from error
+
+
+def ranking_plugin(pick: Pick, tasks: TaskSet) -> RankingPlugin:
+    about = pick.options.as_plain_data() | {"tasks": {data.label_type: describe_task(data) for data in tasks}}
+    return RankingPlugin(pick.encoder.name, pick.ranking, pick.layers, about)
 
 
 def run_key(pick: Pick, tasks: TaskSet, options: Mapping[str, Any], weights: str) -> str:
@@ -80,9 +103,21 @@ def run_key(pick: Pick, tasks: TaskSet, options: Mapping[str, Any], weights: str
         ]
         for d in tasks
     ]
+    neighbours = [e.place and [e.place[0].fingerprint, e.place[1]] for d in tasks for e in d.splits["train"]]
     settings = json.dumps(options, sort_keys=True, default=_class_name)
     return digest(
-        [recipe.VERSION, versions(), weights, pick.layers.top_layer, pick.layers.frozen, tasks.seed, data, settings]
+        [
+            recipe.VERSION,
+            versions(),
+            weights,
+            pick.layers.top_layer,
+            pick.layers.frozen,
+            tasks.seed,
+            data,
+            settings,
+            pick.options.as_plain_data(),
+            neighbours,
+        ]
     )
 
 
@@ -96,7 +131,7 @@ def fine_tune(
     check_trainer_options(options, fine_tunes=pick.encoder.is_trainable)
     built = build(pick, tasks)
     pick = replace(pick, layers=built.layers)
-    key = run_key(pick, tasks, options, built.encoder.fingerprint() or _digest_of(built.embeddings))
+    key = run_key(pick, tasks, options, built.encoder.fingerprint() or _digest_of(built.model))
     saved = None if options.get("multi_gpu") else load_checkpoint(folder, key)
     notes: dict[str, Any] = {"retries": _RETRIES, "lowered": {}, "losses": []} if saved is None else saved["notes"]
     is_logged, resumed = options.get("create_file_logs", True) and is_main_process(), saved is not None
@@ -134,6 +169,7 @@ def fine_tune(
             analysis=built.layers.analysis,
             data=tasks.report,
             versions=versions(),
+            head_only=built.layers.frozen is not None or not built.encoder.is_fine_tuned,
             interrupted=interrupted,
             resumed=resumed,
             warnings=tuple(doubts),
@@ -150,7 +186,7 @@ def _trainer(
     trainer = ModelTrainer(built.model, corpus)
     if built.encoder.is_trainable:
         trainer.get_batch_steps = partial(chunks, built.embeddings)
-    RankingPlugin(pick.encoder.name, pick.ranking, built.layers).attach_to(trainer)
+    ranking_plugin(replace(pick, layers=built.layers), tasks).attach_to(trainer)
     NumericsPlugin(built, offset).attach_to(trainer)
     return trainer
 
@@ -178,9 +214,14 @@ def _train(
             "create_file_logs": arguments.get("create_file_logs", True),
         }
     )
+    if saved is None and can_start_from_probe(built, tasks) and not offset:
+        with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
+            start_from_probe(built, tasks)
     checkpoints = CheckpointPlugin(folder, key, sampler, saved, notes)
     divergence = DivergencePlugin(built, will_retry=notes["retries"] > 0, losses=notes["losses"])
     outcome.attach_to(trainer)
+    if CONCISE.get():
+        ProgressPlugin().attach_to(trainer)
     divergence.attach_to(trainer)
     if not arguments.get("multi_gpu"):
         checkpoints.attach_to(trainer)
@@ -193,7 +234,11 @@ def _train(
     try:
         if saved is not None:
             log.info(f"Going on from a checkpoint in epoch {saved['epoch']}")
-        (trainer.fine_tune if built.encoder.is_trainable else trainer.train)(folder, **arguments | ours)
+        with ExitStack() as stack:
+            stack.enter_context(heap_kept())
+            if built.vocabulary and not arguments.keys() & {"reduce_transformer_vocab", "multi_gpu"}:
+                stack.enter_context(used_rows_only(built.embeddings, built.vocabulary))
+            (trainer.fine_tune if built.encoder.is_trainable else trainer.train)(folder, **arguments | ours)
     finally:
         del built.model.save
         built.model.zero_grad()
@@ -214,7 +259,7 @@ def _dev_limit(built: BuiltModel, tasks: TaskSet, arguments: Mapping[str, Any]) 
     """Where dev only feeds the log, evaluating all of it after each of many short epochs would outlast training."""
     if not built.encoder.is_trainable or not arguments["use_final_model_for_eval"] or arguments["plugins"]:
         return None
-    limit = max(sum(len(data.splits["train"]) for data in tasks) // 4, _FEWEST_MONITORED)
+    limit = max(sum(len(data.splits["train"]) for data in tasks) // 10, _FEWEST_MONITORED)
     sizes = [len(data.splits.get("dev", ())) for data in tasks]
     if max(sizes) > limit and not arguments.get("train_with_dev"):
         monitored = sum(min(size, limit) for size in sizes)

@@ -9,6 +9,7 @@ from flair_ranker import ModelSelector
 from flair_ranker.encoders.runtime import hardware
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.training.corpus import SimilarLengthSampler, chunks
+from flair_ranker.training.flair_options import FlairOptions
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import build_model
 from flair_ranker.training.recipe import recipe
@@ -17,7 +18,7 @@ from tests import tiny
 
 def defaults(corpus, model, **options):
     tasks = ModelSelector(corpus)._tasks
-    return recipe(build_model(Transformer(model).look_up(), tasks, LayerChoice()), tasks, options)
+    return recipe(build_model(Transformer(model).look_up(), tasks, LayerChoice(), FlairOptions()), tasks, options)
 
 
 @pytest.mark.parametrize("size", [60, 200, 1000, 3000])

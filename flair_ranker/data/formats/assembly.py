@@ -40,10 +40,14 @@ def read_path(
         raise RankerValueError(f"{parts[0][1].path}: {error}") from error
 
     cells: dict[str, dict[str, list[Any]]] = {split: {} for split, _, _ in parts}
+    starts: dict[str, set[int]] = {}
     for split, part, table in parts:
         selected = _select(table, first, roles, part)
         if options.header is None and not table.named:
             _refuse_unknown_header(selected, part)
+        if table.document_starts is not None:
+            first_row = len(cells[split].get("text", ()))
+            starts.setdefault(split, set()).update(first_row + row for row in {0, *table.document_starts})
         for role, column in selected.items():
             cells[split].setdefault(role, []).extend(column)
     if roles.text_pair is None and (task is None or task.startswith(("span", "token"))):
@@ -59,6 +63,10 @@ def read_path(
     pair = None if roles.text_pair is None else "text_pair"
     source = DatasetSource(
         datasets.DatasetDict(tables), label_type, text_column="text", text_pair_column=pair, label_column="label"
+    )
+    source.document_starts = {role: starts[name] for role, name in source.split_names.items() if name in starts}
+    source.columns = {"text": [*roles.text], "label": [roles.label]} | (
+        {"text_pair": [roles.text_pair]} if roles.text_pair else {}
     )
     source.detected = [f"{split}: {part.path.name} ({', '.join(table.detected)})" for split, part, table in parts]
     source.detected += [f"Files not used: {listing(file.name for file in unused)}"] if unused else []

@@ -29,7 +29,7 @@ def read_bytes(path: Path) -> bytes:
 
 def decode(data: bytes, encoding: str | None) -> tuple[str, str]:
     """The text, with every line ending in a line feed, and the encoding that it was in."""
-    encoding = encoding or _detect(data)
+    encoding = encoding or detect_encoding(data)
     try:
         text = data.decode(encoding)
     except LookupError as error:
@@ -51,7 +51,7 @@ def decode(data: bytes, encoding: str | None) -> tuple[str, str]:
     return text.replace("\r", " " if text.count("\n") > 1 else "\n"), encoding
 
 
-def _detect(data: bytes) -> str:
+def detect_encoding(data: bytes) -> str:
     for mark, encoding in _MARKS:
         if data.startswith(mark):
             return encoding

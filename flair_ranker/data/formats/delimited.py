@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import islice
+from typing import NamedTuple
 
 from flair_ranker.data.source import MAX_CHARACTERS
 from flair_ranker.errors import RankerValueError, option
@@ -21,9 +22,16 @@ class OneColumnError(RankerValueError):
     """The lines have no cells."""
 
 
-def split_rows(text: str, separator: str | None) -> tuple[list[Row], str]:
-    """The rows, and a description of the dialect."""
-    with _field_limit():
+class Dialect(NamedTuple):
+    separator: str
+    quoting: int
+
+    def __str__(self) -> str:
+        return f"separator {self.separator!r}" + ", quotes as plain text" * (self.quoting == csv.QUOTE_NONE)
+
+
+def split_rows(text: str, separator: str | None) -> tuple[list[Row], Dialect]:
+    with field_limit():
         separator = separator or _detect_separator(text)
         quoted: list[Row] | RankerValueError
         try:
@@ -33,10 +41,10 @@ def split_rows(text: str, separator: str | None) -> tuple[list[Row], str]:
         if '"' in text and (isinstance(quoted, RankerValueError) or separator == "\t" or _has_line_breaks(quoted)):
             plain = list(_rows(text, separator, csv.QUOTE_NONE))
             if _quotes_are_text(plain, quoted, separator):
-                return plain, f"separator {separator!r}, quotes as plain text"
+                return plain, Dialect(separator, csv.QUOTE_NONE)
     if isinstance(quoted, RankerValueError):
         raise quoted
-    return quoted, f"separator {separator!r}"
+    return quoted, Dialect(separator, csv.QUOTE_MINIMAL)
 
 
 def _rows(text: str, separator: str, quoting: int, *, strict: bool = True) -> Iterator[Row]:
@@ -111,7 +119,7 @@ def _quotes_are_text(plain: list[Row], quoted: list[Row] | RankerValueError, sep
 
 
 @contextmanager
-def _field_limit() -> Iterator[None]:
+def field_limit() -> Iterator[None]:
     before = csv.field_size_limit(MAX_CHARACTERS)
     try:
         yield

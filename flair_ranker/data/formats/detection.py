@@ -9,7 +9,7 @@ from flair_ranker.data.formats.table import ReadOptions, Table
 from flair_ranker.errors import RankerValueError, not_one_of, option
 
 FORMATS = ("csv", "tsv", "column", "conllu", "jsonl", "fasttext", "parquet", "excel")
-_SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
+SIGNATURES = {b"PAR1": "parquet", b"PK\x03\x04": "excel", b"\xd0\xcf\x11\xe0": "excel"}
 
 
 def check_options(options: ReadOptions) -> None:
@@ -23,9 +23,9 @@ def check_options(options: ReadOptions) -> None:
 
 
 def read_file(path: Path, options: ReadOptions) -> Table:
-    with _naming(path):
+    with naming(path):
         data = decoding.read_bytes(path)
-        kind = options.format or _SIGNATURES.get(data[:4])
+        kind = options.format or SIGNATURES.get(data[:4])
         if kind in ("parquet", "excel"):
             refuse_unused(options, kind, "encoding", "separator", *(["header"] if kind == "parquet" else []))
             table = binary.read_parquet(data) if kind == "parquet" else binary.read_excel(data, options)
@@ -34,7 +34,7 @@ def read_file(path: Path, options: ReadOptions) -> Table:
             text, encoding = decoding.decode(data, options.encoding)
             if not text.strip():
                 raise RankerValueError("The file is empty.")
-            kind = kind or _detect(text, path, options)
+            kind = kind or detect_format(text, path, options)
             table = _read_text(text, kind, options)
             _describe(table, "table" if kind in ("csv", "tsv") else kind, encoding, options)
         if not len(table):
@@ -44,9 +44,9 @@ def read_file(path: Path, options: ReadOptions) -> Table:
 
 def read_pair_of_files(texts: Path, labels: Path, options: ReadOptions) -> Table:
     refuse_unused(options, "parallel files", "format", "separator", "header")
-    with _naming(labels):
+    with naming(labels):
         label_lines, _ = decoding.decode(decoding.read_bytes(labels), options.encoding)
-    with _naming(texts):
+    with naming(texts):
         text_lines, encoding = decoding.decode(decoding.read_bytes(texts), options.encoding)
         table = lines.read_parallel(text_lines, label_lines)
     _describe(table, f"labels in {labels.name}", encoding, options)
@@ -58,7 +58,7 @@ def refuse_unused(options: ReadOptions, kind: str, *names: str) -> None:
         raise RankerValueError(f"{option(given[0])} does not apply to {kind}. Leave it out.")
 
 
-def _detect(text: str, path: Path, options: ReadOptions) -> str:
+def detect_format(text: str, path: Path, options: ReadOptions) -> str:
     if options.separator is not None:
         return "csv"
     head, suffixes = text[:1_000_000].split("\n")[:2000], {suffix.lower() for suffix in path.suffixes}
@@ -77,7 +77,7 @@ def _read_text(text: str, kind: str, options: ReadOptions) -> Table:
     if kind in ("csv", "tsv"):
         rows, dialect = delimited.split_rows(text, options.separator or ("\t" if kind == "tsv" else None))
         table = grid.to_table(rows, options)
-        table.detected.insert(0, dialect)
+        table.detected.insert(0, str(dialect))
         return table
     refuse_unused(options, f"the {kind} format", "separator", "header")
     if kind == "jsonl":
@@ -96,7 +96,7 @@ def _describe(table: Table, kind: str, encoding: str, options: ReadOptions) -> N
 
 
 @contextmanager
-def _naming(path: Path) -> Iterator[None]:
+def naming(path: Path) -> Iterator[None]:
     try:
         yield
     except RankerValueError as error:

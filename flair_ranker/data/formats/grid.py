@@ -23,7 +23,7 @@ def to_table(rows: list[Row], options: ReadOptions) -> Table:
 
     warnings: list[str] = []
     rows = [row for row in rows if _filled(row[1]) > 1 or not row[1][0].startswith("```")]
-    position = None if options.header is False else _find_header(rows, options)
+    position = None if options.header is False else find_header(rows, options)
     if position is None:
         names, detected = [str(number) for number in range(width)], ["no header"]
         # A multi-label task would take a title for a text without labels.
@@ -34,7 +34,7 @@ def to_table(rows: list[Row], options: ReadOptions) -> Table:
     else:
         line, header = rows[position]
         width = max(width, max(number for number, cell in enumerate(header, start=1) if cell.strip()))
-        names, detected = _unique(_padded(header, width)), [f"header in line {line}"]
+        names, detected = unique_names(_padded(header, width)), [f"header in line {line}"]
         if position:
             detected.append(f"title {' '.join(rows[0][1]).strip()[:60]!r} passed over")
         body = [row for row in rows[position + 1 :] if row[1] != header]  # Joined files repeat their header.
@@ -66,7 +66,7 @@ def _padded(cells: list[str], width: int) -> list[str]:
     return [cell.strip() for cell in cells[:width]] + [""] * (width - len(cells))
 
 
-def _unique(header: list[str]) -> list[str]:
+def unique_names(header: list[str]) -> list[str]:
     if twice := [name for name, count in Counter(header).items() if name and count > 1]:
         raise RankerValueError(
             f"The header has {listing(twice)} more than once. Rename one, or pass {option('header', False)}."
@@ -74,7 +74,7 @@ def _unique(header: list[str]) -> list[str]:
     return [name or f"unnamed {number}" for number, name in enumerate(header)]
 
 
-def _find_header(rows: list[Row], options: ReadOptions) -> int | None:
+def find_header(rows: list[Row], options: ReadOptions) -> int | None:
     """The first row with two or more cells is the header if it is unlike the rest. A later row needs known names."""
     asked = {name.casefold() for name in options.names}
     candidates = [(i, cells) for i, (_, cells) in enumerate(rows[:_MOST_TITLE_ROWS]) if _filled(cells) > 1]

@@ -3,7 +3,6 @@
 import json
 import re
 import unicodedata
-from collections.abc import Iterable
 from typing import Any
 
 from flair_ranker.data.columns import is_known_name
@@ -30,18 +29,20 @@ def from_records(records: list[dict[str, Any]]) -> Table:
 def read_json(text: str) -> Table:
     """One object on each line, or one array of objects."""
     is_array = text.lstrip().startswith("[")
-    records: list[Any] = []
-    for number, line in enumerate([text] if is_array else text.split("\n"), start=1):
-        try:
-            parsed: Iterable[Any] = json.loads(line) if is_array else [json.loads(line)] if line.strip() else []
-        except json.JSONDecodeError as error:
-            raise RankerValueError(
-                f"Line {number + error.lineno - 1} is not valid JSON: {error.msg}. Write one object on each line."
-            ) from error
-        records += parsed
+    numbered = enumerate([text] if is_array else text.split("\n"), start=1)
+    return from_records([record for n, line in numbered for record in json_records(line, n, is_array=is_array)])
+
+
+def json_records(line: str, number: int, *, is_array: bool) -> list[dict[str, Any]]:
+    try:
+        records: list[Any] = json.loads(line) if is_array else [json.loads(line)] if line.strip() else []
+    except json.JSONDecodeError as error:
+        raise RankerValueError(
+            f"Line {number + error.lineno - 1} is not valid JSON: {error.msg}. Write one object on each line."
+        ) from error
     if not all(isinstance(record, dict) for record in records):
         raise RankerValueError('Each JSON record must be an object, such as {"text": "...", "label": "..."}.')
-    return from_records(records)
+    return records
 
 
 def looks_like_fasttext(lines: list[str]) -> bool:

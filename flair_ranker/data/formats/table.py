@@ -26,6 +26,7 @@ class Table:
     named: bool  # Otherwise the columns are called "0", "1" and so on.
     text: str | None = None  # The columns that the format implies.
     label: str | None = None
+    document_starts: set[int] | None = None  # The rows, if the rows are running text.
     detected: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
 

@@ -15,18 +15,19 @@ from flair_ranker.errors import RankerValueError, option
 
 _CONLLU_FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
 _MARKER = "-DOCSTART-"
-_COMMENT = re.compile(r"# +[^\s=][^\t]* = .*|# *new(doc|par)")
+COMMENT = re.compile(r"# +[^\s=][^\t]* = .*|# *new(doc|par)")
+NEW_DOCUMENT = re.compile(r"# *newdoc\b|-DOCSTART-")
 _TABLE_ROW = re.compile(r"[^\t]*\S[,;|]\S[^\t]*")
 
 
-def _word_lines(lines: list[str]) -> list[str]:
+def word_lines(lines: list[str]) -> list[str]:
     """A sample of the lines that hold a word."""
     return [
-        line for line in lines[:2000] if line.strip() and not line.startswith(_MARKER) and not _COMMENT.fullmatch(line)
+        line for line in lines[:2000] if line.strip() and not line.startswith(_MARKER) and not COMMENT.fullmatch(line)
     ]
 
 
-def _splitter(sample: list[str]) -> Callable[[str], list[str]]:
+def splitter(sample: list[str]) -> Callable[[str], list[str]]:
     """Tabs if the file has them, since a word may then hold a space."""
     if 2 * sum("\t" in line.strip() for line in sample) > len(sample):
         return lambda line: [cell.strip(" ") for cell in line.rstrip(" \t").split("\t")]
@@ -39,10 +40,10 @@ def looks_like_conllu(lines: list[str]) -> bool:
 
 
 def looks_like_columns(lines: list[str]) -> bool:
-    sample = _word_lines(lines)
+    sample = word_lines(lines)
     if 2 * sum(bool(_TABLE_ROW.fullmatch(line)) for line in sample) > len(sample):
         return False
-    split = _splitter(sample)
+    split = splitter(sample)
     rows = [split(line) for line in sample if not line.startswith("#")] or list(map(split, sample))
     width, count = Counter(map(len, rows)).most_common(1)[0] if rows else (0, 0)
     if width < 2 or count < 0.9 * len(rows) or sum(" " in "".join(row) for row in rows) > 0.05 * len(rows):
@@ -52,8 +53,8 @@ def looks_like_columns(lines: list[str]) -> bool:
 
 
 def read_columns(lines: list[str]) -> Table:
-    sample = _word_lines(lines)
-    split = _splitter(sample)
+    sample = word_lines(lines)
+    split = splitter(sample)
     widths = Counter(len(split(line)) for line in sample)
     if (width := max(widths, key=widths.__getitem__, default=0)) < 2:
         raise RankerValueError(
@@ -61,13 +62,16 @@ def read_columns(lines: list[str]) -> Table:
         )
     sentences: list[list[list[str]]] = [[]]
     markers = comments = 0
+    is_new = [0]  # For each sentence, whether a document starts there.
     for number, line in enumerate(lines, start=1):
         cells = split(line)
         if not line.strip() or line.startswith(_MARKER):
             markers += bool(line.strip())
             sentences.append([])
-        elif not sentences[-1] and (_COMMENT.fullmatch(line) or (line.startswith("#") and len(cells) != width)):
+            is_new.append(bool(line.strip()) or (is_new[-1] and not sentences[-2]))
+        elif not sentences[-1] and (COMMENT.fullmatch(line) or (line.startswith("#") and len(cells) != width)):
             comments += 1
+            is_new[-1] |= bool(NEW_DOCUMENT.match(line))
         elif len(cells) != width:
             raise RankerValueError(
                 f"Line {number} has {len(cells)} columns, and the others have {width}: {line[:80]!r}. "
@@ -75,6 +79,7 @@ def read_columns(lines: list[str]) -> Table:
             )
         else:
             sentences[-1].append(cells)
+    is_new = [is_first for is_first, sentence in zip(is_new, sentences, strict=True) if sentence]
     sentences = list(filter(None, sentences))
     header = sentences[0][0]
     has_header = all(map(is_known_name, header)) and sum(c[-1] == header[-1] for s in sentences for c in s) == 1
@@ -91,7 +96,12 @@ def read_columns(lines: list[str]) -> Table:
         if count
     ]
     return Table(
-        dict(zip(names, columns, strict=True)), named=False, text="text", label=names[label], detected=detected
+        dict(zip(names, columns, strict=True)),
+        named=False,
+        text="text",
+        label=names[label],
+        detected=detected,
+        document_starts={row for row, is_first in enumerate(is_new[-len(sentences) :]) if is_first},
     )
 
 
@@ -117,7 +127,10 @@ def read_conllu(text: str) -> Table:
         raise RankerValueError(
             f"This is not valid CoNLL-U: {error}. Mend it, or pass another {option('format')}."
         ) from error
+    starts = set()
     for number, sentence in enumerate(sentences, start=1):
+        if any(name.startswith("newdoc") for name in sentence.metadata):
+            starts.add(len(columns["form"]))
         words = [word for word in sentence if word["id"].isdecimal()]  # Not multiword ranges or empty nodes.
         if any(len(word) != len(_CONLLU_FIELDS) for word in words):
             raise RankerValueError(f"A word of sentence {number} lacks some of CoNLL-U's ten fields. Mend its line.")
@@ -125,4 +138,4 @@ def read_conllu(text: str) -> Table:
             column.append(
                 [None if word[name] == "_" and name in ("upos", "xpos", "deprel") else word[name] for word in words]
             )
-    return Table(columns, named=True, text="form", label="upos")
+    return Table(columns, named=True, text="form", label="upos", document_starts=starts)

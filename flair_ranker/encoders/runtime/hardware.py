@@ -1,7 +1,10 @@
 """Which device and precision to use, and the care of memory."""
 
 import ctypes
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from enum import StrEnum
 
 import flair
@@ -78,3 +81,23 @@ def trim_heap() -> None:
     """
     if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
         trim(ctypes.c_size_t(0))
+
+
+@contextmanager
+def heap_kept() -> Iterator[None]:
+    """Let glibc reuse large blocks. It would map and unmap every gradient in every step, a fifth of the time.
+
+    Afterwards the settings are those that glibc reaches by itself once a process has freed a large tensor.
+    """
+    set_option = getattr(ctypes.CDLL(None), "mallopt", None) if sys.platform == "linux" else None
+    if set_option is None or any(name.startswith("MALLOC_") for name in os.environ):
+        yield
+        return
+    trim_threshold, mmap_threshold = -1, -3  # As malloc.h numbers them.
+    set_option(mmap_threshold, 2**25)
+    set_option(trim_threshold, 2**31 - 1)
+    try:
+        yield
+    finally:
+        set_option(trim_threshold, 2**26)
+        trim_heap()

@@ -1,0 +1,108 @@
+"""A saved model, loaded for use: its tasks, and how its training texts were read."""
+
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+from typing import Any
+
+import flair
+from flair.file_utils import load_torch_state
+from flair.models import MultitaskModel
+
+from flair_ranker.data.source import Query, Text
+from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.encoders.failures import explain
+from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
+from flair_ranker.encoders.runtime.hardware import Precision, choose_device, choose_precision
+from flair_ranker.errors import RankerError, RankerValueError
+from flair_ranker.isolation import isolated
+from flair_ranker.log import log
+from flair_ranker.results.run_files import BEST, FINAL, is_run_file
+from flair_ranker.serving.predictor import CARD_KEY, join_pairs_by_batch, transformers_in
+from flair_ranker.tasks import detection
+from flair_ranker.tasks.base import Task
+from flair_ranker.tasks.task_data import TaskData
+
+_ATTACHED_PUNCTUATION = re.compile(r"[^\W\d]{4,}[,.!?]")
+
+
+@dataclass(frozen=True)
+class Head:
+    """One task of a trained model. A model from the first release, or from plain Flair, gets the defaults."""
+
+    model: Any
+    task: Task
+    metric: str
+    classes: Collection[str]  # Those that training saw.
+    columns: Mapping[str, Sequence[str]]  # Of the table that it was trained on.
+    splits_at_spaces: bool  # Otherwise a text was split into words by Flair's tokenizer.
+
+
+def describe_task(data: TaskData) -> dict[str, Any]:
+    """For the model card. Flair's tokenizer would have split a word's punctuation off."""
+    attached = fmean(any(map(_ATTACHED_PUNCTUATION.fullmatch, example.text.words[-1:])) for example in data.sample)
+    return {
+        "metric": data.metric,
+        "classes": [*data.report.labels],
+        "columns": data.columns,
+        "splits_at_spaces": attached > 0.2,
+    }
+
+
+def model_file(path: str | os.PathLike[str]) -> Path:
+    """In a base path, the best epoch's model if the run kept one."""
+    if (given := Path(path).expanduser()).is_file():
+        return given
+    files = [given / name for name in (BEST, FINAL) if (given / name).is_file()]
+    if not files:
+        raise RankerValueError(f"{str(path)!r} is no model file, and no folder that holds {FINAL}. Check the path.")
+    return next(filter(is_run_file, files), files[0])
+
+
+def load_model(path: Path) -> Any:
+    try:
+        state = load_torch_state(str(path))
+        return flair.nn.Model.load(state)
+    except RankerError:
+        raise
+    except Exception as error:
+        raise RankerValueError(f"Flair cannot load a model from {str(path)!r} ({explain(error)}).") from error
+
+
+def heads_of(model: Any) -> list[Head]:
+    card = (model.model_card or {}).get(CARD_KEY, {})
+    heads = []
+    for part in model.tasks.values() if isinstance(model, MultitaskModel) else [model]:
+        task, noted = detection.task_of(part), card.get("tasks", {}).get(part.label_type, {})
+        names = [] if task.regression else part.label_dictionary.get_items()
+        classes = noted.get("classes") or {name[2:] if task.name == "span_tagging" else name for name in names}
+        metric, columns = noted.get("metric", task.metrics[0]), noted.get("columns", {})
+        heads.append(
+            Head(join_pairs_by_batch(part), task, metric, classes, columns, noted.get("splits_at_spaces", False))
+        )
+    return heads
+
+
+@contextmanager
+def fast_model(path: Path, precision: str, device: str | None) -> Iterator[Any]:
+    """On the kernels that a ranking uses, so it can only predict. One that fails on them is loaded again without."""
+    with isolated(0, choose_device(device)), ExitStack() as stack:
+        chosen = choose_precision(precision, flair.device)
+        chosen = chosen if chosen is Precision.BFLOAT16 else Precision.FLOAT32  # Some models overflow in float16.
+        model = load_model(path)
+        try:
+            for embeddings in transformers_in(model):
+                extractor = TransformerExtractor(embeddings, [Query(Text(("a", "trial")))])
+                extractor.optimise(chosen)
+                next(extractor.batches(LayerSelection(LayerAggregator.LAST)))
+        except Exception:
+            log.debug("The fast kernels failed:", exc_info=True)
+            model, chosen = load_model(path), Precision.FLOAT32
+        for embeddings in transformers_in(model):
+            stack.enter_context(tuned_forward(embeddings, chosen.dtype if chosen.is_half else None))
+        yield model

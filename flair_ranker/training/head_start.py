@@ -1,0 +1,104 @@
+"""Starts a head from a ridge regression on the frozen features, so that fewer steps are needed (Kumar et al. 2022)."""
+
+import math
+import os
+import random
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+from flair_ranker.estimators.base import FeatureRows
+from flair_ranker.estimators.inputs import TargetKind, Targets
+from flair_ranker.estimators.moments import MomentAccumulator
+from flair_ranker.estimators.probe import HeldOutRidge, best_penalty
+from flair_ranker.serving.predictor import head_for, transformers_in, words_read
+from flair_ranker.tasks.task_data import TaskData, TaskSet
+from flair_ranker.training.corpus import ExampleDataset, chunks
+from flair_ranker.training.model import BuiltModel
+
+_MOST_EXAMPLES, _BATCH_SIZE = 1200, 32
+_SCALES = torch.logspace(0, 1.5, 16).tolist()
+_CONFIDENCE = float(os.environ.get("CONF", 0.5))  # Of the calibrated logits. The fit is too good on its own examples.
+
+
+def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
+    """Whether every head is one linear layer on a transformer that is fine-tuned."""
+    models = [head_for(built.model, data) for data in tasks]
+    has_more = any(
+        getattr(model, name, False) for model in models for name in ("use_crf", "use_rnn", "reproject_embeddings")
+    )
+    return (
+        built.encoder.is_trainable and built.layers.frozen is None and len(built.heads) == len(tasks) and not has_more
+    )
+
+
+@torch.no_grad()
+def start_from_probe(built: BuiltModel, tasks: TaskSet) -> None:
+    """A head on whose features nothing is learned stays as it is."""
+    for data, head in zip(tasks, built.heads, strict=True):
+        _fit(head, *_features(head_for(built.model, data), head, data), is_regression=data.task.regression)
+
+
+def _features(model: Any, head: torch.nn.Linear, data: TaskData) -> tuple[torch.Tensor, torch.Tensor]:
+    """What the head reads and what it should give. With the head out of the way, Flair hands both to its loss."""
+    train = data.splits["train"]
+    examples = sorted(
+        random.Random(data.seed).sample(train, min(len(train), _MOST_EXAMPLES)), key=lambda e: e.text.length
+    )
+    points, seen = ExampleDataset(data, examples, words_read(model), 0.0), []
+
+    read: list[torch.Tensor] = []
+
+    def note(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        seen.append(
+            ((features if features.ndim == 2 else read[0]).cpu(), labels.cpu())
+        )  # A regressor takes one column.
+        return features.new_zeros(())
+
+    def pass_on(features: torch.Tensor) -> torch.Tensor:
+        read[:] = [features]
+        return features
+
+    vars(head)["forward"], model.loss_function.forward, was_training = pass_on, note, model.training
+    try:
+        for start in range(0, len(points), _BATCH_SIZE):
+            for batch in chunks(
+                transformers_in(model)[0],
+                [points[n] for n in range(start, min(start + _BATCH_SIZE, len(points)))],
+                None,
+            ):
+                model.eval().forward_loss(batch)
+    finally:
+        del head.forward, model.loss_function.forward
+        model.train(was_training)
+    return torch.cat([features for features, _ in seen]), torch.cat([labels for _, labels in seen])
+
+
+def _fit(head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, *, is_regression: bool) -> None:
+    kind = (
+        TargetKind.REGRESSION if is_regression else TargetKind.CLASSES if labels.ndim == 1 else TargetKind.MULTI_LABEL
+    )
+    values = labels if kind is TargetKind.CLASSES else labels.double().reshape(len(labels), -1)
+    if not (targets := Targets(kind, values, head.out_features)).varies or not features.isfinite().all():
+        return
+    rows, accumulator = torch.arange(len(features)), MomentAccumulator(targets)
+    accumulator.add(features, rows)
+    moments = accumulator.result()
+    ridge = HeldOutRidge(moments, FeatureRows(features, rows, rows))
+    if (penalty := best_penalty(ridge)[0]) == math.inf:
+        return
+    weights, bias = torch.zeros(head.weight.shape).double(), targets.dense(rows).mean(dim=0)
+    fitted, bias[moments.varies] = ridge.coefficients(penalty)
+    weights[moments.varies] = fitted.T
+    if kind is not TargetKind.REGRESSION:
+        outputs, mean = ridge.outputs(ridge.residuals(penalty)), targets.dense(rows).mean(dim=0)
+        odds = mean.clamp(1e-4, 1 - 1e-4)
+        prior = odds.log() if kind is TargetKind.CLASSES else odds.logit()
+        loss: Any = (
+            functional.cross_entropy if kind is TargetKind.CLASSES else functional.binary_cross_entropy_with_logits
+        )
+        scale = _CONFIDENCE * min(_SCALES, key=lambda own: float(loss(prior + own * (outputs - mean), values)))
+        weights, bias = scale * weights, prior + scale * (bias - mean)
+    head.weight.copy_(weights)
+    head.bias.copy_(bias)

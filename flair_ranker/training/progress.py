@@ -1,0 +1,57 @@
+"""A progress bar and a line for each epoch, for a terminal that does not show Flair's own log."""
+
+import io
+import logging
+import math
+import time
+from contextlib import ExitStack, redirect_stderr
+from typing import Any
+
+from flair.trainers.plugins import MetricRecord, TrainerPlugin
+from tqdm.auto import tqdm
+
+from flair_ranker.log import log
+
+
+class ProgressPlugin(TrainerPlugin):
+    @TrainerPlugin.hook
+    def after_setup(self, dataset_size: int, mini_batch_size: int, max_epochs: int, epoch: int, **others: Any) -> None:
+        self._steps, self._epochs, self._hidden = math.ceil(dataset_size / mini_batch_size), max_epochs, ExitStack()
+        self._metric = others["main_evaluation_metric"]
+        self._bar = tqdm(
+            total=self._steps * max_epochs,
+            initial=self._steps * epoch,
+            bar_format="Training {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left",
+            smoothing=0,
+            mininterval=0.5,
+            leave=False,
+            disable=None if log.isEnabledFor(logging.INFO) else True,  # None is: unless this is a terminal.
+        )
+        self._start, self._first_epoch = time.monotonic(), epoch
+
+    @TrainerPlugin.hook
+    def after_training_batch(self, **batch: Any) -> None:
+        self._bar.update()
+
+    @TrainerPlugin.hook
+    def metric_recorded(self, record: MetricRecord) -> None:
+        if tuple(record.name) == ("train", "loss"):
+            self._loss = record.value
+
+    @TrainerPlugin.hook
+    def after_training_epoch(self, epoch: int) -> None:
+        self._hidden.enter_context(redirect_stderr(io.StringIO()))  # Flair's evaluation draws a bar of its own.
+
+    @TrainerPlugin.hook
+    def after_evaluation(self, epoch: int, validation_scores: tuple[float, ...], **details: Any) -> None:
+        self._hidden.close()
+        left = (time.monotonic() - self._start) / (epoch - self._first_epoch) * (self._epochs - epoch)
+        name = self._metric[1].replace("f1-score", f"{self._metric[0].split()[0]} F1")
+        dev = f", dev {name} {validation_scores[0]:.3f}" if len(validation_scores) > 1 else ""
+        self._bar.clear()
+        log.info(f"Epoch {epoch}/{self._epochs}: loss {self._loss:.4f}{dev}, {tqdm.format_interval(left)} left")
+
+    @TrainerPlugin.hook
+    def _training_finally(self) -> None:
+        self._hidden.close()
+        self._bar.close()

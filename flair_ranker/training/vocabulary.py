@@ -1,0 +1,48 @@
+"""Optimises only the rows of the vocabulary that the train split uses. The others would get no gradient anyway."""
+
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch.nn import functional
+
+_ROWS = "used_rows"
+_WORTHWHILE = 0.5  # The largest share of the table for which this is done.
+
+
+@contextmanager
+def used_rows_only(embeddings: Any, ids: Collection[int]) -> Iterator[None]:
+    """Within it the table is frozen, and a copy of these rows is trained. Every state dict has the whole table."""
+    table = embeddings.model.get_input_embeddings()
+    is_plain = type(table) is torch.nn.Embedding and table.max_norm is None and table.weight.requires_grad
+    sharers = [one for one in embeddings.model.modules() if getattr(one, "weight", None) is getattr(table, "weight", 0)]
+    if not is_plain or sharers != [table] or len(ids) > _WORTHWHILE * table.num_embeddings:
+        yield
+        return
+    used = torch.tensor(sorted(set(ids) - {table.padding_idx}), device=table.weight.device)
+    places = used.new_full((table.num_embeddings,), -1).index_copy_(
+        0, used, torch.arange(len(used), device=used.device)
+    )
+    rows = torch.nn.Parameter(table.weight.data[used])
+
+    def look_up(input: torch.Tensor) -> torch.Tensor:
+        own = places[input]
+        return torch.where(own[..., None] >= 0, functional.embedding(own.clamp(min=0), rows), table.weight[input])
+
+    def on_save(module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
+        table.weight.data[used] = state.pop(prefix + _ROWS)
+
+    def on_load(module: Any, state: dict[str, Any], prefix: str, *details: Any) -> None:
+        state[prefix + _ROWS] = state[f"{prefix}weight"][used]
+
+    table.weight.requires_grad_(False)
+    table.register_parameter(_ROWS, rows)
+    table.forward = look_up
+    try:
+        with table.register_state_dict_post_hook(on_save), table.register_load_state_dict_pre_hook(on_load):
+            yield
+    finally:
+        table.weight.data[used] = rows.data
+        table.weight.requires_grad_(True)
+        del table.forward, table._parameters[_ROWS]

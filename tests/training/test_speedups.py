@@ -1,0 +1,62 @@
+"""What makes training fast must not change what it learns."""
+
+import pytest
+import torch
+from flair.data import Sentence
+
+from flair_ranker.data.source import Text
+from flair_ranker.encoders.runtime.kernels import PackedKernel
+from flair_ranker.encoders.runtime.learning import TrainingKernels
+from flair_ranker.selector import ModelSelector
+from flair_ranker.training.corpus import subwords
+from tests import tiny
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_dropout_has_its_rate_and_scale_and_follows_the_seed(dtype):
+    def masks(seed):
+        torch.manual_seed(seed)
+        with TrainingKernels():
+            return [torch.nn.Dropout(0.1)(torch.ones(300, 500, dtype=dtype)).float() for _ in range(2)]
+
+    first, second = masks(0)
+    assert (float((first == 0).float().mean()), float(first.mean())) == pytest.approx((0.1, 1), abs=0.005)
+    assert float(((first == 0) & (second == 0)).float().mean()) == pytest.approx(0.01, abs=0.002)
+    assert torch.equal(masks(0)[1], second)
+
+
+def test_evaluation_on_onednn_gives_torchs_products(monkeypatch):
+    monkeypatch.setattr("flair_ranker.encoders.runtime.learning.fastest_cpu_kernel", lambda dtype: PackedKernel)
+    layer, x = torch.nn.Linear(8, 4), torch.randn(2, 3, 8)
+    with torch.no_grad(), TrainingKernels():
+        ours = layer(x)
+    torch.testing.assert_close(ours, layer(x))
+
+
+def test_training_only_the_used_rows_gives_the_same_model(bert, tmp_path, monkeypatch):
+    selector, states = tiny.selector("span_tagging", train=16), []
+    for share in (0, 1):
+        monkeypatch.setattr("flair_ranker.training.vocabulary._WORTHWHILE", share)
+        result = selector.fine_tune(tmp_path, bert, max_epochs=2, weight_decay=0.0, use_amp=False, eps=1e-3)
+        states += [result.model.state_dict(), type(result.model).load(result.path).state_dict()]
+    for state in states[1:]:
+        torch.testing.assert_close(state, states[0], rtol=0, atol=1e-5)
+    assert all(weight.requires_grad for weight in result.model.parameters())
+
+
+@pytest.mark.parametrize("family", tiny.FAMILIES)
+def test_subwords_are_counted_as_flair_reads_them(family, tiny_model):
+    embeddings = (
+        ModelSelector(tiny.corpus("text_classification"), language="en").build_model(tiny_model(family)).embeddings
+    )
+    ids, seen = embeddings.prepare_tensors([Sentence("anna saw unusually quiet rome")])["input_ids"][0].tolist(), set()
+    assert subwords(embeddings, [Text.of("anna saw unusually quiet rome")], seen) == [len(ids)]
+    assert seen >= set(ids)
+
+
+@pytest.mark.parametrize(
+    "task", ["span_tagging", "text_classification", "multi_label_classification", "pair_regression"]
+)
+def test_the_head_starts_from_the_probe(task, bert, tmp_path):
+    result = tiny.selector(task, train=200, held_out=40).fine_tune(tmp_path, bert, max_epochs=1, learning_rate=0.0)
+    assert result.test_score > 0.55
