@@ -69,11 +69,12 @@ def row(name: str, by_task: Mapping[str, Agreement], columns: Iterable[Sequence[
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
+    parser.add_argument("--again", nargs="+", default=[], metavar="TASK", help="compute the default's scores anew")
     args = parser.parse_args()
     flair.logger.setLevel("ERROR")
     by_seed = fine_tuned()
     real, tasks = {task: seeds.mean(axis=0) for task, seeds in by_seed.items()}, list(by_seed)
-    complete(args.data, tasks)
+    complete(args.data, tasks, again=[(task, DEFAULT) for task in args.again])
 
     columns = {"All tasks": tasks, "Held out": [task for task in tasks if task not in CHOSE_THE_DEFAULT]}
     columns |= {task: [task] for task in tasks}

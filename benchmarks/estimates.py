@@ -2,7 +2,7 @@
 
 import json
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import product
 from pathlib import Path
@@ -112,8 +112,8 @@ def read_estimates(path: Path = ESTIMATES) -> dict[tuple[str, str], Scores]:
     return estimates
 
 
-def complete(data: Path, tasks: Sequence[str], path: Path = ESTIMATES) -> None:
-    """Add the scores that the file lacks."""
+def complete(data: Path, tasks: Sequence[str], path: Path = ESTIMATES, again: Container[tuple[str, str]] = ()) -> None:
+    """Add the scores that the file lacks, and those of each (task, method) in `again`."""
     known = read_estimates(path)
 
     def note(task: str, model: str, scores: Scores) -> None:
@@ -127,7 +127,7 @@ def complete(data: Path, tasks: Sequence[str], path: Path = ESTIMATES) -> None:
         with tempfile.TemporaryDirectory() as cache:
             for model in POOL:
                 have = known.get((task, model), {})
-                if missing := [method for method in (DEFAULT, *OURS) if method not in have]:
+                if missing := [method for method in (DEFAULT, *OURS) if method not in have or (task, method) in again]:
                     note(task, model, score_ours(selector, model, missing, cache))
                 if not have.keys() >= PEERS.keys():
                     note(task, model, score_peer(train, model))

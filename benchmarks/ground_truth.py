@@ -41,7 +41,7 @@ POOL = [
     "cross-encoder/ms-marco-MiniLM-L6-v2",
     "google/bert_uncased_L-2_H-128_A-2",
 ]
-TRAIN, HELD_OUT = 1072, 2000  # 67 full batches, which the default recipe goes through six times.
+TRAIN, HELD_OUT = 1072, 2000  # 67 full batches, which the recipe of the ground truth went through six times.
 # A slow starter ends with more than this share of its first epoch's loss, and gets a second, longer run.
 UNCONVERGED, LONGER = 1 / 8, 12
 

@@ -1,4 +1,4 @@
-"""Times a large pool, and a large corpus: python -m benchmarks.pool DATA race growth"""
+"""Times a large pool, and a large corpus: python -m benchmarks.pool DATA default race growth"""
 
 import argparse
 import tempfile
@@ -8,14 +8,18 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import flair
+import numpy as np
 from datasets import Dataset, concatenate_datasets
 
+from benchmarks.agreement import agreement
 from benchmarks.corpora import CORPORA, open_corpus
-from benchmarks.ground_truth import POOL
+from benchmarks.ground_truth import POOL, fine_tuned
 from benchmarks.peer import PEER, for_peer, open_peer
 from benchmarks.speed import in_new_process, peak_megabytes
 from flair_ranker import ModelSelector, Ranking
+from flair_ranker.encoders.runtime.hardware import fastest_precision
 
+THREE = ["sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilroberta-base", "google-bert/bert-base-cased"]
 MODELS = [*POOL, "FacebookAI/roberta-base"]
 
 
@@ -51,8 +55,16 @@ def run_peer(dataset: Dataset, models: Sequence[str]) -> Run:
     return Run(time.perf_counter() - start, peak_megabytes(), max(scores, key=scores.get))
 
 
+def tau(ranking: Ranking | None, corpus: str) -> str:
+    """With the ground truth, for the models that it has."""
+    order, real = [entry.model for entry in ranking or ()], fine_tuned()
+    if corpus not in real or not set(POOL) <= set(order):
+        return "-"
+    return f"{agreement(-np.array(list(map(order.index, POOL)), dtype=float), real[corpus].mean(axis=0)).tau:.2f}"
+
+
 def race(args: argparse.Namespace) -> Iterator[list[str]]:
-    yield ["Corpus", "Run", "Seconds", "Of the full run", "Winner", "In the full run"]
+    yield ["Corpus", "Run", "Seconds", "Of the full run", "Winner", "In the full run", "Tau"]
     for number, corpus in enumerate(args.corpora):
         dataset = examples(args.data, corpus, args.examples)
         if number == 0:  # Downloads the models.
@@ -72,7 +84,27 @@ def race(args: argparse.Namespace) -> Iterator[list[str]]:
         for name, run in runs.items():
             place = "best" if run.winner == full.winner else "tied" if run.winner in full.ranking.tied else "behind"
             share = f"{run.seconds / full.seconds:.1%}"
-            yield [corpus, name, f"{run.seconds:,.1f}", share, run.winner.split("/")[-1], place]
+            yield [
+                corpus,
+                name,
+                f"{run.seconds:,.1f}",
+                share,
+                run.winner.split("/")[-1],
+                place,
+                tau(run.ranking, corpus),
+            ]
+
+
+def default(args: argparse.Namespace) -> Iterator[list[str]]:
+    yield ["Corpus", "Precision", PEER, "flair_ranker", "Speed-up"]
+    for number, corpus in enumerate(args.corpora):
+        dataset = examples(args.data, corpus, 1000)
+        if number == 0:
+            in_new_process(run_ours, dataset.select(range(20)), THREE, {"cache": False})
+        peer = in_new_process(run_peer, dataset, THREE).seconds
+        for precision in dict.fromkeys(["float32", fastest_precision(flair.device).value]):
+            ours = in_new_process(run_ours, dataset, THREE, {"cache": False, "precision": precision}).seconds
+            yield [corpus, precision, f"{peer:.1f}", f"{ours:.1f}", f"{peer / ours:.1f}"]
 
 
 def growth(args: argparse.Namespace) -> Iterator[list[str]]:
@@ -92,7 +124,7 @@ def growth(args: argparse.Namespace) -> Iterator[list[str]]:
 
 
 def main() -> None:
-    parts = {"race": race, "growth": growth}
+    parts = {"default": default, "race": race, "growth": growth}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
     parser.add_argument("parts", nargs="+", choices=parts)

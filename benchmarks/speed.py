@@ -80,11 +80,11 @@ def useful_gigaflops(job: Job) -> float:
     import torch
     from transformers.pytorch_utils import Conv1D
 
+    from flair_ranker.data.any_source import open_source
     from flair_ranker.data.source import Query
     from flair_ranker.encoders.fixes import separator
     from flair_ranker.encoders.transformer import Transformer
     from flair_ranker.encoders.windows import make_windows
-    from flair_ranker.loading import open_source
 
     source = open_source(examples(job), None, text_column=None, text_pair_column=None, label_column=None)
     texts = source.texts("train", range(source.sizes["train"]))

@@ -26,7 +26,7 @@ class Mixer(torch.nn.Module):
         """`weights` are from the top layer down."""
         super().__init__()
         self.logits = torch.nn.Parameter(torch.tensor(weights).clamp(min=1e-6).log(), requires_grad=kind != FIXED)
-        self.network = None
+        self._shape, self.network = (width,), None
         if kind == DYNAMIC:
             output = torch.nn.Linear(_HIDDEN, len(weights), bias=False)
             torch.nn.init.zeros_(output.weight)
@@ -39,7 +39,7 @@ class Mixer(torch.nn.Module):
 
     def forward(self, hidden: Sequence[torch.Tensor]) -> torch.Tensor:
         states = torch.stack(list(hidden[:0:-1]), dim=-2).float()
-        states = torch.nn.functional.layer_norm(states, states.shape[-1:], eps=1e-12)
+        states = torch.nn.functional.layer_norm(states, self._shape, eps=1e-12)
         logits = self.logits
         if self.network is not None:  # Scaled to length 1, so that a step is as gentle whatever the width.
             logits = logits + self.network(states.mean(dim=-2) / states.shape[-1] ** 0.5)

@@ -2,21 +2,21 @@
 
 import os
 from collections.abc import Sequence
-from dataclasses import replace
 from itertools import combinations
 from pathlib import Path
 from typing import Any
 
 from flair.data import Corpus, DataPoint, FlairDataset
 
+from flair_ranker.data.any_source import open_source
 from flair_ranker.data.carving import CarvedSource
 from flair_ranker.data.copies import groups_of
-from flair_ranker.data.flair_source import FlairSource
+from flair_ranker.data.formats.table import ReadOptions
 from flair_ranker.data.source import Skip, Source
 from flair_ranker.errors import RankerValueError, not_one_of, option
 from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Example, Task
-from flair_ranker.tasks.check import check_data, usable
+from flair_ranker.tasks.check import report_on, usable
 from flair_ranker.tasks.detection import choose_task, task_name
 
 
@@ -48,26 +48,13 @@ def load_corpus(
         separator: The character between the cells of a table.
         header: Whether a table has a row of column names.
     """
-    # These import `datasets`, which takes a second that a Flair corpus need not pay.
-    from flair_ranker.data.formats import assembly, by_name, detection
-    from flair_ranker.data.formats.table import ReadOptions
+    # It imports `datasets`, which takes a second that a Flair corpus need not pay.
+    from flair_ranker.data.opening import open_path
 
-    if not isinstance(path, str | os.PathLike) or not os.fspath(path):
-        raise RankerValueError(f"path must be a file, a folder or the name of a data set; got {path!r:.80}.")
     task = None if task is None else task_name(task)
+    columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
     options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header)
-    detection.check_options(options)
-    location = Path(os.path.expanduser(path))
-    source: Source
-    if os.path.exists(location) and not by_name.is_saved_dataset(location):
-        source = assembly.read_path(
-            location, label_type, task, options, text=text_column, text_pair=text_pair_column, label=label_column
-        )
-    else:
-        detection.refuse_unused(options, "a data set given by name", "format", "encoding", "separator", "header")
-        columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
-        source = open_source(by_name.fetch(os.fspath(path)), label_type, **columns)
-    return LoadedCorpus(source, task, location.name)
+    return LoadedCorpus(open_path(path, label_type, task, options, columns), task, Path(path).name)
 
 
 class LoadedCorpus(Corpus):
@@ -99,10 +86,7 @@ class LoadedCorpus(Corpus):
 
     def check(self) -> DataReport:
         """The data check, as `flair-ranker inspect` shows it."""
-        source, requested = _source_of(self, None, {})
-        task, task_line = choose_task(source, requested)
-        report = check_data(source, task, *usable(source, task, "train"), groups_of(source), seed=0)
-        return replace(report, detected=(*report.detected, task_line))
+        return report_on(*_source_of(self, None, {}))
 
 
 def with_all_splits(corpora: Sequence[LoadedCorpus], seed: int) -> list[LoadedCorpus]:
@@ -160,32 +144,6 @@ def _source_of(corpus: Any, label_type: str | None, columns: dict[str, str | int
     if unchanged and label_type in (None, corpus.label_type) and all(column is None for column in columns.values()):
         return corpus._source, corpus._requested_task
     return open_source(corpus, label_type, **columns), corpus._task.name
-
-
-def open_source(corpus: Any, label_type: str | None, **columns: str | int | None) -> Source:
-    """`columns` are the three column options, which only a `datasets` table has."""
-    if label_type is not None and (not isinstance(label_type, str) or not label_type):
-        raise RankerValueError(
-            f"{option('label_type')} must be the name of one label type, such as 'ner'; got {label_type!r}."
-        )
-    if isinstance(corpus, Corpus):
-        if given := [name for name, column in columns.items() if column is not None]:
-            raise RankerValueError(
-                f"{option(given[0])} is for `datasets` input. For a Flair corpus, use {option('label_type')}."
-            )
-        return FlairSource(corpus, label_type)
-
-    import datasets  # Takes a second, which a Flair corpus need not pay.
-
-    from flair_ranker.data.dataset_source import DatasetSource
-
-    if isinstance(corpus, datasets.Dataset | datasets.DatasetDict):
-        return DatasetSource(corpus, label_type, **columns)
-    raise RankerValueError(
-        f"corpus must be a Flair Corpus, or a datasets Dataset or DatasetDict; got {type(corpus).__name__}. "
-        "Wrap sentences as Corpus(train=sentences, sample_missing_splits=False), a DataFrame as "
-        "Dataset.from_pandas(frame), and open a name or a file with datasets.load_dataset."
-    )
 
 
 class _Split(FlairDataset):

@@ -5,6 +5,7 @@ import os
 import re
 from collections.abc import Iterable
 from fractions import Fraction
+from itertools import zip_longest
 from typing import Any, NoReturn
 
 from flair_ranker.encoders.presets import PRESETS
@@ -13,7 +14,8 @@ from flair_ranker.version import __version__
 
 # A flag that is not given is absent, so that the library's default applies.
 COLUMNS = ("text_column", "text_pair_column", "label_column")
-READING = ("task", "label_type", *COLUMNS, "format", "encoding", "separator", "header")
+FILE_OPTIONS = ("format", "encoding", "separator", "header")
+READING = ("task", "label_type", *COLUMNS, *FILE_OPTIONS)
 SAMPLING = ("dataset_downsample", "max_examples", "seed")
 SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend", "robustness")
 RUNNING = ("precision", "device", "mini_batch_size")
@@ -44,6 +46,11 @@ _FLAGS = {
 
 def given(args: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
     return {name: getattr(args, name) for name in names if name in args}
+
+
+def labels(args: argparse.Namespace) -> Iterable[tuple[Any, Any]]:
+    """The label column and the label type of each task."""
+    return zip_longest(getattr(args, "label_column", [None]), getattr(args, "label_type", [None]))
 
 
 def as_flag(name: str, *value: object) -> str:

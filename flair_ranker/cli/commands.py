@@ -1,9 +1,8 @@
-"""What `inspect`, `rank`, `train` and `layers` do."""
+"""What `rank`, `train` and `layers` do."""
 
 import math
 from argparse import Namespace
 from dataclasses import asdict
-from itertools import zip_longest
 from pathlib import Path
 
 from flair_ranker.cli import arguments
@@ -12,18 +11,11 @@ from flair_ranker.disk import writable_folder
 from flair_ranker.errors import RankerValueError, option
 from flair_ranker.loading import LoadedCorpus, load_corpus, with_all_splits
 from flair_ranker.log import log, printable
-from flair_ranker.results import data_text, page, storage
+from flair_ranker.results import page, storage
 from flair_ranker.results.public import Ranking
-from flair_ranker.results.records import merge_reports
 from flair_ranker.selector import ModelSelector
 from flair_ranker.training.base_path import open_base_path
 from flair_ranker.training.options import read_train_options
-
-
-def inspect(args: Namespace) -> Outcome:
-    reports = [corpus.check() for corpus in _load(args)]
-    document = {name: value for name, value in asdict(merge_reports(reports)).items() if name not in ("used", "seed")}
-    return Outcome("\n\n".join(map(data_text.as_text, reports)), document)
 
 
 def rank(args: Namespace) -> Outcome:
@@ -82,9 +74,8 @@ def train(args: Namespace) -> Outcome:
 
 def _load(args: Namespace) -> list[LoadedCorpus]:
     """A corpus for each label column or label type that was given."""
-    options = arguments.given(args, arguments.READING)
-    labels = zip_longest(options.pop("label_column", [None]), options.pop("label_type", [None]))
-    return [load_corpus(args.path, label_type, label_column=column, **options) for column, label_type in labels]
+    options = arguments.given(args, set(arguments.READING) - {"label_column", "label_type"})
+    return [load_corpus(args.path, name, label_column=column, **options) for column, name in arguments.labels(args)]
 
 
 def _select(corpora: list[LoadedCorpus], args: Namespace) -> ModelSelector:

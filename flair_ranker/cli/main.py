@@ -15,6 +15,7 @@ from flair_ranker.errors import SPELLING, RankerError
 from flair_ranker.log import log_to_stderr, printable
 
 FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+_MODULES = {"inspect": "inspecting", **dict.fromkeys(arguments.SERVING, "serving")}
 
 
 def main(argv: list[str] | None = None) -> int:
@@ -45,7 +46,7 @@ def _run(args: Namespace) -> Outcome:
         return cache(args)
     args.stdout = sys.stdout
     with redirect_stdout(sys.stderr):
-        module = import_module(f"flair_ranker.cli.{'serving' if args.command in arguments.SERVING else 'commands'}")
+        module = import_module(f"flair_ranker.cli.{_MODULES.get(args.command, 'commands')}")
         quiet = args.quiet or args.command == "inspect"
         # The handler keeps the real stream. Other libraries draw progress bars whatever the log level.
         with log_to_stderr(quiet=quiet, verbose=args.verbose), open(os.devnull, "w") as nowhere:

@@ -45,7 +45,7 @@ _SAMPLED_ROWS = 2000
 
 def predict(args: Namespace) -> Outcome:
     path, target = model_file(args.trained), Path(args.output).expanduser() if "output" in args else None
-    options = ReadOptions(**arguments.given(args, ("format", "encoding", "separator", "header")))
+    options = ReadOptions(**arguments.given(args, arguments.FILE_OPTIONS))
     detection.check_options(options)
     columns = arguments.given(args, arguments.COLUMNS) | (
         {"label_column": args.label_column[-1]} if "label_column" in args else {}
@@ -205,7 +205,7 @@ def _added_names(head: Head, taken: Sequence[str], *, several: bool) -> tuple[st
 
 def _load(head: Head, args: Namespace, *, is_named: bool) -> LoadedCorpus:
     """By the columns of the training table, if this one has them."""
-    given = arguments.given(args, (*arguments.COLUMNS, "format", "encoding", "separator", "header"))
+    given = arguments.given(args, (*arguments.COLUMNS, *arguments.FILE_OPTIONS))
     given |= {"label_column": args.label_column[-1]} if "label_column" in args else {}
     load = partial(load_corpus, args.path, task=head.task.name)
     known: dict[str, Any] = {

@@ -4,8 +4,6 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
-from flair.data import Sentence
-
 from flair_ranker.disk import digest
 
 
@@ -18,7 +16,9 @@ class Passage:
     def __len__(self) -> int:
         return len(self.sentences)
 
-    def __getitem__(self, index: int) -> Sentence:
+    def __getitem__(self, index: int) -> Any:
+        from flair.data import Sentence
+
         words, is_boundary = self.sentences[index]
         sentence = Sentence(list(words))
         sentence.is_document_boundary = is_boundary
@@ -39,7 +39,7 @@ class Passage:
 Place = tuple[Passage, int]
 
 
-def placed(sentence: Sentence, place: Place | None) -> Sentence:
+def placed(sentence: Any, place: Place | None) -> Any:
     """Without a place it has no neighbours. Flair would otherwise take those that it happens to have in a batch."""
     sentence._has_context, sentence._position_in_dataset = True, place
     return sentence
@@ -48,7 +48,9 @@ def placed(sentence: Sentence, place: Place | None) -> Sentence:
 def places_of(sentences: Iterable[Any]) -> list[Place | None]:
     """Follows Flair's links, which may lead to sentences that a downsampled corpus no longer holds."""
 
-    def key(sentence: Sentence) -> Any:
+    from flair.data import Sentence
+
+    def key(sentence: Any) -> Any:
         position = sentence._position_in_dataset  # A lazy data set builds a new sentence on each access.
         return id(sentence) if position is None else (id(position[0]), position[1])
 
@@ -66,7 +68,7 @@ def places_of(sentences: Iterable[Any]) -> list[Place | None]:
     return places
 
 
-def _walk(sentence: Sentence | None, step: Callable[[Any], Any], key: Callable[[Any], Any]) -> Iterator[Sentence]:
+def _walk(sentence: Any | None, step: Callable[[Any], Any], key: Callable[[Any], Any]) -> Iterator[Any]:
     seen = set()
     while sentence is not None and key(sentence) not in seen:
         seen.add(key(sentence))

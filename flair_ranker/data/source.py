@@ -6,8 +6,6 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import NamedTuple, Protocol
 
-from flair.data import Sentence
-
 from flair_ranker.data.neighbours import Place
 from flair_ranker.data.tags import Span
 from flair_ranker.errors import RankerValueError
@@ -46,7 +44,7 @@ class Text:
     def of(*strings: str, most: int | None = 512) -> "Text":
         """With Flair's tokenizer, as a trained model will get them. That is slow, so it stops past `most` words."""
         starts = [_start(string, most) for string in strings]
-        words, *second = (tuple(token.text for token in Sentence(start)) for start in starts)
+        words, *second = map(_split_into_words, starts)
         return Text(words, next(iter(second), None), strings if starts != list(strings) else ())
 
     @property
@@ -59,6 +57,15 @@ class Text:
         text = Text.of(*self.whole, most=most) if self.whole and (most is None or most > 512) else self
         stop = None if most is None else most + _SPARE_WORDS
         return Text(text.words[:stop], text.second and text.second[:stop])
+
+
+def _split_into_words(string: str) -> tuple[str, ...]:
+    from flair.data import Sentence
+    from flair.tokenization import SegtokTokenizer
+
+    if string.isascii():  # Then a Sentence has no characters to mend, and building its tokens would double the time.
+        return tuple(SegtokTokenizer.run_tokenize(string))
+    return tuple(token.text for token in Sentence(string))
 
 
 def _start(string: str, most: int | None) -> str:

@@ -22,13 +22,16 @@ class Batch:
 
 
 class Extractor(Protocol):
-    """Embeds a fixed list of queries."""
+    """Embeds a list of queries."""
 
     parameters: int
     precision: Precision
     max_length: int
     texts_cut: int  # At `max_length` subwords.
     ran_out_of_memory: bool
+
+    def ask(self, queries: Sequence[Query]) -> None:
+        """Take these in place of the earlier queries."""
 
     def optimise(self, precision: Precision) -> bool:
         """Move to the fastest kernels for `precision`. False if there are none to move to."""

@@ -44,9 +44,13 @@ class TransformerExtractor:
         self._pad_id = tokenizer.pad_token_id
         self._accepts = inspect.signature(self._model.forward).parameters
         self.precision = Precision.FLOAT32
-        self._windows, self.texts_cut = make_windows(tokenizer, queries, separator(embeddings))
+        self._tokenizer, self._separator = tokenizer, separator(embeddings)
+        self.ask(queries)
         self._language = language_id(embeddings)
         self.ran_out_of_memory = False
+
+    def ask(self, queries: Sequence[Query]) -> None:
+        self._windows, self.texts_cut = make_windows(self._tokenizer, queries, self._separator)
 
     def optimise(self, precision: Precision) -> bool:
         """This spoils the embeddings for any other use."""

@@ -100,6 +100,9 @@ class _ObjectExtractor:
         self._embeddings = encoder.embeddings
         if any(weight.device != torch.zeros(1, device=flair.device).device for weight in self._embeddings.parameters()):
             self._embeddings = _copy(self._embeddings).to(flair.device)
+        self.ask(queries)
+
+    def ask(self, queries: Sequence[Query]) -> None:
         self._uses: dict[tuple[str, ...], list[tuple[int, Query]]] = {}  # The first row and the query, by text.
         first_row = 0
         for query in queries:

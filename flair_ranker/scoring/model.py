@@ -2,12 +2,13 @@
 
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
 from typing import Any
 
 import torch
 
 from flair_ranker.data.source import Query
-from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.base import Encoder, Extractor
 from flair_ranker.encoders.failures import explain, is_out_of_memory
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
 from flair_ranker.encoders.runtime.hardware import Precision
@@ -32,7 +33,18 @@ class ModelScorer:
 
     def __init__(self, tasks: TaskSet, options: RankOptions) -> None:
         self._tasks, self._options = tasks, options
+        self._extractor: Extractor | None = None
+        self._held = ExitStack()
         self._reset(fallback=None)
+
+    @property
+    def bytes_held(self) -> int:
+        """The weights are kept for the next round of a race, until `unload`."""
+        return 0 if self._extractor is None else 4 * self._extractor.parameters
+
+    def unload(self) -> None:
+        self._held.close()
+        self._extractor = None
 
     def _reset(self, fallback: str | None) -> None:
         self._fallback = fallback  # Why the fast path was given up.
@@ -74,7 +86,7 @@ class ModelScorer:
     def embed(
         self, encoder: Encoder, fraction: float, deadline: float, on_progress: Callable[[float], None] | None
     ) -> None:
-        """Load, run and free the model. If the fast path fails, start again in plain float32.
+        """Load and run the model. If the fast path fails, start again in plain float32.
 
         `deadline` is on the wall clock, which other machines share. `on_progress` takes the share that is done.
         """
@@ -110,10 +122,16 @@ class ModelScorer:
 
         _check_time(deadline)
         # Seeded for each model, so that its score does not depend on the others in the list.
-        with isolated(self._tasks.seed, options.device), encoder.extractor(self._tasks.queries(), queries) as extractor:
-            is_fast = self._fallback is None
+        with isolated(self._tasks.seed, options.device), ExitStack() as stack:
+            stack.enter_context(self._held.pop_all())
+            extractor, self._extractor, is_fast = self._extractor, None, self._fallback is None
+            is_new = extractor is None
+            if extractor is None:
+                extractor = stack.enter_context(encoder.extractor(self._tasks.queries(), queries))
+            else:
+                extractor.ask(queries)
             try:
-                is_fast = is_fast and extractor.optimise(Precision(options.precision))
+                is_fast = is_fast and (not is_new or extractor.optimise(Precision(options.precision)))
                 for batch in extractor.batches(self._selection(), options.mini_batch_size):
                     _check_time(deadline)
                     for scorer in self.task_scorers:
@@ -125,7 +143,8 @@ class ModelScorer:
                 if is_fast and not is_out_of_memory(error) and not isinstance(error, OutOfTimeError):
                     raise _FastPathError(explain(error)) from error
                 raise
-
+            if fraction < 1 and options.backend == "local" and options.device.type == "cpu":
+                self._extractor, self._held = extractor, stack.pop_all()
         self.fraction, self._max_length = fraction, extractor.max_length
         self._parameters, self.precision = extractor.parameters, extractor.precision.value
         self._texts += len(queries)

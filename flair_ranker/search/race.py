@@ -11,7 +11,7 @@ from flair_ranker.search.rounds import Round, Search
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 
 _FEWEST_TEXTS = 200
-_TEXTS_PER_CLASS = 5
+_TEXTS_PER_CLASS = 2
 
 
 def fractions(tasks: TaskSet) -> list[float]:

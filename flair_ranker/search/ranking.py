@@ -3,6 +3,7 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 
 from flair_ranker.encoders.base import Encoder
@@ -37,11 +38,13 @@ def rank(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions) 
         candidates, reasons = _look_up(encoders, tasks, options.max_parameters)
         tasks = fair_sample(tasks, options.estimator, [own.width for own in candidates.values()]).without_source()
         search = Search(candidates, tasks, replace(options, robustness=False), backend, deadline)
-        strategy, rounds, warnings = _run_rounds(search)
+        with closing(search):
+            strategy, rounds, warnings = _run_rounds(search)
         if options.robustness:
             probe = replace(options, estimator=Probe(), aggregator=LayerAggregator.MEAN)
             tests = Search(candidates, tasks, probe, backend, deadline)
-            tested = _test_robustness(tests, rounds)
+            with closing(tests):
+                tested = _test_robustness(tests, rounds)
     if options.cache is not None:
         options.cache.prune()
 

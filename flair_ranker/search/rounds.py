@@ -21,6 +21,8 @@ from flair_ranker.scoring.progress import Progress
 from flair_ranker.scoring.scores import ModelScore, PairedScore, TaskScore, is_at_chance, paired_scores
 from flair_ranker.tasks.task_data import TaskSet
 
+_MOST_BYTES_HELD = 1_500_000_000
+
 
 @dataclass(frozen=True)
 class Round:
@@ -68,7 +70,8 @@ class Search:
 
     def run_round(self, names: Sequence[str], fraction: float) -> Round:
         """Models are started in the order of `names`."""
-        self._scorers = {name: own for name, own in self._scorers.items() if name in names and own.fraction < fraction}
+        for name in [name for name, own in self._scorers.items() if name not in names or own.fraction >= fraction]:
+            self._scorers.pop(name).unload()
         if time.time() < self._deadline < math.inf:
             self.baseline(fraction)  # There may be no time for it afterwards.
         if missing := [name for name in names if not self._recall(name, fraction)]:
@@ -113,8 +116,24 @@ class Search:
                 self._remember(name, fraction, score)
                 if scorer is not None:
                     self._scorers[name] = scorer
+                    self._unload_the_weakest(fraction)
                 figures = ", ".join(f"{task.score:.4f}" for task in self._with_prior(name, fraction).tasks.values())
                 progress.say(logging.INFO, f"{name}: {figures} ({score.seconds:.1f} s)")
+
+    def close(self) -> None:
+        for scorer in self._scorers.values():
+            scorer.unload()
+
+    def _unload_the_weakest(self, fraction: float) -> None:
+        """They are the least likely to be needed in the next round."""
+        scores = {
+            name: sum(task.score for task in self._known[name, fraction].tasks.values()) for name in self._scorers
+        }
+        room = _MOST_BYTES_HELD
+        for name in sorted(scores, key=scores.__getitem__, reverse=True):
+            if self._scorers[name].bytes_held > room:
+                self._scorers[name].unload()
+            room -= self._scorers[name].bytes_held
 
     def _with_prior(self, name: str, fraction: float) -> ModelScore:
         score = self._known[name, fraction]

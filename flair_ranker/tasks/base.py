@@ -1,15 +1,14 @@
-"""What a task defines."""
+"""What a task defines. Tasks import Flair on use, because the data check must not wait seconds for it."""
 
 import json
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from importlib import import_module
 from typing import Any, ClassVar
 
 import numpy as np
-import torch
 import xxhash
-from flair.data import Dictionary, Sentence
 
 from flair_ranker.data.neighbours import Place, placed
 from flair_ranker.data.source import LabelLevel, Query, RawLabel, Skip, Text
@@ -27,13 +26,17 @@ class Example:
 
 class Task(ABC):
     name: str
-    model_class: ClassVar[Any]
+    model_name: ClassVar[str]  # Of its class in flair.models.
     level: LabelLevel
     regression: ClassVar[bool] = False
     ranges_in_a_row: ClassVar[int] = 1  # A feature row is the vectors of this many ranges, side by side.
     metric: ClassVar[str]  # What Flair's evaluation reports for `flair_metric`.
     metrics: ClassVar[tuple[str, ...]] = ("micro_f1", "macro_f1")  # What a user may choose. The first is `metric`.
     flair_metric: ClassVar[tuple[str, str]] = ("micro avg", "f1-score")
+
+    @property
+    def model_class(self) -> Any:
+        return getattr(import_module("flair.models"), self.model_name)
 
     @abstractmethod
     def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
@@ -84,7 +87,7 @@ class Task(ABC):
     def flair_point(self, example: Example, label_type: str, most: int | None) -> Any:
         """`data_point` for a model that reads `most` words of a text, or all of them."""
         point = self.data_point(replace(example, text=example.text.up_to(most)), label_type)
-        return placed(point, example.place) if isinstance(point, Sentence) else point
+        return placed(point, example.place) if example.text.second is None else point
 
     @abstractmethod
     def data_point(self, example: Example, label_type: str) -> Any:
@@ -102,7 +105,7 @@ class Task(ABC):
         """Warnings about class names that may not mean what the user thinks."""
         return []
 
-    def head(self, model: Any) -> torch.nn.Linear:
+    def head(self, model: Any) -> Any:
         """The model's output layer."""
         return model.decoder
 
@@ -112,8 +115,10 @@ def numbered(classes: Iterable[Any]) -> dict[Any, int]:
     return {name: number for number, name in enumerate(sorted(set(classes)))}
 
 
-def label_dictionary(classes: Sequence[str]) -> Dictionary:
+def label_dictionary(classes: Sequence[str]) -> Any:
     # Corpus.make_label_dictionary draws random numbers, and marks ordinary tag sets as multi-label.
+    from flair.data import Dictionary
+
     dictionary = Dictionary(add_unk=False)
     for name in classes:
         dictionary.add_item(name)

@@ -2,14 +2,17 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from flair_ranker.data.copies import groups_of
 from flair_ranker.data.source import MAX_CLASSES, LabelLevel, Skip, Source, check_length
 from flair_ranker.errors import RankerValueError, listing, option
 from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Task
+from flair_ranker.tasks.detection import choose_task
 
 _RARE_BELOW = 5
 _MANY_NEAR_COPIES = 0.2
@@ -23,6 +26,12 @@ def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Coun
     for row in kept:
         check_length(text_stats[row], row, split, tagged=task.level in (LabelLevel.WORDS, LabelLevel.RELATIONS))
     return kept, Counter(target.value for target in targets if isinstance(target, Skip))
+
+
+def report_on(source: Source, requested: str | None) -> DataReport:
+    task, task_line = choose_task(source, requested)
+    report = check_data(source, task, *usable(source, task, "train"), groups_of(source), seed=0)
+    return replace(report, detected=(*report.detected, task_line))
 
 
 def check_data(

@@ -89,7 +89,7 @@ def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str
 
 def task_of(model: Any) -> Task:
     """The task of a trained Flair model."""
-    if isinstance(model, RelationExtraction.model_class):
+    if isinstance(model, RelationExtraction("").model_class):
         return RelationExtraction(model.entity_label_type)
     if not (tasks := [task for task in _TASKS.values() if isinstance(model, task.model_class)]):
         raise RankerValueError(f"This is a {type(model).__name__}, which flair-ranker does not train. Use it in Flair.")

@@ -4,9 +4,6 @@ from collections.abc import Sequence
 from itertools import permutations
 from typing import Any
 
-from flair.data import Relation, Sentence
-from flair.models import RelationExtractor, SpanClassifier
-
 from flair_ranker.data.source import LabelLevel, RawLabel, Relations, Skip
 from flair_ranker.data.tags import OUTSIDE
 from flair_ranker.tasks.base import Example, Task, label_dictionary
@@ -15,7 +12,7 @@ from flair_ranker.tasks.tagging import SpanTagging
 
 class SpanClassification(Task):
     name, level = "span_classification", LabelLevel.WORDS
-    model_class = SpanClassifier
+    model_name = "SpanClassifier"
     metric = "accuracy"
     metrics = ("accuracy", "macro_f1", "micro_f1")
     _tagging = SpanTagging()  # The labels are the same. Only what is predicted differs.
@@ -32,10 +29,12 @@ class SpanClassification(Task):
     def row_targets(self, example: Example) -> Sequence[str]:
         return self.classes(example.target)
 
-    def data_point(self, example: Example, label_type: str) -> Sentence:
+    def data_point(self, example: Example, label_type: str) -> Any:
         return self._tagging.data_point(example, label_type)
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> SpanClassifier:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import SpanClassifier
+
         return SpanClassifier(
             embeddings, label_dictionary(classes), label_type=label_type, **{"pooling_operation": "average"} | options
         )
@@ -45,7 +44,7 @@ class RelationExtraction(Task):
     """Every ordered pair of entities in a sentence is a candidate, and those without a label are "O"."""
 
     name, level = "relation_extraction", LabelLevel.RELATIONS
-    model_class = RelationExtractor
+    model_name = "RelationExtractor"
     metric = "relation F1"
     ranges_in_a_row = 2
 
@@ -65,7 +64,9 @@ class RelationExtraction(Task):
         links = dict(example.target.links)
         return [links.get(pair, OUTSIDE) for pair in permutations(range(len(example.target.entities)), 2)]
 
-    def data_point(self, example: Example, label_type: str) -> Sentence:
+    def data_point(self, example: Example, label_type: str) -> Any:
+        from flair.data import Relation, Sentence
+
         sentence = Sentence(list(example.text.words))
         spans = [sentence[entity.start : entity.stop] for entity in example.target.entities]
         for span, entity in zip(spans, example.target.entities, strict=True):
@@ -74,8 +75,8 @@ class RelationExtraction(Task):
             Relation(spans[head], spans[tail]).add_label(label_type, label)
         return sentence
 
-    def build_model(
-        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
-    ) -> RelationExtractor:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import RelationExtractor
+
         dictionary = label_dictionary([OUTSIDE, *classes])
         return RelationExtractor(embeddings, label_type, self._entity_type, label_dictionary=dictionary, **options)

@@ -5,9 +5,6 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
-from flair.data import Dictionary, Sentence
-from flair.models import SequenceTagger
 
 from flair_ranker.data import tags
 from flair_ranker.data.source import LabelLevel, RawLabel, Skip
@@ -34,26 +31,28 @@ def are_numbers(labels: Sequence[RawLabel | Skip]) -> bool:
 
 class _Tagging(Task):
     level = LabelLevel.WORDS
-    model_class = SequenceTagger
+    model_name = "SequenceTagger"
 
     def ranges(self, example: Example) -> Sequence[tuple[int, int]]:
         return [(word, word + 1) for word in range(len(example.text.words))]
 
-    def head(self, model: Any) -> torch.nn.Linear:
+    def head(self, model: Any) -> Any:
         return model.linear
 
     @abstractmethod
-    def _dictionary(self, classes: Sequence[str]) -> Dictionary: ...
+    def _dictionary(self, classes: Sequence[str]) -> Any: ...
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> SequenceTagger:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
         # BIO has half the tags of BIOES, so each has more examples.
+        from flair.models import SequenceTagger
+
         defaults = {"tag_format": "BIO", "use_crf": False, "use_rnn": "rnn" in options, "reproject_embeddings": False}
         defaults |= {"dropout": 0.1, "locked_dropout": 0.0, "word_dropout": 0.0}
         return SequenceTagger(embeddings, self._dictionary(classes), label_type, **defaults | options)
 
-    def build_rnn_model(
-        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
-    ) -> SequenceTagger:
+    def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import SequenceTagger
+
         return SequenceTagger(embeddings, self._dictionary(classes), label_type, **options)
 
 
@@ -83,13 +82,15 @@ class SpanTagging(_Tagging):
         }
         return measures.span_f1(spans, outputs, numbers.get(tags.OUTSIDE), starts)
 
-    def data_point(self, example: Example, label_type: str) -> Sentence:
+    def data_point(self, example: Example, label_type: str) -> Any:
+        from flair.data import Sentence
+
         sentence = Sentence(list(example.text.words))
         for start, stop, label in example.target:
             sentence[start:stop].add_label(label_type, label)
         return sentence
 
-    def _dictionary(self, classes: Sequence[str]) -> Dictionary:
+    def _dictionary(self, classes: Sequence[str]) -> Any:
         dictionary = label_dictionary(classes)
         dictionary.span_labels = True
         return dictionary
@@ -116,14 +117,16 @@ class TokenTagging(_Tagging):
     def row_targets(self, example: Example) -> Sequence[str]:
         return example.target
 
-    def data_point(self, example: Example, label_type: str) -> Sentence:
+    def data_point(self, example: Example, label_type: str) -> Any:
+        from flair.data import Sentence
+
         sentence = Sentence(list(example.text.words))
         for token, tag in zip(sentence, example.target, strict=True):
             if tag != tags.OUTSIDE:  # Flair never predicts "O", and would count each as a miss.
                 token.add_label(label_type, tag)
         return sentence
 
-    def _dictionary(self, classes: Sequence[str]) -> Dictionary:
+    def _dictionary(self, classes: Sequence[str]) -> Any:
         if prefixed := [name for name in classes if name.startswith(("B-", "I-", "S-"))]:
             raise RankerValueError(
                 f"Flair's tagger would read the tags {listing(prefixed)} as the parts of spans. "

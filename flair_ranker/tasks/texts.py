@@ -5,9 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
-from flair.data import DataPair, Sentence
-from flair.embeddings import DocumentPoolEmbeddings, DocumentRNNEmbeddings
-from flair.models import TextClassifier, TextPairClassifier, TextPairRegressor, TextRegressor
 
 from flair_ranker.data.source import LabelLevel, RawLabel, Skip
 from flair_ranker.errors import RankerValueError, listing, option
@@ -34,6 +31,8 @@ def _only_label(label: RawLabel | Skip, row: int, split: str) -> RawLabel | Skip
 
 
 def _for_texts(embeddings: Any) -> Any:
+    from flair.embeddings import DocumentPoolEmbeddings
+
     is_for_words = embeddings.embedding_type == "word-level" and not getattr(embeddings, "document_embedding", False)
     return DocumentPoolEmbeddings([embeddings]) if is_for_words else embeddings
 
@@ -43,11 +42,15 @@ class _WholeText(Task):
         return [example.target]
 
     def build_rnn_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.embeddings import DocumentRNNEmbeddings
+
         if embeddings.embedding_type == "word-level":
             embeddings = DocumentRNNEmbeddings([embeddings], bidirectional=True)
         return self.build_model(embeddings, label_type, classes, **options)
 
     def data_point(self, example: Example, label_type: str) -> Any:
+        from flair.data import DataPair, Sentence
+
         point = Sentence(list(example.text.words))
         if example.text.second is not None:
             point = DataPair(point, Sentence(list(example.text.second)))
@@ -111,9 +114,11 @@ class _Regression(_WholeText):
 
 class TextClassification(_Classification):
     name, level = "text_classification", LabelLevel.TEXT
-    model_class = TextClassifier
+    model_name = "TextClassifier"
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> TextClassifier:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import TextClassifier
+
         return TextClassifier(
             _for_texts(embeddings), label_type, label_dictionary=label_dictionary(classes), multi_label=False, **options
         )
@@ -123,7 +128,7 @@ class MultiLabelClassification(_Classification):
     """A text without labels is an example of having none."""
 
     name, level = "multi_label_classification", LabelLevel.TEXT
-    model_class = TextClassifier
+    model_name = "TextClassifier"
     metric = "micro F1"
     metrics = ("micro_f1", "macro_f1")
 
@@ -153,7 +158,9 @@ class MultiLabelClassification(_Classification):
         # At the odds of a label, so that the first steps are not spent on learning that most are absent.
         return math.log(targets.mean() / (1 - targets.mean())), 1.0
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> TextClassifier:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import TextClassifier
+
         return TextClassifier(
             _for_texts(embeddings), label_type, label_dictionary=label_dictionary(classes), multi_label=True, **options
         )
@@ -161,11 +168,11 @@ class MultiLabelClassification(_Classification):
 
 class PairClassification(_Classification):
     name, level = "pair_classification", LabelLevel.PAIR
-    model_class = TextPairClassifier
+    model_name = "TextPairClassifier"
 
-    def build_model(
-        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
-    ) -> TextPairClassifier:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import TextPairClassifier
+
         return TextPairClassifier(
             _for_texts(embeddings), label_type, label_dictionary=label_dictionary(classes), multi_label=False, **options
         )
@@ -173,17 +180,19 @@ class PairClassification(_Classification):
 
 class TextRegression(_Regression):
     name, level = "text_regression", LabelLevel.TEXT
-    model_class = TextRegressor
+    model_name = "TextRegressor"
 
-    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> TextRegressor:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import TextRegressor
+
         return TextRegressor(_for_texts(embeddings), label_type, **options)
 
 
 class PairRegression(_Regression):
     name, level = "pair_regression", LabelLevel.PAIR
-    model_class = TextPairRegressor
+    model_name = "TextPairRegressor"
 
-    def build_model(
-        self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any
-    ) -> TextPairRegressor:
+    def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
+        from flair.models import TextPairRegressor
+
         return TextPairRegressor(_for_texts(embeddings), label_type, **options)

@@ -1,7 +1,6 @@
 """Starts a head from a ridge regression on the frozen features, so that fewer steps are needed (Kumar et al. 2022)."""
 
 import math
-import os
 import random
 from typing import Any
 
@@ -19,7 +18,7 @@ from flair_ranker.training.model import BuiltModel
 
 _MOST_EXAMPLES, _BATCH_SIZE = 1200, 32
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
-_CONFIDENCE = float(os.environ.get("CONF", 0.5))  # Of the calibrated logits. The fit is too good on its own examples.
+_CONFIDENCE = 0.5  # Of the calibrated logits. The fit is too good on its own examples.
 
 
 def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:

@@ -11,11 +11,12 @@ from flair_ranker.encoders.forward import TOKENS_AT_ONCE
 from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.corpus import SimilarLengthSampler, subwords
+from flair_ranker.training.head_start import can_start_from_probe
 from flair_ranker.training.model import BuiltModel
 
 _FLAIR_METRICS = {"macro_f1": ("macro avg", "f1-score"), "spearman": ("correlation", "spearman")}
 _BATCH_SIZE = 16
-_FEWEST_STEPS = 400
+_FEWEST_STEPS, _FEWEST_STEPS_FROM_PROBE = 400, 260
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of BuiltModel.head_scale.
 _FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20
@@ -86,7 +87,8 @@ def _for_fine_tuning(built: BuiltModel, tasks: TaskSet, options: Mapping[str, An
 
     # A small corpus needs more epochs, and a very small one smaller batches, to reach enough steps.
     batch_size = options.get("mini_batch_size") or min(max(len(texts) * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
-    epochs = math.ceil(_FEWEST_STEPS / math.ceil(len(texts) / batch_size))
+    steps = _FEWEST_STEPS_FROM_PROBE if can_start_from_probe(built, tasks) else _FEWEST_STEPS
+    epochs = math.ceil(steps / math.ceil(len(texts) / batch_size))
     defaults: dict[str, Any] = {
         "mini_batch_size": batch_size,
         "eval_batch_size": min(max(2 * TOKENS_AT_ONCE // longest, 1), _BATCH_SIZE),

@@ -38,6 +38,13 @@ def test_help_does_not_import_flair():
     assert not {"torch", "flair", "numpy"} & {line.split()[-1] for line in process.stderr.splitlines()}
 
 
+def test_inspect_does_not_import_flair(data):
+    command = [sys.executable, "-X", "importtime", "-m", "flair_ranker", "inspect", data]
+    process = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert "Task: text_classification" in process.stdout
+    assert not {"torch", "flair", "transformers"} & {line.split()[-1] for line in process.stderr.splitlines()}
+
+
 def test_inspect_says_what_was_detected(run, data):
     code, out, err = run("inspect", data)
     assert (code, err) == (0, "")

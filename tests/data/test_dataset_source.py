@@ -1,5 +1,8 @@
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Sequence
+from flair.data import Sentence
+from hypothesis import given
+from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector, RankerError
 from flair_ranker.data.source import Text
@@ -130,3 +133,8 @@ def test_the_check_counts_repeats_leaks_rare_classes_and_lengths():
 def test_classes_that_differ_only_in_case_are_warned_of():
     with pytest.warns(UserWarning, match="'Yes', 'yes' differ only in case"):
         assert len(read({"text": TEXTS, "label": ["yes", "Yes"] * 2}).report.labels) == 2
+
+
+@given(st.text(st.characters(max_codepoint=127)) | st.text("a .'\u200b\ufe0f\x93\xe9"))
+def test_a_text_is_split_into_words_as_flair_splits_it(text):
+    assert list(Text.of(text).words) == [token.text for token in Sentence(text)]

@@ -13,6 +13,7 @@ import transformers
 from flair_ranker import ModelSelector, RankerError
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.scoring.model import ModelScorer
+from flair_ranker.search import rounds
 from tests import tiny
 
 EXACT = {"precision": "float32", "cache": False}
@@ -171,3 +172,10 @@ def test_a_small_sample_is_one_round(graded):
 def test_bad_options_are_named(option, selector, graded):
     with pytest.raises(ValueError, match=f"{next(iter(option))} must be"):
         selector.rank(graded, **option)
+
+
+@pytest.mark.parametrize("room", [0, 10**9])
+def test_weights_are_kept_between_rounds_as_far_as_there_is_room(room, selector, graded, loads, monkeypatch):
+    monkeypatch.setattr(rounds, "_MOST_BYTES_HELD", room)
+    ranking = selector.rank(graded, strategy="race", **EXACT)
+    assert (loads.count(ranking.best.model) == 1) == bool(room)

@@ -39,7 +39,9 @@ def test_onnxruntime_gives_flairs_logits(task, family, options, saved, run, tmp_
     model = saved(task, family, max_epochs=1, **options)
     code, _, err = run("export", model, tmp_path / "out", "--to", "onnx")
     assert code == 0, err
-    encoded = Tokenizer.from_file(str(tmp_path / "out/tokenizer.json")).encode(*[FIRST] * ("pair" in task), TEXT)
+    encoded = Tokenizer.from_file(str(tmp_path / "out/tokenizer.json")).encode(
+        *[FIRST.split()] * ("pair" in task), TEXT.split(), is_pretokenized=True
+    )
     inputs = {"input_ids": [encoded.ids], "attention_mask": [encoded.attention_mask]}
     logits = onnxruntime.InferenceSession(tmp_path / "out/model.onnx").run(None, inputs)[0][0]
     if "tagging" in task:

@@ -14,10 +14,6 @@ from flair_ranker.errors import RankerError, RankerValueError, did_you_mean
 from flair_ranker.isolation import isolated
 
 
-def is_saved_dataset(path: Path) -> bool:
-    return (path / "dataset_dict.json").is_file() or ((path / "state.json").is_file() and any(path.glob("*.arrow")))
-
-
 def fetch(name: str) -> Any:
     """A Flair corpus for a class name such as "WNUT_17", or a DatasetDict for "owner/name" or "owner/name:config"."""
     path = Path(os.path.expanduser(name))
