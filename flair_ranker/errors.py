@@ -18,6 +18,10 @@ class ModelError(RankerError):
     """One model cannot be loaded or run."""
 
 
+class LeftOutError(ModelError):
+    """A model is outside the limits that the user set."""
+
+
 def as_keyword(name: str, *value: object) -> str:
     return f"{name}={value[0]!r}" if value else name
 

@@ -8,6 +8,7 @@ import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import flair
@@ -19,14 +20,18 @@ from flair.trainers.plugins import TrainerPlugin
 from flair_ranker.analysis.layers import analyse
 from flair_ranker.data.sampling import check_limits
 from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.languages import detect_language
 from flair_ranker.encoders.registry import Model, Registry, unused_name
 from flair_ranker.errors import ModelError, RankerValueError, option, whole_number
 from flair_ranker.estimators import Estimator
 from flair_ranker.isolation import isolated
 from flair_ranker.loading import sources_of
+from flair_ranker.results.plan import Plan
 from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
 from flair_ranker.results.records import DataReport, Entry
 from flair_ranker.scoring.options import read_rank_options
+from flair_ranker.search.planning import plan
+from flair_ranker.search.pool import auto_pool
 from flair_ranker.search.ranking import rank
 from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.tasks.detection import task_name
@@ -57,7 +62,7 @@ class ModelSelector:
         text_column: For `datasets` input, the name or position of the texts or word lists. Detected by default.
         text_pair_column: Likewise, the second text of a pair.
         label_column: Likewise, the labels.
-        language: Such as "de", for models that take a language id (XLM). Detected by default.
+        language: Such as "de", for the "auto" pool and for models that take a language id (XLM). Detected by default.
         trust_remote_code: Whether to run the code that some models bring with them.
         segment_ids: For pairs, tell the model where the second text starts. The saved model then needs this package.
     """
@@ -108,9 +113,29 @@ class ModelSelector:
         """The data check: what was read, used and skipped."""
         return self._tasks.report
 
+    def plan(
+        self,
+        models: Model | Iterable[Model] = "auto",
+        *,
+        precision: str = "auto",
+        device: str | torch.device | None = None,
+        max_parameters: int | None = None,
+        max_latency_ms: float | None = None,
+        licences: Iterable[str] | None = None,
+    ) -> Plan:
+        """What `rank` would download and run, and the time and memory to rank and to train. No weights are loaded."""
+        options = read_rank_options(
+            precision=precision,
+            device=device,
+            max_parameters=max_parameters,
+            max_latency_ms=max_latency_ms,
+            licences=licences,
+        )
+        return plan(self._encoders(models, device), self._tasks, options, self._language)
+
     def rank(
         self,
-        models: Model | Iterable[Model],
+        models: Model | Iterable[Model] = "auto",
         *,
         estimator: str | Estimator = "auto",
         layer_aggregator: str = "layermean",
@@ -118,6 +143,8 @@ class ModelSelector:
         device: str | torch.device | None = None,
         mini_batch_size: int | None = None,
         max_parameters: int | None = None,
+        max_latency_ms: float | None = None,
+        licences: Iterable[str] | None = None,
         strategy: str = "auto",
         time_limit: float | None = None,
         cache: bool | str | os.PathLike[str] = True,
@@ -127,8 +154,8 @@ class ModelSelector:
         """Score each model's frozen features. A model that fails is listed in `failures`, and the rest are ranked.
 
         Args:
-            models: Hub names (also as "name@revision"), local folders, Flair embeddings objects, or the presets
-                "small", "base", "large" and "multilingual".
+            models: Hub names (also as "name@revision"), local folders, Flair embeddings objects, presets such as
+                "small" or "german", or "auto" for a pool that suits the corpus and the hardware.
             estimator: "probe", "hscore", "logme", "knn", or an object with `score(features, targets)`. "auto" is
                 "probe+prior": the probe, with a lower score for decoders.
             layer_aggregator: "layermean", "lastlayer", "bestlayer", which scores every layer, or "scalarmix".
@@ -136,13 +163,15 @@ class ModelSelector:
             device: Where the models run. By default `flair.device`.
             mini_batch_size: Texts in a forward pass. By default batches are sized by their number of subwords.
             max_parameters: Larger models are listed in `failures`, and their weights are not downloaded.
+            max_latency_ms: Likewise models that take longer for one of the corpus's texts on this machine.
+            licences: Likewise models with another licence or an unknown one. Such as ["apache-2.0", "mit"].
             strategy: "full" scores every model on the whole sample. "race" drops clear losers on smaller ones.
             time_limit: Seconds after which the ranking so far is returned, with what was left undone.
             cache: A folder for finished scores, True for the user's cache folder, or False.
             backend: "local", or "ray" to run the models side by side, here or on a cluster.
             robustness: Also test each model's probe on lower-cased text, and on text with typos.
         """
-        encoders = self._registry.read(models)
+        encoders = self._encoders(models, device)
         options = read_rank_options(
             estimator=estimator,
             layer_aggregator=layer_aggregator,
@@ -150,13 +179,15 @@ class ModelSelector:
             device=device,
             mini_batch_size=mini_batch_size,
             max_parameters=max_parameters,
+            max_latency_ms=max_latency_ms,
+            licences=licences,
             strategy=strategy,
             time_limit=time_limit,
             cache=cache,
             backend=backend,
             robustness=robustness,
         )
-        self._rankings.append(rank(encoders, self._tasks, options))
+        self._rankings.append(rank(encoders, self._tasks, options, lambda: self._language))
         return self._rankings[-1]
 
     def analyze_layers(
@@ -168,7 +199,7 @@ class ModelSelector:
         mini_batch_size: int | None = None,
     ) -> LayerAnalysis:
         """Test every layer of one model, from one forward pass. The options are those of `rank`."""
-        (name, encoder), *others = self._registry.read(model).items()
+        (name, encoder), *others = self._encoders(model, device).items()
         if others or not encoder.has_layers or len(self._tasks) > 1:
             raise RankerValueError("Layers are analysed for one task, and for one transformer given by name or folder.")
         options = read_rank_options(precision=precision, device=device, mini_batch_size=mini_batch_size)
@@ -220,7 +251,7 @@ class ModelSelector:
     def fine_tune(
         self,
         base_path: str | os.PathLike[str],
-        choice: Choice,
+        choice: Choice = "auto",
         *,
         top_k: int = 1,
         top_layer: int | str | None = None,
@@ -260,11 +291,18 @@ class ModelSelector:
             device=device,
             **options,
         )
-        with open_base_path(base_path, checked) as base:
+        with open_base_path(base_path) as base:
             picks = self._picks(choice, checked)
             if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
                 raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
             return fine_tune_best(base, picks, self._tasks, checked)
+
+    @cached_property
+    def _language(self) -> str | None:
+        return self._registry.language or detect_language([query.text for query in self._tasks.queries()])
+
+    def _encoders(self, models: Any, device: str | torch.device | None) -> dict[str, Encoder]:
+        return self._registry.read(models, lambda: auto_pool(self._tasks, self._language, device))
 
     def _best(self, choice: Choice, **options: Any) -> Pick:
         return self._picks(choice, read_train_options(self._tasks, **options))[0]
@@ -277,7 +315,7 @@ class ModelSelector:
         is_list = isinstance(choice, Iterable) and not isinstance(choice, str)
         given: list[Any] = list(choice) if is_list else [choice]  # type: ignore[arg-type]
         if not given or not all(isinstance(model, Entry) for model in given):
-            encoder, *others = self._registry.read(given).values()
+            encoder, *others = self._encoders(given, options.device).values()
             if not is_list and not others:
                 return [self._pick(encoder, options)]
             given = list(choice := self.rank(given, backend=options.backend, device=options.device))

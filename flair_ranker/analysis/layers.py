@@ -90,6 +90,9 @@ def analyse(encoder: Encoder, data: TaskData, options: RankOptions) -> LayerAnal
 
 
 class _EveryLayerScorer(ModelScorer):
+    def _measures_latency(self) -> bool:
+        return False
+
     def _selection(self) -> EveryLayer:
         return EveryLayer()
 

@@ -17,7 +17,8 @@ COLUMNS = ("text_column", "text_pair_column", "label_column")
 FILE_OPTIONS = ("format", "encoding", "separator", "header")
 READING = ("task", "label_type", *COLUMNS, *FILE_OPTIONS)
 SAMPLING = ("dataset_downsample", "max_examples", "seed")
-SEARCH = ("max_parameters", "strategy", "time_limit", "cache", "backend", "robustness")
+LIMITS = ("max_parameters", "max_latency_ms", "licences")
+SEARCH = (*LIMITS, "strategy", "time_limit", "cache", "backend", "robustness")
 RUNNING = ("precision", "device", "mini_batch_size")
 RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
 LOADING = ("language", "trust_remote_code", "segment_ids")
@@ -91,6 +92,7 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, purpose in (
         ("inspect", "show how the data is read, and check it"),
+        ("plan", "show what a ranking would download, and how long ranking and training would take"),
         ("rank", "rank models on the data"),
         ("train", "rank models, then fine-tune the winner"),
         ("layers", "show which layers of a model hold the task"),
@@ -108,10 +110,12 @@ def build_parser() -> argparse.ArgumentParser:
         (_add_serving if name in SERVING else _add_data)(command, name)
         if name == "layers":
             command.add_argument("--model", required=True, action="append", help="a hub name or a folder")
+        if name in ("plan", "rank", "train"):
+            _add_pool(command)
         if name in ("rank", "train"):
             _add_ranking(command)
-        if name in ("rank", "train", "layers"):
-            _add_running(command)
+        if name in ("plan", "rank", "train", "layers"):
+            _add_running(command, name)
         if name == "train":
             _add_training(command)
         command.add_argument("--json", action="store_true", default=False, help="print the result as JSON")
@@ -177,17 +181,23 @@ def _add_data(command: argparse.ArgumentParser, name: str) -> None:
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a row of column names")
 
 
-def _add_ranking(command: argparse.ArgumentParser) -> None:
-    add = command.add_argument_group("ranking").add_argument
+def _add_pool(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("candidates").add_argument
     presets = ", ".join(PRESETS)
     add(
         "--models",
         nargs="+",
         action="extend",
         metavar="MODEL",
-        help=f"hub names, folders, or {presets} (default: small)",
+        help=f"hub names, folders, or {presets} (default: auto, which suits the corpus)",
     )
     add("--max-parameters", type=size, metavar="N", help="leave out larger models; such as 100M")
+    add("--max-latency-ms", type=float, metavar="MS", help="leave out models that take longer for one text")
+    add("--licences", nargs="+", action="extend", metavar="NAME", help="allow only these, such as apache-2.0 mit")
+
+
+def _add_ranking(command: argparse.ArgumentParser) -> None:
+    add = command.add_argument_group("ranking").add_argument
     add("--estimator", choices=("auto", "probe+prior", "probe", "logme", "hscore", "knn"))
     add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer", "scalarmix"))
     add("--strategy", choices=("auto", "full", "race"), help="race drops clear losers on smaller samples")
@@ -199,18 +209,19 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
     add("--save", metavar="FILE", help="also write the ranking to this JSON file")
 
 
-def _add_running(command: argparse.ArgumentParser) -> None:
+def _add_running(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument_group("running the models").add_argument
-    add("--language", metavar="CODE", help="for models that take a language id (XLM)")
+    add("--language", metavar="CODE", help="such as de; for the auto pool, and models that take a language id")
     add("--trust-remote-code", action="store_true", help="run the code that some models bring with them")
     add("--segment-ids", action="store_true", help="for pairs: tell the model where the second text starts")
     add("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add("--device", help="such as cpu or cuda:1")
-    add("--mini-batch-size", type=int, metavar="N", help="texts in a batch")
     add("--dataset-downsample", type=float, metavar="FRACTION", help="rank on this fraction of train")
     add("--max-examples", type=count, metavar="N", help="rank on at most this many examples, or 'all'")
     add("--seed", type=int, metavar="N")
-    add("--report", metavar="FILE", help="also write an HTML report")
+    if name != "plan":
+        add("--mini-batch-size", type=int, metavar="N", help="texts in a batch")
+        add("--report", metavar="FILE", help="also write an HTML report")
 
 
 def _add_training(command: argparse.ArgumentParser) -> None:

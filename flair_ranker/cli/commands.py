@@ -1,4 +1,4 @@
-"""What `rank`, `train` and `layers` do."""
+"""What `plan`, `rank`, `train` and `layers` do."""
 
 import math
 from argparse import Namespace
@@ -16,6 +16,12 @@ from flair_ranker.results.public import Ranking
 from flair_ranker.selector import ModelSelector
 from flair_ranker.training.base_path import open_base_path
 from flair_ranker.training.options import read_train_options
+
+
+def plan(args: Namespace) -> Outcome:
+    options = arguments.given(args, ("models", "precision", "device", *arguments.LIMITS))
+    planned = _select(_load(args), args).plan(**options)
+    return Outcome(str(planned), asdict(planned))
 
 
 def rank(args: Namespace) -> Outcome:
@@ -43,9 +49,8 @@ def train(args: Namespace) -> Outcome:
     _check_save(args)
     saved = Ranking.load(args.ranking) if "ranking" in args else None
     selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)
-    with open_base_path(
-        args.base_path, read_train_options(selector._tasks, **options)
-    ):  # Checked before the long work.
+    read_train_options(selector._tasks, **options)  # Both are checked before the ranking, which takes long.
+    with open_base_path(args.base_path):
         ranking = _rank(selector, args, saved)
     result = selector.fine_tune(args.base_path, ranking, **options)
     if "report" in args:
@@ -101,7 +106,7 @@ def _check_ranking_file(target: Path, name: str) -> None:
 
 
 def _rank(selector: ModelSelector, args: Namespace, saved: Ranking | None = None) -> Ranking:
-    ranking = saved or selector.rank(getattr(args, "models", "small"), **arguments.given(args, arguments.RANKING))
+    ranking = saved or selector.rank(getattr(args, "models", "auto"), **arguments.given(args, arguments.RANKING))
     if "save" in args:
         ranking.save(args.save)
     return ranking

@@ -37,7 +37,7 @@ from flair_ranker.serving import evaluation, writers
 from flair_ranker.serving import export as exporting
 from flair_ranker.serving.labelling import find_inputs, label_rows
 from flair_ranker.serving.predictor import CARD_KEY
-from flair_ranker.serving.trained import Head, fast_model, heads_of, load_model, model_file
+from flair_ranker.serving.trained import Head, fast_model, heads_of, load_model, model_file, share_trained_on
 from flair_ranker.version import versions
 
 _SAMPLED_ROWS = 2000
@@ -62,10 +62,22 @@ def predict(args: Namespace) -> Outcome:
             name for name in (columns.get("text_column"), columns.get("text_pair_column")) if isinstance(name, str)
         )
         with detection.naming(Path(args.path)):
-            stream, names, total = _open(source, replace(options, names=asked), heads, target)
+            stream, names, total = _open(
+                source,
+                replace(
+                    options,
+                    names=asked or tuple(name for name in heads[0].columns.get("text", ()) if not name.isdecimal()),
+                ),
+                heads,
+                target,
+            )
             sample = list(islice(stream.rows(), _SAMPLED_ROWS)) if source else [Row({"text": ""})]
             inputs = [(head, find_inputs(head, stream, sample, columns)) for head in heads] if sample else []
-            log.info(printable(f"Text from {listing(inputs[0][1].text)}") if inputs else "There are no rows")
+            log.info(
+                printable(", ".join([f"Text from {listing(inputs[0][1].text)}", *stream.detected]))
+                if inputs
+                else "There are no rows"
+            )
             is_typed = source is None and sys.stdin.isatty()  # Each line is answered at once.
             rows = label_rows(stream.rows(), inputs, *[1] * is_typed)
             counter = count()
@@ -114,9 +126,19 @@ def evaluate(args: Namespace) -> Outcome:
     unseen = dict(
         Counter(label for head, label in labels if label not in head.classes and label != NO_LABEL).most_common()
     )
-    warnings = [f"{sum(unseen.values()):,} labels are of classes that the model never saw: {listing(unseen)}."] * bool(
-        unseen
-    )
+    warnings = [
+        f"Labels of classes that the model never saw: {listing(unseen)} ({sum(unseen.values()):,} in all)."
+    ] * bool(unseen)
+    if unseen and sum(unseen.values()) == sum(len(s.task.classes(e.target)) for s in splits for e in s.examples):
+        raise RankerValueError(
+            f"The model knows none of these labels, such as {listing(unseen, most=3)}. Its classes are "
+            f"{listing(heads[0].classes)}. Name the right {option('label_column')}, or use predict for data "
+            "without labels."
+        )
+    if (share := max(share_trained_on(head, split.examples) for head, split in zip(heads, splits, strict=True))) > 0.05:
+        warnings.append(
+            f"The model was trained on about {share:.0%} of these texts, so the score is too high for new text."
+        )
     skipped = sum(corpus._rows(name) for corpus in corpora) - scored.examples
     warnings += [f"{skipped:,} rows have no text or no label, and are not scored."] * bool(skipped)
     scored = replace(scored, warnings=(*scored.warnings, *warnings))
@@ -215,7 +237,14 @@ def _load(head: Head, args: Namespace, *, is_named: bool) -> LoadedCorpus:
     }
     with suppress(RankerValueError):
         return load(head.model.label_type, **known | given)
-    return load(head.model.label_type if is_named else None, **given)
+    try:
+        return load(head.model.label_type if is_named else None, **given)
+    except RankerValueError as error:
+        if not str(error).startswith(option("task")):
+            raise
+        raise RankerValueError(
+            f"The model is for {head.task.name}, and the labels in {args.path!r} are of another kind."
+        ) from error
 
 
 def _as_result(model: Any, path: Path, scored: Evaluation, data: DataReport) -> FineTuneResult:

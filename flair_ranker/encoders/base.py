@@ -30,6 +30,9 @@ class Extractor(Protocol):
     texts_cut: int  # At `max_length` subwords.
     ran_out_of_memory: bool
 
+    def latency(self) -> float:
+        """The median milliseconds for one of the texts on its own."""
+
     def ask(self, queries: Sequence[Query]) -> None:
         """Take these in place of the earlier queries."""
 
@@ -76,6 +79,9 @@ class Encoder(Protocol):
 
     def frozen(self) -> "Encoder":
         """An embeddings object that stays as it is in training, whatever it asks for. Any other encoder itself."""
+
+    def licence(self) -> str | None:
+        """As the hub spells it. None if it is not known."""
 
     def count_parameters(self) -> int: ...
 

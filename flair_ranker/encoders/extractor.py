@@ -17,7 +17,7 @@ from flair_ranker.encoders.fixes import separator
 from flair_ranker.encoders.languages import language_id
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
 from flair_ranker.encoders.runtime.attention import ShortAttention
-from flair_ranker.encoders.runtime.hardware import Precision, cpu_has_bfloat16, trim_heap
+from flair_ranker.encoders.runtime.hardware import Precision, cpu_has_bfloat16, median_milliseconds, trim_heap
 from flair_ranker.encoders.runtime.int8 import Int8Kernel, weight_levels
 from flair_ranker.encoders.runtime.kernels import fuse_activations, install_kernels, replace_linear_layers
 from flair_ranker.encoders.windows import Window, make_windows, plan_batches
@@ -51,6 +51,14 @@ class TransformerExtractor:
 
     def ask(self, queries: Sequence[Query]) -> None:
         self._windows, self.texts_cut = make_windows(self._tokenizer, queries, self._separator)
+
+    def latency(self) -> float:
+        @torch.inference_mode()
+        def run(window: Window) -> None:
+            self._hidden_states([window])[-1].flatten()[0].item()  # Waits for a GPU.
+
+        self._model.to(self._device)
+        return median_milliseconds(run, self._windows)
 
     def optimise(self, precision: Precision) -> bool:
         """This spoils the embeddings for any other use."""

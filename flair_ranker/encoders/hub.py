@@ -4,11 +4,12 @@ import json
 import re
 import time
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import TypeVar
 
-from huggingface_hub import hf_hub_download, try_to_load_from_cache
+from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
 from transformers import AutoTokenizer
 
@@ -75,3 +76,13 @@ def fetch_model(repository: str, revision: str) -> Path:
             if not has_vocabulary and fetch(repository, "tokenizer.json", revision) is None:
                 raise
     return config.parent
+
+
+def bytes_to_download(repository: str, revision: str) -> int | None:
+    """Of the weights that the cache lacks. None if the hub does not say."""
+    if any(isinstance(try_to_load_from_cache(repository, name, revision=revision), str) for name in _WEIGHTS[::2]):
+        return 0
+    for name in _WEIGHTS[::2]:
+        with suppress(Exception):
+            return get_hf_file_metadata(hf_hub_url(repository, name, revision=revision)).size
+    return None

@@ -20,17 +20,10 @@ def fix_language(embeddings: Any, language: str | None, texts: Sequence[Text]) -
     """
     known = getattr(embeddings.tokenizer, "lang2id", None)
     if not embeddings.use_lang_emb or not known:
-        if language is not None:
-            log.info(f"{embeddings.base_model_name!r} takes no language id, so language has no effect on it.")
         return
     detectors = _detectors()
     if language is None:
-        detector = detectors.create()
-        detector.append(" ".join(word for text in texts[:200] for word in text.words))
-        try:
-            language = detector.detect().partition("-")[0]
-        except LangDetectException:
-            language = "unknown"
+        language = detect_language(texts) or "unknown"
         log.info(
             f"The model takes a language id, and the corpus looks like {language!r}. Pass {option('language')} to "
             "change it."
@@ -42,6 +35,16 @@ def fix_language(embeddings: Any, language: str | None, texts: Sequence[Text]) -
     table = dict.fromkeys([*known, *detectors.get_lang_list()], known[language])
     embeddings.tokenizer.lang2id, embeddings.tokenizer.id2lang = table, None
     embeddings.tokenizer.init_kwargs |= {"lang2id": table, "id2lang": None}
+
+
+def detect_language(texts: Sequence[Text]) -> str | None:
+    """The code of the language that most of the texts are in, or None if there is no telling."""
+    detector = _detectors().create()
+    detector.append(" ".join(word for text in texts[:: len(texts) // 200 + 1] for word in text.words[:50]))
+    try:
+        return str(detector.detect().partition("-")[0]).replace("unknown", "") or None
+    except LangDetectException:
+        return None
 
 
 def language_id(embeddings: Any) -> int | None:

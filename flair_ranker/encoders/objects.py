@@ -17,7 +17,7 @@ from flair_ranker.data.neighbours import placed
 from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Batch, Extractor
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
-from flair_ranker.encoders.runtime.hardware import Precision
+from flair_ranker.encoders.runtime.hardware import Precision, median_milliseconds
 from flair_ranker.errors import ModelError
 
 _BATCH_SIZE = 32
@@ -66,6 +66,9 @@ class EmbeddingsObject:
     def frozen(self) -> "EmbeddingsObject":
         return replace(self, stays_frozen=True)
 
+    def licence(self) -> None:
+        return None
+
     def fingerprint(self) -> None:
         return None
 
@@ -109,6 +112,9 @@ class _ObjectExtractor:
             text = query.text.up_to(None)
             self._uses.setdefault((*text.words, *(text.second or ())), []).append((first_row, query))
             first_row += query.rows
+
+    def latency(self) -> float:
+        return median_milliseconds(lambda text: self._embed([text]), list(self._uses))
 
     def optimise(self, precision: Precision) -> bool:
         """The object is the user's, so it keeps its kernels and its precision."""

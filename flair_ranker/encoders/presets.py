@@ -1,5 +1,7 @@
 """Lists of candidates for those who have none. Each mixes pretraining objectives, tokenizers and depths."""
 
+from flair_ranker.encoders.catalogue import DOMAINS, LANGUAGE_NAMES, for_domain, pool
+
 PRESETS: dict[str, tuple[str, ...]] = {
     "small": (
         "sentence-transformers/all-MiniLM-L6-v2",
@@ -31,3 +33,7 @@ PRESETS: dict[str, tuple[str, ...]] = {
         "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2",
     ),
 }
+
+
+PRESETS |= {name: pool(code) for code, name in LANGUAGE_NAMES.items()}
+PRESETS |= {domain: for_domain(domain) for domain in DOMAINS}

@@ -1,13 +1,14 @@
 """Turns what a user passes as `models` into encoders."""
 
 import os
-from collections.abc import Container, Iterable
+from collections.abc import Callable, Container, Iterable, Sequence
 from itertools import count
 from typing import TypeAlias
 
 from flair.embeddings import Embeddings, StackedEmbeddings
 
 from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.catalogue import AUTO
 from flair_ranker.encoders.objects import EmbeddingsObject
 from flair_ranker.encoders.presets import PRESETS
 from flair_ranker.encoders.transformer import Transformer
@@ -27,10 +28,10 @@ class Registry:
             if not isinstance(value, bool):
                 raise RankerValueError(f"{option(name)} must be True or False; got {value!r}.")
         self._segment_ids = segment_ids
-        self._language, self._trust_remote_code = language, trust_remote_code
+        self.language, self._trust_remote_code = language, trust_remote_code
         self._objects: dict[str, EmbeddingsObject] = {}
 
-    def read(self, models: Model | Iterable[Model]) -> dict[str, Encoder]:
+    def read(self, models: Model | Iterable[Model], auto: Callable[[], Sequence[str]]) -> dict[str, Encoder]:
         """By name, in the order given, each once. A preset stands for its models, unless a folder has its name."""
         given = [models] if isinstance(models, str) or not isinstance(models, Iterable) else list(models)
         if not given:
@@ -40,7 +41,7 @@ class Registry:
         encoders: dict[str, Encoder] = {}
         for model in given:
             name = self._name(model)
-            for own in [name] if os.path.isdir(name) else PRESETS.get(name, [name]):
+            for own in [name] if os.path.isdir(name) else auto() if name == AUTO else PRESETS.get(name, [name]):
                 encoders.setdefault(own, self.encoder(own, model.revision if isinstance(model, Entry) else None))
         return encoders
 
@@ -48,7 +49,7 @@ class Registry:
         if name.startswith("<") and name not in self._objects:
             raise RankerValueError(f"{name} was an embeddings object in another selector. Pass that object itself.")
         return self._objects.get(name) or Transformer(
-            name, revision, self._language, self._trust_remote_code, wants_segment_ids=segment_ids or self._segment_ids
+            name, revision, self.language, self._trust_remote_code, wants_segment_ids=segment_ids or self._segment_ids
         )
 
     def _name(self, model: object) -> str:

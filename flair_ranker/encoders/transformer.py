@@ -15,6 +15,7 @@ from typing import Any, ClassVar
 import flair
 import torch
 from flair.embeddings import TransformerDocumentEmbeddings
+from huggingface_hub import metadata_load
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, T5EncoderModel
 from transformers.models.auto.modeling_auto import (
     MODEL_FOR_CAUSAL_LM_MAPPING_NAMES,
@@ -24,6 +25,7 @@ from transformers.models.auto.modeling_auto import (
 
 from flair_ranker.data.source import Query
 from flair_ranker.disk import digest, file_digest
+from flair_ranker.encoders.catalogue import listing_of
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.failures import explain
 from flair_ranker.encoders.fixes import (
@@ -120,13 +122,26 @@ class Transformer:
     def frozen(self) -> "Transformer":
         return self
 
-    def count_parameters(self) -> int:
-        """From the configuration alone, for the model that Flair would build."""
+    def licence(self) -> str | None:
+        """From the model card, or else from the catalogue."""
+        with suppress(Exception):  # A card may be missing, or not valid.
+            name = "README.md"
+            card = Path(self.location, name) if self.revision is None else fetch(self.location, name, self.revision)
+            if card is not None and (given := (metadata_load(card) or {}).get("license")):
+                return ", ".join(given).lower() if isinstance(given, list) else str(given).lower()
+        listed = listing_of(self.location)
+        return None if listed is None or listed.licence == "-" else listed.licence
+
+    def skeleton(self) -> Any:
+        """The model that Flair would build, without weights."""
         config = copy.deepcopy(self.config)
         with torch.device("meta"):
             if config.model_type in ("t5", "mt5", "longt5"):
-                return int(T5EncoderModel(config).num_parameters())
-            return int(AutoModel.from_config(config, trust_remote_code=self.trust_remote_code).num_parameters())
+                return T5EncoderModel(config)
+            return AutoModel.from_config(config, trust_remote_code=self.trust_remote_code)
+
+    def count_parameters(self) -> int:
+        return int(self.skeleton().num_parameters())
 
     def fingerprint(self) -> str | None:
         """The hub commit or the folder's content, and the options of loading."""

@@ -69,6 +69,12 @@ def _against(heading: str, cost: Callable[[Entry], float], ranking: RankingRecor
     return figure
 
 
+def _speed(ranking: RankingRecord) -> Plot:
+    if all(entry.latency_ms for entry in _comparable(ranking)):
+        return _against("Milliseconds for one text", lambda entry: entry.latency_ms or 0.0, ranking)
+    return _against("Seconds to score, with loading and any download", lambda entry: entry.seconds, ranking)
+
+
 def _plain_log_ticks(axes: Any) -> None:
     low, high = axes.get_xlim()
     axes.xaxis.set_major_locator(LogLocator(subs=(1,) if high > 300 * low else (1, 2, 5) if high > 5 * low else "all"))
@@ -124,7 +130,7 @@ def _robustness(ranking: RankingRecord) -> Plot:
 _KINDS: dict[str, Callable[[RankingRecord], Plot]] = {
     "scores": _scores,
     "size": partial(_against, "Million parameters", lambda entry: max(entry.parameters, 1) / 1e6),
-    "speed": partial(_against, "Seconds to score", lambda entry: entry.seconds),
+    "speed": _speed,
     "layers": _layers,
     "robustness": _robustness,
 }

@@ -43,6 +43,10 @@ def columns(ranking: RankingRecord) -> dict[str, list[str]]:
     if ranking.best.best_layer is not None:
         table["Best layer"] = [str(entry.best_layer) for entry in ranking]
     table["Parameters"] = [size(entry.parameters) for entry in ranking]
+    if any(entry.latency_ms is not None for entry in ranking):
+        table["Latency ms"] = ["-" if entry.latency_ms is None else f"{entry.latency_ms:.1f}" for entry in ranking]
+    if any(entry.licence for entry in ranking):
+        table["Licence"] = [entry.licence or "unknown" for entry in ranking]
     table["Seconds"] = [f"{entry.seconds:.1f}" for entry in ranking]
     return {printable(heading): list(map(printable, cells)) for heading, cells in table.items()}
 

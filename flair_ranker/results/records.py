@@ -106,6 +106,8 @@ class Entry:
         revision: The hub commit of the weights, or None for a local folder.
         truncated: The share of the sample's texts that were cut at the model's length limit.
         notes: Anything unusual that happened.
+        latency_ms: The median time for one text on its own. None for a cached score from another machine.
+        licence: As the hub spells it, or None if it is not known.
     """
 
     model: str
@@ -128,6 +130,8 @@ class Entry:
     revision: str | None
     truncated: float
     notes: tuple[str, ...]
+    latency_ms: float | None = field(default=None, compare=False)
+    licence: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

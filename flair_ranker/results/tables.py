@@ -24,6 +24,8 @@ class TextTable:
         return f'<div class="tex2jax_ignore mathjax_ignore">{first}{self._cells("html")}{"".join(rest)}</div>'
 
     def _cells(self, style: str) -> str:
+        if not any(self.columns.values()):
+            return ""
         alignment = ["right", "left"] + ["right"] * (len(self.columns) - 2)
         return str(tabulate(self.columns, "keys", tablefmt=style, colalign=alignment, disable_numparse=True))
 

@@ -27,7 +27,14 @@ def summary(result: FineTuneRecord) -> str:
     lines = [f"{verb} {with_layers(result.base_model, result.top_layer, result.frozen)}"]
     lines += ["  resumed from a checkpoint"] * result.resumed
     lines += [f"  {split} {result.metric}: {score:.4f}" for split, score in scores.items() if score is not None]
-    lines += [] if result.evaluation is None else [f"    {line}" for line in beside_the_score(result.evaluation)]
+    lines += (
+        []
+        if result.evaluation is None
+        else [
+            f"    {line}"
+            for line in beside_the_score(result.evaluation, is_above=result.evaluation.score in scores.values())
+        ]
+    )
     lines += [f"Warning: {warning}" for warning in result.warnings]
     lines += [] if result.path is None else [f"Saved as {result.path}"]
     table = [tabulate(finalist_columns(result), "keys", disable_numparse=True)] if result.finalists else []
@@ -35,10 +42,11 @@ def summary(result: FineTuneRecord) -> str:
     return "\n".join([*table, *map(printable, failed + lines)])
 
 
-def beside_the_score(evaluation: Evaluation) -> list[str]:
-    (low, high), name = evaluation.interval, METRIC_NAMES[evaluation.metric]
+def beside_the_score(evaluation: Evaluation, *, is_above: bool = True) -> list[str]:
+    """The score above is another one where the user gave options of Flair's evaluation."""
+    (low, high), score = evaluation.interval, f"{METRIC_NAMES[evaluation.metric]} {evaluation.score:.4f}, "
     return [
-        f"95% interval of {name} {low:.4f} to {high:.4f}, trivial baseline {evaluation.baseline:.4f}",
+        f"{'' if is_above else score}95% interval {low:.4f} to {high:.4f}, trivial baseline {evaluation.baseline:.4f}",
         ", ".join(f"{METRIC_NAMES[name]} {score:.4f}" for name, score in other_scores(evaluation).items()),
     ]
 

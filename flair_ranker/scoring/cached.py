@@ -6,6 +6,7 @@ from typing import Any
 
 from flair_ranker.disk import digest
 from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.runtime.hardware import machine
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.scoring.scores import ModelScore, TaskScore
 from flair_ranker.tasks.task_data import TaskSet
@@ -28,6 +29,10 @@ class CachedScores:
             return None
         if fields.pop("libraries", self._libraries) != self._libraries:  # The first release recorded none.
             return None
+        if encoder is not None and fields.get("machine") != machine(self._options.device):
+            if self._options.max_latency_ms is not None:
+                return None
+            fields["latency_ms"] = None
         tasks = {name: _task_score(task) for name, task in fields["tasks"].items()}
         return replace(ModelScore(**fields), tasks=tasks, notes=tuple(fields["notes"]), cached=True)
 

@@ -11,7 +11,8 @@ from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Encoder, Extractor
 from flair_ranker.encoders.failures import explain, is_out_of_memory
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
-from flair_ranker.encoders.runtime.hardware import Precision
+from flair_ranker.encoders.runtime.hardware import Precision, machine
+from flair_ranker.errors import LeftOutError
 from flair_ranker.isolation import isolated
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.scoring.robustness import RobustnessScorer
@@ -52,6 +53,10 @@ class ModelScorer:
         self.fraction = self._seconds = 0.0
         self._texts = self._texts_cut = 0
         self._ran_out_of_memory = False
+        self._latency: float | None = None
+
+    def _measures_latency(self) -> bool:
+        return not self._options.robustness
 
     def _selection(self) -> LayerSelection | EveryLayer:
         return self._options.selection
@@ -80,6 +85,8 @@ class ModelScorer:
             precision=self.precision,
             truncated=self._texts_cut / self._texts,
             notes=tuple(notes),
+            latency_ms=self._latency,
+            machine=machine(self._options.device),
         )
         return score, self if fraction < 1 else None
 
@@ -132,6 +139,9 @@ class ModelScorer:
                 extractor.ask(queries)
             try:
                 is_fast = is_fast and (not is_new or extractor.optimise(Precision(options.precision)))
+                if self._latency is None and self._measures_latency():
+                    self._latency = extractor.latency()
+                    options.check_latency(self._latency)
                 for batch in extractor.batches(self._selection(), options.mini_batch_size):
                     _check_time(deadline)
                     for scorer in self.task_scorers:
@@ -140,7 +150,7 @@ class ModelScorer:
                     if on_progress is not None:
                         on_progress(done)
             except Exception as error:
-                if is_fast and not is_out_of_memory(error) and not isinstance(error, OutOfTimeError):
+                if is_fast and not is_out_of_memory(error) and not isinstance(error, OutOfTimeError | LeftOutError):
                     raise _FastPathError(explain(error)) from error
                 raise
             if fraction < 1 and options.backend == "local" and options.device.type == "cpu":

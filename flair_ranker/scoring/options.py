@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from numbers import Real
@@ -9,7 +10,7 @@ from typing import Any, TypeVar
 
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
 from flair_ranker.encoders.runtime.hardware import check_precision
-from flair_ranker.errors import RankerValueError, not_one_of, option, whole_number
+from flair_ranker.errors import LeftOutError, RankerValueError, not_one_of, option, whole_number
 from flair_ranker.estimators import KNN, Estimator, HScore, LogME, Probe
 from flair_ranker.estimators.base import is_built_in
 from flair_ranker.execution.backends import check_backend
@@ -48,6 +49,8 @@ class RankOptions:
     robustness: bool = False
     mini_batch_size: int | None = None
     max_parameters: int | None = None
+    max_latency_ms: float | None = None
+    licences: Collection[str] | None = None
     time_limit: float | None = None
     backend: str = "local"
     # As they were given, until `for_backend` makes them concrete: the hardware may be on another machine.
@@ -58,12 +61,21 @@ class RankOptions:
         limit = self.time_limit
         if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or not 0 < limit < math.inf):
             raise RankerValueError(f"{option('time_limit')} must be a number of seconds above 0; got {limit!r}.")
+        if (most := self.max_latency_ms) is not None and (
+            isinstance(most, bool) or not isinstance(most, Real) or not float(most) > 0
+        ):
+            raise RankerValueError(f"{option('max_latency_ms')} must be a number above 0; got {most!r}.")
         if not isinstance(self.robustness, bool):
             raise RankerValueError(f"robustness must be True or False; got {self.robustness!r}.")
         if self.max_parameters is not None:
             whole_number("max_parameters", self.max_parameters, minimum=1)
         check_precision(self.precision)
         check_backend(self.backend)
+
+    def check_latency(self, milliseconds: float) -> None:
+        if self.max_latency_ms is not None and milliseconds > self.max_latency_ms:
+            limit = f"{option('max_latency_ms')} is {self.max_latency_ms:g}"
+            raise LeftOutError(f"Left out: its latency is {milliseconds:.3g} ms for a text, and {limit}.")
 
     def for_backend(self, backend: Backend, deadline: float = math.inf) -> "RankOptions":
         return replace(self, device=backend.device, precision=backend.precision(self.precision, deadline))
@@ -105,6 +117,7 @@ def read_rank_options(
     strategy: str = "auto",
     cache: bool | str | os.PathLike[str] = False,
     mini_batch_size: int | None = None,
+    licences: str | Iterable[str] | None = None,
     **others: Any,
 ) -> RankOptions:
     size = None if mini_batch_size is None else whole_number("mini_batch_size", mini_batch_size, minimum=1)
@@ -115,8 +128,16 @@ def read_rank_options(
         strategy=_read_name("strategy", strategy, Strategy),
         cache=open_cache(cache),
         mini_batch_size=size,
+        licences=None if licences is None else _read_licences(licences),
         **others,
     )
+
+
+def _read_licences(licences: Any) -> tuple[str, ...]:
+    names = list(licences) if isinstance(licences, Iterable) and not isinstance(licences, str) else [licences]
+    if not names or not all(isinstance(name, str) and name for name in names):
+        raise RankerValueError(f"{option('licences')} must be names such as 'apache-2.0' and 'mit'; got {licences!r}.")
+    return tuple(own.strip().lower() for name in names for own in name.split(","))
 
 
 def _read_name(parameter: str, received: str, names: type[_Name]) -> _Name:

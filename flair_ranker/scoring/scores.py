@@ -34,6 +34,8 @@ class ModelScore:
     truncated: float
     notes: tuple[str, ...]
     cached: bool = False
+    latency_ms: float | None = None
+    machine: str | None = None  # Where the latency was measured.
 
 
 @dataclass(frozen=True)

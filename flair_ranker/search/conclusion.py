@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.layers import LayerAggregator
 from flair_ranker.errors import listing, option
 from flair_ranker.estimators import KNN
@@ -24,8 +25,13 @@ _FEWEST_TEXTS = 100
 _FEWEST_FOR_A_WINNER = 20  # Below it, the intervals do not hold their level.
 
 
-def conclude(search: Search, rounds: Sequence[Round], strategy: Strategy, failures: tuple[Failure, ...]) -> Ranking:
-    """Models are ordered by the last round that they reached, and within it by score."""
+def conclude(
+    search: Search, rounds: Sequence[Round], strategy: Strategy, failures: tuple[Failure, ...], mismatch: str | None
+) -> Ranking:
+    """Models are ordered by the last round that they reached, and within it by score.
+
+    `mismatch` says that the models are not for the corpus's language.
+    """
     tasks, finished = search.tasks, [one for one in rounds if one.scores]
     entries: dict[str, Entry] = {}
     options, tied = search.options, []
@@ -38,9 +44,9 @@ def conclude(search: Search, rounds: Sequence[Round], strategy: Strategy, failur
             dropped_out = one is not finished[-1] and name not in rounds[-1].unfinished
             if entries and not dropped_out and not is_behind(paired, best, list(table.values())):
                 tied.append(name)
-            examples, revision = tasks.examples(one.fraction), search.candidates[name].revision
-            entries[name] = _entry(name, paired, one.scores[name], examples, revision, options)
-            if tasks.has_pairs and search.candidates[name].segment_ids is False:
+            examples, encoder = tasks.examples(one.fraction), search.candidates[name]
+            entries[name] = _entry(name, paired, one.scores[name], examples, encoder, options)
+            if tasks.has_pairs and encoder.segment_ids is False:
                 note = "It was trained with segment ids, which Flair does not pass, and may be underrated."
                 entries[name] = replace(
                     entries[name], notes=(*entries[name].notes, f"{note} Try {option('segment_ids', True)}.")
@@ -61,7 +67,11 @@ def conclude(search: Search, rounds: Sequence[Round], strategy: Strategy, failur
             for data in tasks
             if (own := baselines.get(data.label_type)) is not None
         ),
-        warnings=(*_warnings(tasks, last, baselines, options), *_undone(tasks, rounds)),
+        warnings=(
+            *filter(None, [mismatch]),
+            *_warnings(tasks, last, baselines, options, mismatch),
+            *_undone(tasks, rounds),
+        ),
         estimator=WITH_PRIOR if any(map(search.has_prior, entries)) else options.estimator_name,
         layer_aggregator=options.aggregator.value,
         strategy=strategy.value,
@@ -88,7 +98,7 @@ def with_robustness(ranking: Ranking, tested: Round, search: Search) -> Ranking:
 
 
 def _entry(
-    name: str, paired: PairedScore, score: ModelScore, examples: int, revision: str | None, options: RankOptions
+    name: str, paired: PairedScore, score: ModelScore, examples: int, encoder: Encoder, options: RankOptions
 ) -> Entry:
     several = score.tasks if len(score.tasks) > 1 else {}
     only = TaskScore(paired.score, {}, None, None) if several else next(iter(score.tasks.values()))
@@ -111,9 +121,11 @@ def _entry(
         seconds=score.seconds,
         cached=score.cached,
         precision=score.precision,
-        revision=revision,
+        revision=encoder.revision,
         truncated=score.truncated,
         notes=score.notes,
+        latency_ms=score.latency_ms,
+        licence=encoder.licence(),
     )
 
 
@@ -127,11 +139,14 @@ def _beats_baseline(baseline: TaskScore, data: TaskData, last: Round) -> bool:
     return any_beats(PairedScore.of(baseline), scores) or best > bar + 2 * noise + 1e-9
 
 
-def _warnings(tasks: TaskSet, last: Round, baselines: Mapping[str, TaskScore], options: RankOptions) -> Iterator[str]:
+def _warnings(
+    tasks: TaskSet, last: Round, baselines: Mapping[str, TaskScore], options: RankOptions, mismatch: str | None
+) -> Iterator[str]:
     for data in tasks:
         task, texts = data.label_type, data.groups.count(last.fraction)
         if task in last.at_chance:
-            yield f"No model predicts {task!r} better than chance. Check the labels, or give more examples."
+            remedy = "Try models for the corpus's language. Otherwise check" if mismatch else "Check"
+            yield f"No model predicts {task!r} better than chance. {remedy} the labels, or give more examples."
         elif task in baselines and not _beats_baseline(baselines[task], data, last):
             yield f"No model clearly beats the bag-of-words baseline on {task!r}, so the order says little."
         if texts < _FEWEST_TEXTS:

@@ -2,29 +2,30 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
 
 from flair_ranker.encoders.base import Encoder
-from flair_ranker.encoders.failures import explain
 from flair_ranker.encoders.layers import LayerAggregator
-from flair_ranker.errors import ModelError, RankerError, RankerValueError, option
+from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.estimators import Probe
 from flair_ranker.execution.backends import open_backend
-from flair_ranker.isolation import isolated
 from flair_ranker.log import log, printable
 from flair_ranker.results.public import Ranking
 from flair_ranker.results.records import Failure
 from flair_ranker.scoring.options import RankOptions, Strategy
 from flair_ranker.scoring.robustness import ROBUSTNESS_TEXTS
 from flair_ranker.search.conclusion import conclude, with_robustness
+from flair_ranker.search.pool import language_mismatch, look_up_all
 from flair_ranker.search.race import fair_sample, fractions, race, unfairness
 from flair_ranker.search.rounds import Round, Search
 from flair_ranker.tasks.task_data import TaskSet
 
 
-def rank(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions) -> Ranking:
+def rank(
+    encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, language: Callable[[], str | None]
+) -> Ranking:
     deadline = time.time() + (options.time_limit or math.inf)
     for data in tasks:
         options.task_scorer(data)  # An estimator that cannot score a task says so now.
@@ -35,7 +36,9 @@ def rank(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions) 
     with open_backend(options.backend, options.device) as backend:
         options = options.for_backend(backend, deadline)
         log.info(f"Scoring with {options.method}, in {options.precision} on {options.device}")
-        candidates, reasons = _look_up(encoders, tasks, options.max_parameters)
+        candidates, reasons = look_up_all(encoders, tasks, options)
+        if mismatch := language_mismatch(candidates, language):
+            log.warning(mismatch)
         tasks = fair_sample(tasks, options.estimator, [own.width for own in candidates.values()]).without_source()
         search = Search(candidates, tasks, replace(options, robustness=False), backend, deadline)
         with closing(search):
@@ -54,29 +57,9 @@ def rank(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions) 
     if not rounds[0].scores:
         causes = [printable(f"  {failure.model}: {failure.reason}") for failure in failures]
         raise RankerError("\n".join(["No model could be ranked.", *causes]))
-    ranking = conclude(search, rounds, strategy, failures)
+    ranking = conclude(search, rounds, strategy, failures, mismatch)
     ranking = replace(ranking, warnings=(*ranking.warnings, *warnings))
     return with_robustness(ranking, tested, tests) if options.robustness else ranking
-
-
-def _look_up(
-    encoders: Mapping[str, Encoder], tasks: TaskSet, max_parameters: int | None
-) -> tuple[dict[str, Encoder], dict[str, str]]:
-    """The candidates, and the reason for each model that is none."""
-    candidates, reasons = {}, {}
-    with isolated(tasks.seed):
-        for name, encoder in encoders.items():
-            try:
-                encoder = encoder.look_up(needs_words=tasks.needs_words)
-                if max_parameters is not None and (size := encoder.count_parameters()) > max_parameters:
-                    raise ModelError(
-                        f"Left out: it has {size:,} parameters, and {option('max_parameters')} is {max_parameters:,}."
-                    )
-                candidates[name] = encoder
-            except Exception as error:
-                reasons[name] = explain(error)
-                log.warning(printable(f"{name} failed: {reasons[name]}"))
-    return candidates, reasons
 
 
 def _run_rounds(search: Search) -> tuple[Strategy, list[Round], list[str]]:

@@ -1,5 +1,6 @@
 """A saved model, loaded for use: its tasks, and how its training texts were read."""
 
+import math
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from statistics import fmean
 from typing import Any
 
 import flair
+import xxhash
 from flair.file_utils import load_torch_state
 from flair.models import MultitaskModel
 
@@ -25,9 +27,11 @@ from flair_ranker.log import log
 from flair_ranker.results.run_files import BEST, FINAL, is_run_file
 from flair_ranker.serving.predictor import CARD_KEY, join_pairs_by_batch, transformers_in
 from flair_ranker.tasks import detection
-from flair_ranker.tasks.base import Task
+from flair_ranker.tasks.base import Example, Task
+from flair_ranker.tasks.groups import identity
 from flair_ranker.tasks.task_data import TaskData
 
+_HASHES = 2000
 _ATTACHED_PUNCTUATION = re.compile(r"[^\W\d]{4,}[,.!?]")
 
 
@@ -41,6 +45,7 @@ class Head:
     classes: Collection[str]  # Those that training saw.
     columns: Mapping[str, Sequence[str]]  # Of the table that it was trained on.
     splits_at_spaces: bool  # Otherwise a text was split into words by Flair's tokenizer.
+    trained_on: Sequence[int] = ()  # The lowest hashes of the train texts.
 
 
 def describe_task(data: TaskData) -> dict[str, Any]:
@@ -51,7 +56,18 @@ def describe_task(data: TaskData) -> dict[str, Any]:
         "classes": [*data.report.labels],
         "columns": data.columns,
         "splits_at_spaces": attached > 0.2,
+        "trained_on": sorted(set(map(_hash, data.splits["train"])))[:_HASHES],
     }
+
+
+def share_trained_on(head: Head, examples: Sequence[Example]) -> float:
+    """An estimate, from the texts whose hashes are as low as those that the model card keeps."""
+    known, highest = set(head.trained_on), head.trained_on[-1] if len(head.trained_on) == _HASHES else math.inf
+    return fmean([own in known for own in map(_hash, examples) if own <= highest] or [0])
+
+
+def _hash(example: Example) -> int:
+    return xxhash.xxh32_intdigest(identity(example.text).encode(errors="surrogatepass"))
 
 
 def model_file(path: str | os.PathLike[str]) -> Path:
@@ -83,7 +99,15 @@ def heads_of(model: Any) -> list[Head]:
         classes = noted.get("classes") or {name[2:] if task.name == "span_tagging" else name for name in names}
         metric, columns = noted.get("metric", task.metrics[0]), noted.get("columns", {})
         heads.append(
-            Head(join_pairs_by_batch(part), task, metric, classes, columns, noted.get("splits_at_spaces", False))
+            Head(
+                join_pairs_by_batch(part),
+                task,
+                metric,
+                classes,
+                columns,
+                noted.get("splits_at_spaces", False),
+                noted.get("trained_on", ()),
+            )
         )
     return heads
 

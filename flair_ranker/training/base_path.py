@@ -1,9 +1,8 @@
 """The folder that a run writes to. A run works in a subfolder, and its files replace earlier ones only when it ends."""
 
-import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import count
@@ -12,15 +11,25 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from flair.distributed_utils import is_main_process
 
-from flair_ranker.disk import writable_folder
+from flair_ranker.disk import file_digest, writable_folder
 from flair_ranker.errors import RankerError, RankerValueError, option
+from flair_ranker.log import log, printable
 from flair_ranker.results import storage
-from flair_ranker.results.public import FineTuneResult, Ranking
-from flair_ranker.results.run_files import BEST, BEST_MARK, EARLIER_LOG, FINAL, INTERRUPTED, LOG, RANKING, is_run_file
+from flair_ranker.results.public import FineTuneResult
+from flair_ranker.results.run_files import (
+    BEST,
+    EARLIER_LOG,
+    FINAL,
+    INTERRUPTED,
+    LOG,
+    RANKING,
+    is_run_file,
+    read_manifest,
+    write_manifest,
+)
 from flair_ranker.training.checkpoints import CHECKPOINT
-from flair_ranker.training.options import TrainOptions
 
-_RESULTS = (FINAL, "dev.tsv", "test.tsv", "loss.tsv")
+_PREDICTIONS = ("dev.tsv", "test.tsv", "loss.tsv")
 
 
 class BasePath:
@@ -28,11 +37,14 @@ class BasePath:
         self.folder, self.work = folder, folder / "unfinished-run"
         # Noted now, because the log that vouches for them is about to be replaced.
         self._ours = {path.name for path in folder.iterdir() if is_run_file(path)}
-        self._has_model = bool(self._ours & {FINAL, BEST})
+        self._manifest = read_manifest(folder)
+        self._has_model = any((folder / name).exists() for name in (FINAL, BEST)) and self._manifest.get(
+            "finished", True
+        )
 
-    def check(self, *more: str) -> None:
-        """Refuse a folder in which a run would replace a file that no run wrote."""
-        for name in (*_RESULTS, LOG, EARLIER_LOG, RANKING, *more):
+    def check(self) -> None:
+        """Refuse a folder in which a run would replace the user's data. A model or a ranking of theirs is set aside."""
+        for name in (*_PREDICTIONS, LOG, EARLIER_LOG, RANKING):
             path = self.folder / name
             if os.path.lexists(path) and name not in self._ours and not (name == RANKING and storage.is_ranking(path)):
                 raise RankerValueError(
@@ -48,48 +60,53 @@ class BasePath:
 
     def publish(self, result: FineTuneResult) -> FineTuneResult:
         """Move the work folder's files into place, and the model from wherever it is. Each by one rename."""
+        for folder in filter(Path.is_dir, self.work.iterdir()):  # A plugin's.
+            shutil.copytree(folder, self.folder / folder.name, dirs_exist_ok=True)
+        if result.ranking is not None and result.path is not None:
+            result.ranking.save(self.work / RANKING)
         files = {path.name: path for path in self.work.iterdir() if path.is_file() and path.name != CHECKPOINT}
-        if result.path is not None:
-            files[result.path.name] = result.path
-        name = None if result.path is None else result.path.name
+        name = "" if result.path is None else result.path.name
+        files |= {} if result.path is None else {name: result.path}
         if result.interrupted and BEST in files:  # A run that goes on still needs it.
             files[BEST] = Path(shutil.copyfile(files[BEST], self.work / "copy.tmp"))
         if result.interrupted and self._has_model:
-            path = None if name is None else self._move(files[name], INTERRUPTED)
-            return replace(result, path=path)
-        if name is not None:
-            self._set_ranking_aside(result.ranking)
-        moved = {own: self._move(file, own) for own, file in files.items()}
-        if name is not None:
-            for stale in (self._ours & {*_RESULTS, BEST}) - files.keys() | {EARLIER_LOG}:
+            target = self.folder / INTERRUPTED if result.resumed else self._unused(INTERRUPTED)
+            return replace(result, path=files[name].replace(target) if name else None)
+        self._make_room(files, has_model=bool(name), finished=not result.interrupted)
+        for own in sorted(files, key=lambda own: own == RANKING):  # So that it never describes another model.
+            files[own].replace(self.folder / own)
+        if name:
+            for stale in (self._ours & {*_PREDICTIONS, FINAL, BEST}) - files.keys() | {EARLIER_LOG}:
                 (self.folder / stale).unlink(missing_ok=True)
-            if BEST in files and is_run_file(self.folder / LOG):
-                with (self.folder / LOG).open("a", encoding="utf-8") as file:  # Whatever the level of the logger.
-                    file.write(f"Finished {BEST_MARK} as {moved[BEST].name}\n")
-            if result.ranking is not None:
-                result.ranking.save(self.folder / RANKING)
         if not result.interrupted:
             shutil.rmtree(self.work)
-        return replace(result, path=moved.get(name or ""))
+        return replace(result, path=self.folder / name if name else None)
 
-    def _move(self, file: Path, name: str) -> Path:
-        """A name that the user has taken gets a number."""
-        taken = {path.name for path in self.folder.iterdir()} - self._ours
+    def _make_room(self, files: Mapping[str, Path], *, has_model: bool, finished: bool) -> None:
+        """The manifest gets the old checksums and the new, so that it is true wherever a kill comes."""
+        checksums = {name: [file_digest(file)] for name, file in files.items()}
+        for name in {*files, *[RANKING] * has_model}:
+            if (
+                (path := self.folder / name).is_file()
+                and name not in self._ours
+                and [file_digest(path)] != checksums.get(name)
+            ):
+                kept = path.replace(self._unused(f"earlier-{name}"))
+                log.warning(printable(f"No run wrote {name} as it is, so it is kept as {kept.name}."))
+        for name in self._ours - {LOG, EARLIER_LOG}:
+            if (self.folder / name).is_file():
+                checksums.setdefault(name, []).append(file_digest(self.folder / name))
+        write_manifest(self.folder, checksums, finished=finished if has_model else self._manifest.get("finished", True))
+        if has_model:
+            (self.folder / RANKING).unlink(missing_ok=True)
+
+    def _unused(self, name: str) -> Path:
         names = (name if number == 1 else f"{Path(name).stem}-{number}{Path(name).suffix}" for number in count(1))
-        return file.replace(self.folder / next(own for own in names if own not in taken))
-
-    def _set_ranking_aside(self, ranking: Ranking | None) -> None:
-        """One that describes the model that is being replaced goes with it. One that the user saved here is kept."""
-        if not (path := self.folder / RANKING).exists():
-            return
-        if self._has_model or (ranking is not None and json.loads(path.read_bytes()) == storage.to_document(ranking)):
-            path.unlink()
-        else:
-            self._move(path, f"earlier-{RANKING}")
+        return next(self.folder / own for own in names if not os.path.lexists(self.folder / own))
 
 
 @contextmanager
-def open_base_path(base_path: str | os.PathLike[str], options: TrainOptions) -> Iterator[BasePath]:
+def open_base_path(base_path: str | os.PathLike[str]) -> Iterator[BasePath]:
     """Checked, and locked for this block. The system drops the lock of a process that dies."""
     if not isinstance(base_path, str | os.PathLike):
         raise RankerValueError(
@@ -106,7 +123,7 @@ def open_base_path(base_path: str | os.PathLike[str], options: TrainOptions) -> 
                 f"Another run is training into {option('base_path')} {str(folder)!r}. Wait for it, or choose another."
             ) from error
         base = BasePath(folder)
-        base.check(*[BEST] * (options.trainer.get("use_final_model_for_eval") is False))
+        base.check()
         try:
             yield base
         except OSError as error:
@@ -115,5 +132,5 @@ def open_base_path(base_path: str | os.PathLike[str], options: TrainOptions) -> 
                 "there is unchanged. Make room, or choose another folder."
             ) from error
         finally:
-            if is_main_process() and not any(base.work.glob("*.pt")):
+            if is_main_process() and not any(own.suffix == ".pt" or own.is_dir() for own in base.work.glob("*")):
                 shutil.rmtree(base.work, ignore_errors=True)

@@ -36,6 +36,13 @@ def recipe(built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any]) -> dic
     return {**defaults, **options, "plugins": list(options.get("plugins") or ())}
 
 
+def schedule(examples: int, batch_size: int | None = None, *, from_probe: bool) -> tuple[int, int]:
+    """The batch size and the epochs. A small corpus needs more epochs, and a very small one smaller batches too."""
+    batch_size = batch_size or min(max(examples * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
+    epochs = math.ceil((_FEWEST_STEPS_FROM_PROBE if from_probe else _FEWEST_STEPS) / math.ceil(examples / batch_size))
+    return batch_size, min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
+
+
 def lowered(built: BuiltModel, used: Mapping[str, Any]) -> dict[str, Any]:
     """The rates to try after a run with `used` diverged: a quarter of its rate, and at most the default."""
     lower = {"learning_rate": min(used["learning_rate"] / 4, _learning_rate(built))}
@@ -85,14 +92,13 @@ def _for_fine_tuning(built: BuiltModel, tasks: TaskSet, options: Mapping[str, An
     lengths, held_out = subwords(built.embeddings, texts, built.vocabulary), texts_in("dev", "test")
     longest = max(lengths + subwords(built.embeddings, held_out))
 
-    # A small corpus needs more epochs, and a very small one smaller batches, to reach enough steps.
-    batch_size = options.get("mini_batch_size") or min(max(len(texts) * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
-    steps = _FEWEST_STEPS_FROM_PROBE if can_start_from_probe(built, tasks) else _FEWEST_STEPS
-    epochs = math.ceil(steps / math.ceil(len(texts) / batch_size))
+    batch_size, epochs = schedule(
+        len(texts), options.get("mini_batch_size"), from_probe=can_start_from_probe(built, tasks)
+    )
     defaults: dict[str, Any] = {
         "mini_batch_size": batch_size,
         "eval_batch_size": min(max(2 * TOKENS_AT_ONCE // longest, 1), _BATCH_SIZE),
-        "max_epochs": min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS),
+        "max_epochs": epochs,
         "use_final_model_for_eval": True,
         # float16 is left to the user: some models overflow in it, and Flair then trains on without learning.
         "use_amp": fastest_precision(flair.device) is Precision.BFLOAT16,

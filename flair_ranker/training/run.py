@@ -136,6 +136,10 @@ def fine_tune(
     notes: dict[str, Any] = {"retries": _RETRIES, "lowered": {}, "losses": []} if saved is None else saved["notes"]
     is_logged, resumed = options.get("create_file_logs", True) and is_main_process(), saved is not None
     if saved is None:
+        if (folder / CHECKPOINT).exists():
+            log.warning(
+                "The checkpoint in the base path is of a run with another model, data or options, and is removed."
+            )
         _empty(folder)
     with log_to((log_file or folder / LOG) if is_logged else None, append=resumed):
         while True:
@@ -175,7 +179,10 @@ def fine_tune(
             warnings=tuple(doubts),
             ranking=pick.ranking,
         )
-        return evaluated(result, tasks, folder, options)
+        try:
+            return evaluated(result, tasks, folder, options)
+        except KeyboardInterrupt:
+            return replace(result, interrupted=True, warnings=(*doubts, "The model's evaluation was interrupted."))
 
 
 def _trainer(

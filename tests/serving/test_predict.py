@@ -1,4 +1,5 @@
 import csv
+import gzip
 import io
 import json
 import unicodedata
@@ -68,6 +69,54 @@ def test_every_format_keeps_its_rows_and_columns(name, saved, run, tmp_path):
     assert [bool(row["confidence"]) for row in rows] == [True, False, True, True]
     if name.startswith(("in", "semi", "unl")):
         assert ([row["review"] for row in rows], rows[0]["id"]) == (TEXTS, "007")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "texts"),
+    [
+        ("in.csv", "great, lovely day\nawful, the day\n", ["great, lovely day", "awful, the day"]),
+        (
+            "in.txt",
+            "Hi, great\nHi, poor\nHi, awful\nThanks, bob\n",
+            ["Hi, great", "Hi, poor", "Hi, awful", "Thanks, bob"],
+        ),
+        ("in.csv", "Customer Feedback\nthe great day\na poor day\n", ["the great day", "a poor day"]),
+        ("in.csv", "Export of May\nreview\nthe great day\n", ["the great day"]),
+        ("in.csv", "ticket_no,verbatim\nA0,the great day\nA1,a poor day\n", ["the great day", "a poor day"]),
+        (
+            "in.txt",
+            "anna went to rome\nbob saw the oslo\n\ncarl went to paris\n",
+            ["anna went to rome", "bob saw the oslo", "", "carl went to paris"],
+        ),
+        ("in.csv", "", []),
+    ],
+)
+def test_a_file_without_labels_loses_no_text_and_predicts_no_header(name, content, texts, saved, run, tmp_path):
+    (tmp_path / name).write_text(content)
+    code, out, _ = run("predict", saved("span_tagging"), tmp_path / name)
+    assert (code, [list(json.loads(line).values())[-3] for line in out.splitlines()]) == (0, texts)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        (b"id,review\n1,great, lovely day\n2,a poor day\n", "Put quotes"),
+        (gzip.compress(b"text\n" * 99)[:-9], "cannot be read"),
+    ],
+    ids=["unquoted comma", "truncated"],
+)
+def test_a_broken_file_is_refused(content, message, saved, run, tmp_path):
+    (tmp_path / "in.csv").write_bytes(content)
+    code, _, err = run("predict", saved("text_classification"), tmp_path / "in.csv")
+    assert (code, message in err) == (2, True)
+
+
+def test_evaluate_warns_of_train_texts_and_refuses_labels_that_are_all_unknown(saved, run, tmp_path):
+    rows = [(point.text, point.tag, f"x{n % 3}") for n, point in enumerate(tiny.corpus("text_classification").train)]
+    pandas.DataFrame(rows, columns=["text", "label", "other"]).to_csv(tmp_path / "in.csv", index=False)
+    arguments = ["evaluate", saved("text_classification"), tmp_path / "in.csv"]
+    assert "trained on about 100% of these texts" in run(*arguments)[1]
+    assert "knows none of these labels" in run(*arguments, "--label-column", "other")[2]
 
 
 def test_lines_on_standard_input_are_answered_on_standard_output(saved, run, monkeypatch):

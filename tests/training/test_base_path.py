@@ -4,7 +4,8 @@ import logging
 import os
 import resource
 import shutil
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
+from pathlib import Path
 
 import pytest
 from flair.nn import Model
@@ -12,6 +13,9 @@ from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker import ModelSelector, RankerError, Ranking, load_corpus
 from flair_ranker.cli.main import main
+from flair_ranker.disk import write_whole
+from flair_ranker.results.run_files import is_run_file
+from flair_ranker.serving.trained import model_file
 from tests import tiny
 
 ROWS = "text\tlabel\n" + "".join(f"{row['text']}\t{row['label']}\n" for row in tiny.graded_corpus(40))
@@ -91,10 +95,13 @@ def test_ranking_json_describes_the_model_beside_it(selector, tiny_model, finish
     ]
 
 
-def test_a_ranking_that_the_user_saved_there_is_kept(selector, bert, tmp_path):
+@pytest.mark.parametrize("after_a_run", [False, True])
+def test_a_ranking_that_the_user_saved_there_is_kept(after_a_run, selector, bert, tmp_path):
+    if after_a_run:
+        selector.fine_tune(tmp_path, bert, max_epochs=1)
     selector.rank(bert).save(tmp_path / "ranking.json")
     selector.fine_tune(tmp_path, bert, max_epochs=1)
-    assert [path.name for path in tmp_path.glob("*.json")] == ["earlier-ranking.json"]
+    assert [path.name for path in tmp_path.glob("[!.]*.json")] == ["earlier-ranking.json"]
 
 
 @pytest.mark.parametrize("log", ["my notes", "2026-01-01 flair_ranker: fine-tuning some/model"])
@@ -114,15 +121,48 @@ def test_our_own_output_is_not_read_as_data(bert, tmp_path):
     assert load_corpus(tmp_path).check().examples == {"train": 40}
 
 
-@pytest.mark.parametrize("keeps_best", [False, True])
-def test_a_best_model_of_the_users_stays(keeps_best, selector, bert, finished):
-    kept = shutil.copyfile(finished / "final-model.pt", finished / "best-model.pt").read_bytes()
-    with pytest.raises(RankerError, match="best-model") if keeps_best else nullcontext():
-        assert (
-            selector.fine_tune(finished, bert, max_epochs=2, use_final_model_for_eval=not keeps_best).path.name
-            == "final-model.pt"
-        )
-    assert (finished / "best-model.pt").read_bytes() == kept
+@pytest.mark.parametrize(("kept_best", "keeps_best"), [(False, False), (True, False), (False, True)])
+def test_a_best_model_of_the_users_stays(kept_best, keeps_best, selector, bert, tmp_path):
+    selector.fine_tune(tmp_path, bert, max_epochs=1, use_final_model_for_eval=not kept_best)
+    theirs = shutil.copyfile(
+        Path(__file__).parents[1] / "fixtures/model-v1.pt", tmp_path / "best-model.pt"
+    ).read_bytes()
+    result = selector.fine_tune(tmp_path, bert, max_epochs=2, use_final_model_for_eval=not keeps_best)
+    assert (tmp_path / f"{'earlier-' * keeps_best}best-model.pt").read_bytes() == theirs
+    assert model_file(tmp_path) == result.path
+
+
+def test_column_format_is_not_taken_for_a_taggers_predictions(bert, tmp_path):
+    for name in ("train.tsv", "dev.tsv", "test.tsv"):
+        (tmp_path / name).write_text("anna B-NP B-PER\nsaw O O\n\nrome B-NP B-LOC\n")
+    (tmp_path / "training.log").write_text("flair_ranker: fine-tuning some/model")
+    assert main(["train", str(tmp_path), "--base-path", str(tmp_path), "--models", bert]) == 2
+
+
+def test_a_run_that_goes_on_replaces_the_interrupted_model_of_the_first(selector, bert, tmp_path):
+    paths = [selector.fine_tune(tmp_path, bert, plugins=[At(ctrl_c)]).path for _ in range(2)]
+    assert paths == [tmp_path / "final-model.pt"] * 2
+
+
+def test_what_a_plugin_writes_reaches_the_base_path(selector, bert, tmp_path):
+    class Writer(TrainerPlugin):
+        @TrainerPlugin.hook
+        def after_setup(self, base_path, **others):
+            write_whole(base_path / "mine" / "a.txt", "kept")
+
+    selector.fine_tune(tmp_path, bert, max_epochs=1, plugins=[Writer()])
+    assert (tmp_path / "mine" / "a.txt").read_text() == "kept"
+
+
+def test_ctrl_c_during_the_evaluation_keeps_the_model(selector, bert, tmp_path, monkeypatch):
+    monkeypatch.setattr("flair_ranker.training.run.evaluated", lambda *_: ctrl_c())
+    result = selector.fine_tune(tmp_path, bert, max_epochs=1)
+    assert (result.interrupted, result.test_score, result.path.is_file()) == (True, None, True)
+
+
+def test_a_manifest_of_version_1_tells_our_file_from_the_users():
+    folder = Path(__file__).parents[1] / "fixtures" / "base-path-v1"
+    assert [is_run_file(folder / name) for name in ("dev.tsv", "test.tsv")] == [True, False]
 
 
 def test_our_own_stale_best_model_goes(selector, bert, tmp_path):

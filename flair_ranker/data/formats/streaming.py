@@ -5,20 +5,24 @@ import gzip
 import io
 import re
 import warnings
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import suppress
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, groupby, islice, zip_longest
 from pathlib import Path
+from statistics import median
 from typing import Any, NamedTuple
 
 import openpyxl
 import pyarrow.parquet
 
-from flair_ranker.data.columns import is_known_name, is_text_name
+from flair_ranker.data.columns import is_bare_text_name, is_known_name
 from flair_ranker.data.formats import decoding, delimited, detection, grid, lines, tagged
 from flair_ranker.data.formats.table import ReadOptions, Table
+from flair_ranker.data.tags import marks_spans
 from flair_ranker.errors import RankerValueError, option
 
 _START = 2**20  # Bytes.
@@ -36,10 +40,14 @@ class Stream:
     rows: Callable[[], Iterator[Row]]  # Each call reads the file again.
     text: str | None = None  # The column that the format implies.
     tags: str | None = None
+    detected: Sequence[str] = ()
 
 
 def lines_of(file: Iterable[str]) -> Iterator[Row]:
-    return (Row({"text": line.rstrip("\r\n")}) for line in file)
+    try:
+        yield from (Row({"text": line.rstrip("\r\n")}) for line in file)
+    except UnicodeDecodeError as error:
+        raise RankerValueError(f"The input is not valid {error.encoding}. Pass its {option('encoding')}.") from error
 
 
 def open_stream(path: Path, options: ReadOptions, *, for_tagger: bool) -> Stream:
@@ -55,7 +63,9 @@ def open_stream(path: Path, options: ReadOptions, *, for_tagger: bool) -> Stream
     if kind == "parquet":
         return Stream(partial(_parquet_rows, path))
     if kind == "excel":
-        return _table(partial(_excel_cells, path), options)
+        notes: list[str] = []
+        stream = _table(partial(_excel_cells, path, options, notes), options, is_spreadsheet=True)
+        return replace(stream, detected=(*notes, *stream.detected))
     encoding = options.encoding or decoding.detect_encoding(telling)
     if not is_whole:
         start = start.decode(encoding, "ignore").rpartition("\n")[0].encode(encoding)
@@ -71,28 +81,45 @@ def open_stream(path: Path, options: ReadOptions, *, for_tagger: bool) -> Stream
         return Stream(partial(_conllu_rows, read), "form")
     if kind == "fasttext":
         return Stream(partial(_fasttext_rows, read), "text")
-    if is_one_word_a_line or (kind == "column" and (for_tagger or options.format)):
+    if is_one_word_a_line or (kind == "column" and (options.format or (for_tagger and _has_tags(head, path)))):
         table = Table({"text": []}, named=False) if is_one_word_a_line else tagged.read_columns(head)
         return Stream(
             partial(_column_rows, read, tagged.splitter(tagged.word_lines(head)), [*table.columns]), "text", table.label
         )
     dialect = _dialect(text, path, options if kind != "tsv" else replace(options, separator=options.separator or "\t"))
     if dialect is None:
-        return _table(lambda: ([line.rstrip("\r\n")] for line in read()), options)
-    return _table(partial(_csv_cells, read, dialect), options)
+        return _table(
+            lambda: ([line.rstrip("\r\n")] for line in read()), options, is_spreadsheet=".csv" in path.suffixes
+        )
+    return _table(partial(_csv_cells, read, dialect), options, is_spreadsheet=True)
 
 
-def _opened(path: Path) -> Any:
-    with path.open("rb") as file:
-        is_packed = file.read(2) == b"\x1f\x8b"
-    return gzip.open(path) if is_packed else path.open("rb")
+def _has_tags(head: list[str], path: Path) -> bool:
+    """Plain sentences of equal length have the shape of column format too."""
+    sample = tagged.word_lines(head)
+    last = [line.split()[-1] for line in sample]
+    return (
+        path.suffix in (".conll", ".bio", ".iob")
+        or marks_spans(last)
+        or 2 * len(set(last)) <= len(last)
+        or all("\t" in line for line in sample)
+    )
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[Any]:
+    try:
+        with path.open("rb") as file:
+            yield gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+    except (OSError, EOFError, zlib.error) as error:
+        raise RankerValueError(f"The file cannot be read: {getattr(error, 'strerror', None) or error}.") from error
 
 
 def _lines(path: Path, encoding: str) -> Iterator[str]:
     number = 0
     try:
-        with io.TextIOWrapper(_opened(path), encoding, newline="") as file:
-            for number, line in enumerate(file, start=1):
+        with _opened(path) as file:
+            for number, line in enumerate(io.TextIOWrapper(file, encoding, newline=""), start=1):
                 yield line.removeprefix("\ufeff") if number == 1 else line
     except UnicodeDecodeError as error:
         raise RankerValueError(
@@ -116,6 +143,9 @@ def _dialect(text: str, path: Path, options: ReadOptions) -> delimited.Dialect |
             rows, dialect = delimited.split_rows(sample, options.separator)
             is_regular = len({len(cells) for _, cells in rows}) == 1
             has_names = any(is_known_name(cell.strip()) for cell in rows[0][1])
+            is_prose = 2 * sample.count(f"{dialect.separator} ") > sample.count(dialect.separator) and '"' not in sample
+            if is_prose and not (has_names or options.separator or dialect.separator == "\t"):
+                return None
             is_labelled = is_regular and any(
                 2 * len(set(column)) <= len(rows) > 3 for column in zip(*(c for _, c in rows), strict=True)
             )
@@ -141,39 +171,61 @@ def _csv_cells(read: Callable[[], Iterator[str]], dialect: delimited.Dialect) ->
             raise RankerValueError(f"Line {reader.line_num:,} cannot be read: {error}. Check its quotes.") from error
 
 
-def _excel_cells(path: Path) -> Iterator[list[Any]]:
+def _excel_cells(path: Path, options: ReadOptions, notes: list[str]) -> Iterator[list[Any]]:
     try:
         with _opened(path) as file, warnings.catch_warnings(action="ignore"):
             sheets = openpyxl.load_workbook(file, read_only=True, data_only=True).worksheets
             for sheet in sheets:
                 sheet.reset_dimensions()
-            sheet = sheets[0] if len(sheets) == 1 else max(sheets, key=lambda own: sum(1 for _ in own.values))
+            named = [own for own in sheets if any(set(options.names) & set(row) for row in islice(own.values, 10))]
+            sheet = sheets[0] if len(sheets) == 1 else max(named or sheets, key=lambda own: sum(1 for _ in own.values))
+            notes[:] = [f"sheet {sheet.title!r} of {len(sheets)}"] * (len(sheets) > 1)
             yield from map(list, sheet.values)
     except Exception as error:  # A damaged archive fails in many ways.
         raise RankerValueError(f"This is not a readable Excel workbook ({error}). Save it as .xlsx or CSV.") from error
 
 
-def _table(read: Callable[[], Iterator[list[Any]]], options: ReadOptions) -> Stream:
+def _header(sample: list[tuple[int, list[str]]], options: ReadOptions, *, is_spreadsheet: bool) -> int | None:
+    """Without labels to go by, a short first row above longer texts is a header too."""
+    if options.header is False or not sample:
+        return None
+    if (position := grid.find_header(sample, options)) is not None:
+        return position
+    for position, (_, cells) in enumerate(sample[: 3 if is_spreadsheet else 1]):
+        if len(cells) == 1 and (cells[0].strip() in options.names or is_bare_text_name(cells[0].strip())):
+            return position
+    names, below = sample[0][1], [max(len(cell.split()) for cell in cells) for _, cells in sample[1:]]
+    are_names = all(re.fullmatch(r"([^\W\d][\w.-]*( \w+)?)?", name.strip()) for name in names)
+    return (
+        0
+        if options.header or (is_spreadsheet and are_names and below and median(below) >= 3 and min(below) > 1)
+        else None
+    )
+
+
+def _table(read: Callable[[], Iterator[list[Any]]], options: ReadOptions, *, is_spreadsheet: bool) -> Stream:
     strings = (["" if cell is None else str(cell) for cell in cells] for cells in islice(read(), _SAMPLED_ROWS))
     sample = [(number, cells) for number, cells in enumerate(strings) if any(map(str.strip, cells))]
-    width = max((len(cells) for _, cells in sample), default=1)
-    position = None if options.header is False else grid.find_header(sample, options)
-    if width == 1 and sample and options.header is not False:
-        name = sample[0][1][0].strip()
-        position = 0 if options.header or name in options.names or (" " not in name and is_text_name(name)) else None
-    skipped, header = (
-        (0, []) if position is None else (sample[position][0] + 1, [cell.strip() for cell in sample[position][1]])
-    )
-    names = grid.unique_names(header + [""] * (width - len(header))) if header else list(map(str, range(width)))
-    names = ["text"] if names == ["0"] else names
+    position = _header(sample, options, is_spreadsheet=is_spreadsheet)
+    if position is None:
+        skipped, width = 0, Counter(len(cells) for _, cells in sample or [(0, [""])]).most_common(1)[0][0]
+        names = ["text"] if width == 1 else list(map(str, range(width)))
+    else:
+        skipped, width = sample[position][0] + 1, len(sample[position][1])
+        names = grid.unique_names([cell.strip() for cell in sample[position][1]])
 
     def rows() -> Iterator[Row]:
         for number, cells in islice(enumerate(read(), start=1), skipped, None):
             if any(cells[width:]):
-                raise RankerValueError(f"Row {number:,} has {len(cells)} cells, and the others have {width}.")
+                raise RankerValueError(
+                    f"Row {number:,} has {len(cells)} cells, and the others have {width}. Put quotes around a text "
+                    "that holds the separator."
+                )
             yield Row(dict(zip_longest(names, cells[:width])))
 
-    return Stream(rows, names[0] if width == 1 else None)
+    return Stream(
+        rows, names[0] if width == 1 else None, detected=[f"header in row {skipped}" if skipped else "no header"]
+    )
 
 
 def _parquet_rows(path: Path) -> Iterator[Row]:

@@ -2,14 +2,19 @@
 
 import ctypes
 import os
+import platform
 import sys
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from enum import StrEnum
+from statistics import median
+from typing import Any
 
 import flair
 import torch
 
+from flair_ranker.disk import digest
 from flair_ranker.encoders.runtime.int8 import weight_levels
 from flair_ranker.errors import RankerValueError, not_one_of, option
 
@@ -101,3 +106,21 @@ def heap_kept() -> Iterator[None]:
     finally:
         set_option(trim_threshold, 2**26)
         trim_heap()
+
+
+def median_milliseconds(run: Callable[[Any], object], inputs: Sequence[Sized]) -> float:
+    """Of the inputs of about the median length, after one run that sets the kernels up."""
+    middle = sorted(inputs, key=len)[max(len(inputs) // 2 - 2, 0) :][:5]
+    run(middle[0])
+    seconds = []
+    for one in middle:
+        start = time.perf_counter()
+        run(one)
+        seconds.append(time.perf_counter() - start)
+    return 1000 * median(seconds)
+
+
+def machine(device: torch.device) -> str:
+    """Equal where a timing holds again."""
+    name = torch.cuda.get_device_name(device) if device.type == "cuda" else torch.backends.cpu.get_cpu_capability()
+    return digest([platform.node(), platform.machine(), name, os.cpu_count(), torch.get_num_threads()])

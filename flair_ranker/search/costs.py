@@ -1,0 +1,164 @@
+"""What a candidate will cost on this machine, from its configuration and the timing of one random layer."""
+
+import math
+import timeit
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import replace
+from functools import cache
+from statistics import fmean
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from transformers import AutoTokenizer, BertConfig, BertModel
+from transformers.pytorch_utils import Conv1D
+
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.forward import TOKENS_AT_ONCE
+from flair_ranker.encoders.hub import bytes_to_download
+from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept
+from flair_ranker.encoders.runtime.kernels import install_kernels
+from flair_ranker.encoders.runtime.learning import TrainingKernels
+from flair_ranker.encoders.transformer import Transformer
+from flair_ranker.log import log
+from flair_ranker.results.plan import PlannedModel
+from flair_ranker.scoring.options import RankOptions
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training import recipe
+
+_SAMPLED_TEXTS = 200
+_PADDING = 1.12  # Of the batches that we make.
+_PROCESS_BYTES, _LOADED_BYTES_A_SECOND = 0.85e9, 1e9
+_ACTIVATION_BYTES = 130  # Kept for the backward pass, for each subword, layer and dimension.
+_PYTHON_SECONDS_A_WORD = 6e-5  # Flair's objects, in a training step.
+
+
+class _Rates(NamedTuple):
+    """Seconds for one layer."""
+
+    subword: float  # In a ranking's batches.
+    text: float  # For one text on its own.
+    step: float  # Of training.
+
+
+def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions) -> PlannedModel:
+    """An embeddings object has no configuration to go by."""
+    parameters = encoder.count_parameters()
+    known = PlannedModel(model=encoder.name, parameters=parameters, licence=encoder.licence(), download_mb=0.0)
+    if not encoder.has_layers:
+        return known
+    transformer: Any = encoder
+    weights, (lengths, words) = _weights_in_products(transformer), _lengths(transformer, tasks)
+    train, held_out = (
+        sum(data.report.examples.get(s, 0) for data in tasks for s in own) for own in (["train"], ["dev", "test"])
+    )
+    batch, epochs = recipe.schedule(train, from_probe=True)
+    length, width, depth = float(np.mean(lengths)), encoder.width, encoder.depth
+    inner = max(round((weights / depth - 4 * width**2) / (2 * width)), 1)
+    rates = _time_layer(
+        width,
+        inner,
+        round(length * _PADDING),
+        int(np.median(lengths)),
+        batch,
+        Precision(options.precision),
+        options.device,
+    )
+    loading, per_text = 0.4 + 4 * parameters / _LOADED_BYTES_A_SECOND, depth * rates.subword * length * _PADDING
+    rows = sum(len(data.targets) for data in tasks)
+    probe = (4 * rows + 20 * width) * width**2 * rates.subword / (weights / depth)  # As so many more multiplications.
+    steps = epochs * math.ceil(train / batch)
+    forward_passes = min(train, 1200) + held_out + epochs * min(held_out, max(train // 10, 100))
+    activations = _ACTIVATION_BYTES * min(batch * max(lengths), TOKENS_AT_ONCE) * width * depth
+    if transformer.revision is not None:
+        size = bytes_to_download(transformer.location, transformer.revision)
+        known = replace(known, download_mb=(4 * parameters if size is None else size) / 1e6)
+    return replace(
+        known,
+        latency_ms=1000 * depth * rates.text,
+        rank_seconds=loading + tasks.report.used * per_text + probe,
+        rank_mb=(_PROCESS_BYTES + 4 * parameters + 2 * weights) / 1e6,
+        train_seconds=3 * loading
+        + steps * (depth * rates.step + batch * words * _PYTHON_SECONDS_A_WORD)
+        + forward_passes * per_text,
+        train_mb=(_PROCESS_BYTES + 4 * parameters + 12 * weights + activations) / 1e6,
+    )
+
+
+def _weights_in_products(transformer: Transformer) -> int:
+    """Of the linear layers that a subword passes through. ALBERT passes through one layer's many times."""
+    model = transformer.skeleton()
+    model = model.get_encoder() if model.config.is_encoder_decoder else model
+    layers = [
+        own for name, own in model.named_modules() if isinstance(own, torch.nn.Linear | Conv1D) and "pooler" not in name
+    ]
+    return int(
+        sum(layer.weight.numel() for layer in layers)
+        * transformer.depth
+        // getattr(model.config, "num_hidden_groups", transformer.depth)
+    )
+
+
+def _lengths(transformer: Transformer, tasks: TaskSet) -> tuple[list[int], float]:
+    """The subwords of some of the texts, and their mean number of words."""
+    queries = tasks.queries()
+    texts = [
+        [*query.text.words, *(query.text.second or ())] for query in queries[:: len(queries) // _SAMPLED_TEXTS + 1]
+    ]
+    try:
+        tokenizer = AutoTokenizer.from_pretrained(
+            transformer.location, revision=transformer.revision, trust_remote_code=transformer.trust_remote_code
+        )
+        lengths = list(
+            map(
+                len,
+                tokenizer([" ".join(words) for words in texts], truncation=not tasks.needs_words, verbose=False)[
+                    "input_ids"
+                ],
+            )
+        )
+    except Exception:
+        log.debug("Without the tokenizer, a subword counts as four characters:", exc_info=True)
+        lengths = [2 + len(" ".join(words)) // 4 for words in texts]
+    return lengths, fmean(map(len, texts))
+
+
+@cache
+def _time_layer(
+    width: int, inner: int, length: int, typical: int, batch: int, precision: Precision, device: torch.device
+) -> _Rates:
+    length, typical = min(length, 512), min(typical, 512)
+    heads = next(count for count in range(max(width // 64, 1), 0, -1) if width % count == 0)
+    config = BertConfig(
+        hidden_size=width, intermediate_size=inner, num_attention_heads=heads, num_hidden_layers=1, vocab_size=8
+    )
+    layer = BertModel(config).encoder.to(device)
+    optimizer = torch.optim.AdamW(layer.parameters(), fused=device.type in ("cpu", "cuda"))
+
+    def run(texts: int, subwords: int, half: bool) -> torch.Tensor:
+        dtype = precision.dtype if precision.is_half else torch.bfloat16
+        with (
+            torch.autocast(device.type, dtype, enabled=half),
+            TrainingKernels() if device.type == "cpu" else nullcontext(),
+        ):
+            return layer(torch.ones(texts, subwords, width, device=device))[0].float().square().mean()
+
+    def step() -> float:
+        optimizer.zero_grad()
+        (loss := run(few, length, fastest_precision(device) is Precision.BFLOAT16)).backward()
+        torch.nn.utils.clip_grad_norm_(layer.parameters(), 5.0)
+        optimizer.step()
+        return float(loss.detach())
+
+    few, many = min(batch, max(1024 // length, 1)), max((1024 if device.type == "cpu" else 16384) // length, 1)
+    with heap_kept():
+        seconds = _fastest(step) * batch / few
+    install_kernels(layer.eval(), precision.dtype if precision.is_half else torch.float32, device)
+    with torch.inference_mode():
+        subword = _fastest(lambda: float(run(many, length, precision.is_half))) / (many * length)
+        return _Rates(subword, _fastest(lambda: float(run(1, typical, precision.is_half))), seconds)
+
+
+def _fastest(run: Callable[[], object]) -> float:
+    return min(timeit.repeat(run, number=1, repeat=4))

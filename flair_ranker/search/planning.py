@@ -1,0 +1,42 @@
+"""`plan`: the candidates and their costs, without loading any pretrained weights."""
+
+import math
+from collections.abc import Mapping
+
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.failures import explain
+from flair_ranker.encoders.runtime.hardware import choose_device
+from flair_ranker.execution.local import Backend
+from flair_ranker.isolation import isolated
+from flair_ranker.results.plan import Plan
+from flair_ranker.results.records import Failure
+from flair_ranker.scoring.options import RankOptions
+from flair_ranker.search.costs import estimate
+from flair_ranker.search.pool import language_mismatch, look_up_all
+from flair_ranker.tasks.task_data import TaskSet
+
+_LATENCY_MARGIN = 1.5  # The estimate is this rough, so a model that is near the limit is left for a ranking to measure.
+
+
+def plan(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, language: str | None) -> Plan:
+    options = options.for_backend(Backend(choose_device(options.device)))
+    candidates, reasons = look_up_all(encoders, tasks, options)
+    planned = []
+    with isolated(tasks.seed, options.device):
+        for name, encoder in candidates.items():
+            try:
+                own = estimate(encoder, tasks, options)
+                if (own.latency_ms or 0) > _LATENCY_MARGIN * (options.max_latency_ms or math.inf):
+                    options.check_latency(own.latency_ms or 0)
+                planned.append(own)
+            except Exception as error:
+                reasons[name] = explain(error)
+    return Plan(
+        language=language,
+        candidates=tuple(planned),
+        failures=tuple(Failure(model=name, reason=reasons[name]) for name in encoders if name in reasons),
+        warnings=tuple(filter(None, [language_mismatch(candidates, lambda: language)])),
+        precision=str(options.precision),
+        device=str(options.device),
+        data=tasks.report,
+    )

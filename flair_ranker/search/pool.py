@@ -1,0 +1,66 @@
+"""Which models are candidates: those that suit the corpus, can be fetched, and are within the user's limits."""
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+
+import flair
+import torch
+
+from flair_ranker.data.source import LabelLevel
+from flair_ranker.encoders import catalogue
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.failures import explain
+from flair_ranker.errors import LeftOutError, listing, option
+from flair_ranker.isolation import isolated
+from flair_ranker.log import log, printable
+from flair_ranker.scoring.options import RankOptions
+from flair_ranker.tasks.task_data import TaskSet
+
+
+def auto_pool(tasks: TaskSet, language: str | None, device: torch.device | str | None) -> Sequence[str]:
+    kinds = {LabelLevel.TEXT: "texts", LabelLevel.PAIR: "pairs"}
+    has_gpu = str(flair.device if device is None else device).partition(":")[0] != "cpu"
+    names = catalogue.pool(language, {kinds.get(data.task.level, "words") for data in tasks}, has_gpu=has_gpu)
+    log.info(
+        f"Candidates for {'an unknown language' if language is None else f'the language {language!r}'}: "
+        f"{', '.join(names)}"
+    )
+    return names
+
+
+def look_up_all(
+    encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions
+) -> tuple[dict[str, Encoder], dict[str, str]]:
+    """The candidates, and the reason for each model that is none."""
+    candidates, reasons = {}, {}
+    with isolated(tasks.seed):
+        for name, encoder in encoders.items():
+            try:
+                candidates[name] = _within_limits(encoder.look_up(needs_words=tasks.needs_words), options)
+            except Exception as error:
+                reasons[name] = explain(error)
+                log.warning(printable(f"{name} failed: {reasons[name]}"))
+    return candidates, reasons
+
+
+def _within_limits(encoder: Encoder, options: RankOptions) -> Encoder:
+    if (most := options.max_parameters) is not None and (size := encoder.count_parameters()) > most:
+        raise LeftOutError(f"Left out: it has {size:,} parameters, and {option('max_parameters')} is {most:,}.")
+    if options.licences is not None and not set(((licence := encoder.licence()) or "").split(", ")) <= set(
+        options.licences
+    ):
+        raise LeftOutError(
+            f"Left out: its licence is {licence or 'unknown'}, and {option('licences')} allows "
+            f"{listing(options.licences)}."
+        )
+    return encoder
+
+
+def language_mismatch(names: Iterable[str], language: Callable[[], str | None]) -> str | None:
+    """A warning if the catalogue knows some of the models, and none of those is for the corpus's language."""
+    known = {own.language for own in map(catalogue.listing_of, names) if own is not None}
+    if not known or catalogue.MULTILINGUAL in known or (code := language()) is None or code in known:
+        return None
+    return (
+        f"The corpus looks like the language {code!r}, and the known models are for {listing(sorted(known))}. Try "
+        f"{option('models', 'auto')}, or pass {option('language')} if that guess is wrong."
+    )
