@@ -22,6 +22,10 @@ class LeftOutError(ModelError):
     """A model is outside the limits that the user set."""
 
 
+class OutOfTimeError(Exception):
+    """The time limit came before this model's score."""
+
+
 def as_keyword(name: str, *value: object) -> str:
     return f"{name}={value[0]!r}" if value else name
 

@@ -53,3 +53,15 @@ def log_to_stderr(*, quiet: bool = False, verbose: bool = False) -> Iterator[Non
         logger.handlers = before
         log.setLevel(level)
         CONCISE.reset(token)
+
+
+@contextmanager
+def without_flairs_log() -> Iterator[None]:
+    """Only warnings pass, ours too."""
+    logger = logging.getLogger("flair")
+    level = logger.level
+    logger.setLevel(logging.WARNING)
+    try:
+        yield
+    finally:
+        logger.setLevel(level)

@@ -30,16 +30,17 @@ from flair_ranker.results.plan import Plan
 from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
 from flair_ranker.results.records import DataReport, Entry
 from flair_ranker.scoring.options import read_rank_options
+from flair_ranker.search.budget import Budget
 from flair_ranker.search.planning import plan
 from flair_ranker.search.pool import auto_pool
 from flair_ranker.search.ranking import rank
 from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.task_data import TaskData, TaskSet
-from flair_ranker.training import run
+from flair_ranker.training import building
 from flair_ranker.training.base_path import open_base_path
+from flair_ranker.training.building import Pick
 from flair_ranker.training.options import TrainOptions, is_for_fixed_features, read_train_options
-from flair_ranker.training.run import Pick
 
 Choice: TypeAlias = Ranking | LayerAnalysis | Model | Iterable[Model]
 
@@ -166,6 +167,7 @@ class ModelSelector:
             max_latency_ms: Likewise models that take longer for one of the corpus's texts on this machine.
             licences: Likewise models with another licence or an unknown one. Such as ["apache-2.0", "mit"].
             strategy: "full" scores every model on the whole sample. "race" drops clear losers on smaller ones.
+                "trial" also trains the contenders briefly.
             time_limit: Seconds after which the ranking so far is returned, with what was left undone.
             cache: A folder for finished scores, True for the user's cache folder, or False.
             backend: "local", or "ray" to run the models side by side, here or on a cluster.
@@ -222,7 +224,7 @@ class ModelSelector:
     ) -> flair.nn.Model:
         """The task's Flair model, untrained, on fresh float32 weights. The arguments are as for `fine_tune`."""
         options = {"embeddings_options": embeddings_options, "model_options": model_options}
-        return run.build(self._best(choice, top_layer=top_layer, frozen=frozen, **options), self._tasks).model
+        return building.build(self._best(choice, top_layer=top_layer, frozen=frozen, **options), self._tasks).model
 
     def trainer(
         self,
@@ -235,24 +237,25 @@ class ModelSelector:
     ) -> ModelTrainer:
         """Flair's trainer around `build_model(choice)` and a copy of the corpus. It records the ranking."""
         options = {"embeddings_options": embeddings_options, "model_options": model_options}
-        return run.build_trainer(self._best(choice, top_layer=top_layer, frozen=frozen, **options), self._tasks)
+        return building.build_trainer(self._best(choice, top_layer=top_layer, frozen=frozen, **options), self._tasks)
 
     def embeddings(self, choice: Choice, **options: Any) -> Embeddings:
         """The winner as Flair embeddings for a model of your own: the weights that were ranked, with our fixes.
 
         `options` are those of Flair's `TransformerEmbeddings`, such as `use_context=True`.
         """
-        return run.build_embeddings(self._best(choice, embeddings_options=options), self._tasks)
+        return building.build_embeddings(self._best(choice, embeddings_options=options), self._tasks)
 
     def plugin(self, choice: Choice) -> TrainerPlugin:
         """For the `plugins` of a `ModelTrainer` of your own. It records the ranking in the log and the model card."""
-        return run.ranking_plugin(self._best(choice), self._tasks)
+        return building.ranking_plugin(self._best(choice), self._tasks)
 
     def fine_tune(
         self,
         base_path: str | os.PathLike[str],
         choice: Choice = "auto",
         *,
+        time_budget: float | None = None,
         top_k: int = 1,
         top_layer: int | str | None = None,
         frozen: int | str | None = None,
@@ -268,6 +271,7 @@ class ModelSelector:
             base_path: The folder for the model and its logs. The same call after a kill goes on from its checkpoint.
             choice: A ranking or some of its entries (the best is taken), a layer analysis, a model's name, or names
                 to rank first.
+            time_budget: Seconds for the whole call, downloads aside. It ranks and trains what there is time for.
             top_k: Train this many of the best, keep the one that does best on dev, and test only that one. The same
                 call after an interruption skips those that finished.
             top_layer: Cut the model off above this layer: a number (-1 is the top), "best" or "lowest_tied".
@@ -285,17 +289,45 @@ class ModelSelector:
             embeddings_options=embeddings_options,
             model_options=model_options,
             top_k=top_k,
+            time_budget=time_budget,
             top_layer=top_layer,
             frozen=frozen,
             backend=backend,
             device=device,
             **options,
         )
+        if time_budget is not None:
+            return self._within(Budget(time_budget), base_path, choice, checked, {})
         with open_base_path(base_path) as base:
             picks = self._picks(choice, checked)
             if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
                 raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
             return fine_tune_best(base, picks, self._tasks, checked)
+
+    def _within(
+        self,
+        budget: Budget,
+        base_path: str | os.PathLike[str],
+        choice: Choice,
+        options: TrainOptions,
+        ranking: dict[str, Any],
+    ) -> FineTuneResult:
+        """`ranking` has the options of `rank` that the command was given."""
+        given: list[Any] = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
+        is_ranked = isinstance(choice, LayerAnalysis) or (bool(given) and all(isinstance(own, Entry) for own in given))
+        ranking = {"estimator": "auto", "cache": True} | ranking | {"device": options.device}
+        rank_options = read_rank_options(**ranking)
+        with open_base_path(base_path) as base:
+            picks = self._picks(choice, options) if is_ranked else []
+            encoders = {pick.encoder.name: pick.encoder for pick in picks} or self._encoders(given, options.device)
+            pool = budget.pool(encoders, self._tasks, rank_options)
+            if (
+                not is_ranked
+                and len(pool) > 1
+                and (ranked := budget.rank(pool, self._tasks, rank_options, lambda: self._language))
+            ):
+                picks = self._picks(ranked, options)
+            return budget.train(base, picks or [self._pick(next(iter(pool.values())), options)], self._tasks, options)
 
     @cached_property
     def _language(self) -> str | None:

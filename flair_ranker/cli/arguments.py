@@ -23,7 +23,7 @@ RUNNING = ("precision", "device", "mini_batch_size")
 RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
 LOADING = ("language", "trust_remote_code", "segment_ids")
 SERVING = ("predict", "evaluate", "export")
-FINE_TUNING = ("top_k", "top_layer", "frozen", "backend", "device")
+FINE_TUNING = ("time_budget", "top_k", "top_layer", "frozen", "backend", "device")
 TRAINING = ("max_epochs", "learning_rate", "mini_batch_size")
 _FLAGS = {
     *READING,
@@ -200,7 +200,11 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
     add = command.add_argument_group("ranking").add_argument
     add("--estimator", choices=("auto", "probe+prior", "probe", "logme", "hscore", "knn"))
     add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer", "scalarmix"))
-    add("--strategy", choices=("auto", "full", "race"), help="race drops clear losers on smaller samples")
+    add(
+        "--strategy",
+        choices=("auto", "full", "race", "trial"),
+        help="race drops clear losers early; trial trains the contenders briefly",
+    )
     add("--time-limit", type=float, metavar="SECONDS", help="return the ranking so far after this time")
     add("--cache", metavar="FOLDER", help="where finished scores are kept; by default the user's cache folder")
     add("--no-cache", dest="cache", action="store_false", help="neither read nor keep scores")
@@ -229,6 +233,12 @@ def _add_training(command: argparse.ArgumentParser) -> None:
     add("--base-path", required=True, metavar="FOLDER", help="where the model and its logs are saved")
     add("--ranking", metavar="FILE", help="take the winner of a saved ranking instead of ranking")
     add("--metric", help="what the model is judged by: accuracy, macro_f1, micro_f1, pearson, spearman, rmse or mae")
+    add(
+        "--time-budget",
+        type=float,
+        metavar="SECONDS",
+        help="for the whole command: it chooses what fits, and finishes it",
+    )
     add("--top-k", type=int, metavar="N", help="train this many of the best, and keep the best on dev")
     add("--top-layer", type=column, metavar="LAYER", help="cut the model off above this layer: -4, best or lowest_tied")
     add("--frozen", type=column, metavar="LAYER", help="train only a head, on a layer or a mix such as fixed_mix")

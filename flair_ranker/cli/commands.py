@@ -1,6 +1,7 @@
 """What `plan`, `rank`, `train` and `layers` do."""
 
 import math
+import time
 from argparse import Namespace
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +14,7 @@ from flair_ranker.loading import LoadedCorpus, load_corpus, with_all_splits
 from flair_ranker.log import log, printable
 from flair_ranker.results import page, storage
 from flair_ranker.results.public import Ranking
+from flair_ranker.search.budget import Budget
 from flair_ranker.selector import ModelSelector
 from flair_ranker.training.base_path import open_base_path
 from flair_ranker.training.options import read_train_options
@@ -49,10 +51,16 @@ def train(args: Namespace) -> Outcome:
     _check_save(args)
     saved = Ranking.load(args.ranking) if "ranking" in args else None
     selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)
-    read_train_options(selector._tasks, **options)  # Both are checked before the ranking, which takes long.
-    with open_base_path(args.base_path):
-        ranking = _rank(selector, args, saved)
-    result = selector.fine_tune(args.base_path, ranking, **options)
+    checked = read_train_options(selector._tasks, **options)  # Before the ranking, which takes long.
+    if "time_budget" in args:
+        budget, models = Budget(args.time_budget, time.time() - args.started), saved or vars(args).get("models", "auto")
+        result = selector._within(budget, args.base_path, models, checked, arguments.given(args, arguments.RANKING))
+        if "save" in args and result.ranking is not None:
+            result.ranking.save(args.save)
+    else:
+        with open_base_path(args.base_path):
+            ranking = _rank(selector, args, saved)
+        result = selector.fine_tune(args.base_path, ranking, **options)
     if "report" in args:
         result.report(args.report)
 
@@ -72,9 +80,11 @@ def train(args: Namespace) -> Outcome:
         "interrupted": result.interrupted,
         "finalists": list(map(asdict, result.finalists)),
         "data": asdict(selector.data),
-        "ranking": storage.to_document(ranking),
+        "seconds": result.seconds,
+        "reason": result.reason,
+        "ranking": result.ranking and storage.to_document(result.ranking),
     }
-    return Outcome(f"{ranking}\n\n{result}", document, result.interrupted)
+    return Outcome(f"{result.ranking or ''}\n\n{result}".lstrip("\n"), document, result.interrupted)
 
 
 def _load(args: Namespace) -> list[LoadedCorpus]:

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+import time
 import warnings
 from argparse import Namespace
 from contextlib import redirect_stderr, redirect_stdout
@@ -44,7 +45,7 @@ def _run(args: Namespace) -> Outcome:
         from flair_ranker.cli.caching import cache
 
         return cache(args)
-    args.stdout = sys.stdout
+    args.stdout, args.started = sys.stdout, time.time()
     with redirect_stdout(sys.stderr):
         module = import_module(f"flair_ranker.cli.{_MODULES.get(args.command, 'commands')}")
         quiet = args.quiet or args.command == "inspect"

@@ -176,11 +176,12 @@ def _training(result: FineTuneRecord) -> dict[str, Any]:
     scores |= {f"Dev {result.metric}": result.dev_score, f"Test {result.metric}": result.test_score}
     scores |= _beside_the_score(result.evaluation) if result.evaluation else {}
     if (entry := entries.get(result.base_model)) is not None and result.ranking is not None:
-        meaning = (
-            f"{result.ranking.estimator} on frozen features; it orders the models and is no forecast of these scores"
-        )
+        evidence = "frozen features" if entry.trial_score is None else "frozen features, weighed with a trial"
+        meaning = f"{result.ranking.estimator} on {evidence}; it orders the models and is no forecast of these scores"
         scores["Ranking score"] = f"{entry.score:.3f} ({meaning})"
         scores |= {f"Frozen probe's {own.metric} on train": entry.measure for own in result.ranking.baselines}
+    if result.reason is not None:
+        scores |= {"Why this model": result.reason, "Time": training_text.time_spent(result)}
     has = {"finalists": any(one.dev_score is not None for one in result.finalists), "confusion": bool(confusion)}
     return {
         "scores": {name: _cell(value) for name, value in scores.items() if value is not None},

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flair_ranker.log import printable
-from flair_ranker.results.records import Entry, RankingRecord
+from flair_ranker.results.records import METRIC_NAMES, Entry, RankingRecord
 from flair_ranker.results.tables import TextTable, capital
 
 _NOTABLE = 0.01
@@ -29,6 +29,11 @@ def columns(ranking: RankingRecord) -> dict[str, list[str]]:
         "Score": [f"{entry.score:.4f}" for entry in ranking],
         "95%": ["-" if e.interval is None else f"+/-{e.interval[1] - e.score:.4f}" for e in ranking],
     }
+    if ranking.trial_metric is not None:
+        table["Frozen"] = [f"{entry.frozen_score:.4f}" for entry in ranking]
+        table[f"Trial {METRIC_NAMES[ranking.trial_metric]}"] = [
+            "-" if e.trial_score is None else f"{e.trial_score:.4g}" for e in ranking
+        ]
     # The space keeps a label type apart from the fixed headings.
     table |= {f" {task}": [f"{e.task_scores[task]:.4f}" for e in ranking] for task in ranking.best.task_scores}
     for baseline in ranking.baselines:
@@ -76,6 +81,8 @@ def explanations(ranking: RankingRecord) -> Iterator[str]:
     for baseline in ranking.baselines:
         task = f" for {baseline.label_type!r}" if ranking.data.tasks else ""
         yield f"Bag-of-words baseline{task}: score {baseline.score:.4f}, {baseline.metric} {baseline.measure:z.3f}."
+    if ranking.trial_metric is not None:
+        yield "Score weighs the frozen score and that of a brief training, for the models that had such a trial."
     if ranking.best.uniform_score is not None:
         yield "Each score is the mean over two halves of the sample, and does not compare with one from the whole."
     if any(entry.robustness for entry in ranking):

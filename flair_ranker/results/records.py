@@ -107,6 +107,8 @@ class Entry:
         truncated: The share of the sample's texts that were cut at the model's length limit.
         notes: Anything unusual that happened.
         latency_ms: The median time for one text on its own. None for a cached score from another machine.
+        frozen_score: With strategy="trial", the score of the frozen features. `score` then weighs it with the trial's.
+        trial_score: The ranking's `trial_metric` after a brief training. None for a model that had no trial.
         licence: As the hub spells it, or None if it is not known.
     """
 
@@ -132,6 +134,8 @@ class Entry:
     notes: tuple[str, ...]
     latency_ms: float | None = field(default=None, compare=False)
     licence: str | None = None
+    frozen_score: float | None = None
+    trial_score: float | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -175,6 +179,7 @@ class RankingRecord(Sequence[Entry]):
     data: DataReport
     versions: dict[str, str] = field(hash=False)
     segment_ids: bool = False
+    trial_metric: str | None = None
 
     @property
     def best(self) -> Entry:
@@ -325,6 +330,9 @@ class FineTuneRecord:
         confusion: That of `evaluation`.
         warnings: Reasons to doubt the model.
         resumed: Whether the run went on from a checkpoint.
+        steps: Of the optimizer. None for a shortlist.
+        seconds: With a time budget, where the time went. "downloads" do not count against it.
+        reason: With a time budget, why this model was chosen.
         head_only: Whether the pretrained weights stayed as they were.
         interrupted: Whether Ctrl-C ended training early. The model is then saved and evaluated as it is.
         finalists: With `top_k` above 1, the models that were trained, in the ranking's order.
@@ -347,6 +355,9 @@ class FineTuneRecord:
     warnings: tuple[str, ...] = ()
     resumed: bool = False
     head_only: bool = False
+    steps: int | None = None
+    seconds: Mapping[str, float] = field(default_factory=dict)
+    reason: str | None = None
     finalists: tuple[Finalist, ...] = ()
     ranking: RankingRecord | None = field(repr=False)
     analysis: LayerAnalysisRecord | None = field(repr=False)

@@ -35,11 +35,16 @@ def summary(result: FineTuneRecord) -> str:
             for line in beside_the_score(result.evaluation, is_above=result.evaluation.score in scores.values())
         ]
     )
+    lines += [] if result.reason is None else [result.reason, f"Time: {time_spent(result)}"]
     lines += [f"Warning: {warning}" for warning in result.warnings]
     lines += [] if result.path is None else [f"Saved as {result.path}"]
     table = [tabulate(finalist_columns(result), "keys", disable_numparse=True)] if result.finalists else []
     failed = [f"Failed: {one.model}: {one.failure}" for one in result.finalists if one.failure]
     return "\n".join([*table, *map(printable, failed + lines)])
+
+
+def time_spent(result: FineTuneRecord) -> str:
+    return ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in result.seconds.items())
 
 
 def beside_the_score(evaluation: Evaluation, *, is_above: bool = True) -> list[str]:

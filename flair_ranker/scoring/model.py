@@ -12,17 +12,13 @@ from flair_ranker.encoders.base import Encoder, Extractor
 from flair_ranker.encoders.failures import explain, is_out_of_memory
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
 from flair_ranker.encoders.runtime.hardware import Precision, machine
-from flair_ranker.errors import LeftOutError
+from flair_ranker.errors import LeftOutError, OutOfTimeError
 from flair_ranker.isolation import isolated
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.scoring.robustness import RobustnessScorer
 from flair_ranker.scoring.scores import ModelScore
 from flair_ranker.scoring.task import NOT_LEARNED
 from flair_ranker.tasks.task_data import TaskData, TaskSet
-
-
-class OutOfTimeError(Exception):
-    """The time limit came before this model's score."""
 
 
 class _FastPathError(Exception):

@@ -37,6 +37,7 @@ class Strategy(StrEnum):
     AUTO = "auto"
     FULL = "full"
     RACE = "race"
+    TRIAL = "trial"
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -26,6 +26,7 @@ from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
+from flair_ranker.training.head_start import PROBED_EXAMPLES
 
 _SAMPLED_TEXTS = 200
 _PADDING = 1.12  # Of the batches that we make.
@@ -42,14 +43,24 @@ class _Rates(NamedTuple):
     step: float  # Of training.
 
 
-def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions) -> PlannedModel:
+def tokenizer_of(encoder: Any) -> Any:
+    """None if it has none that loads. A subword then counts as four characters."""
+    try:
+        options = {"revision": encoder.revision, "trust_remote_code": encoder.trust_remote_code}
+        return AutoTokenizer.from_pretrained(encoder.location, **options)
+    except Exception:
+        log.debug("There is no tokenizer to count subwords with:", exc_info=True)
+        return None
+
+
+def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions, tokenizer: Any) -> PlannedModel:
     """An embeddings object has no configuration to go by."""
     parameters = encoder.count_parameters()
     known = PlannedModel(model=encoder.name, parameters=parameters, licence=encoder.licence(), download_mb=0.0)
     if not encoder.has_layers:
         return known
     transformer: Any = encoder
-    weights, (lengths, words) = _weights_in_products(transformer), _lengths(transformer, tasks)
+    weights, (lengths, words) = _weights_in_products(transformer), _lengths(tokenizer, tasks)
     train, held_out = (
         sum(data.report.examples.get(s, 0) for data in tasks for s in own) for own in (["train"], ["dev", "test"])
     )
@@ -69,7 +80,8 @@ def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions) -> PlannedM
     rows = sum(len(data.targets) for data in tasks)
     probe = (4 * rows + 20 * width) * width**2 * rates.subword / (weights / depth)  # As so many more multiplications.
     steps = epochs * math.ceil(train / batch)
-    forward_passes = min(train, 1200) + held_out + epochs * min(held_out, max(train // 10, 100))
+    per_step = depth * rates.step + batch * words * _PYTHON_SECONDS_A_WORD
+    forward_passes = min(train, PROBED_EXAMPLES) + held_out + epochs * min(held_out, max(train // 10, 100))
     activations = _ACTIVATION_BYTES * min(batch * max(lengths), TOKENS_AT_ONCE) * width * depth
     if transformer.revision is not None:
         size = bytes_to_download(transformer.location, transformer.revision)
@@ -79,9 +91,10 @@ def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions) -> PlannedM
         latency_ms=1000 * depth * rates.text,
         rank_seconds=loading + tasks.report.used * per_text + probe,
         rank_mb=(_PROCESS_BYTES + 4 * parameters + 2 * weights) / 1e6,
-        train_seconds=3 * loading
-        + steps * (depth * rates.step + batch * words * _PYTHON_SECONDS_A_WORD)
-        + forward_passes * per_text,
+        train_seconds=3 * loading + steps * per_step + forward_passes * per_text,
+        text_seconds=per_text,
+        step_seconds=per_step,
+        steps=steps,
         train_mb=(_PROCESS_BYTES + 4 * parameters + 12 * weights + activations) / 1e6,
     )
 
@@ -100,27 +113,17 @@ def _weights_in_products(transformer: Transformer) -> int:
     )
 
 
-def _lengths(transformer: Transformer, tasks: TaskSet) -> tuple[list[int], float]:
+def _lengths(tokenizer: Any, tasks: TaskSet) -> tuple[list[int], float]:
     """The subwords of some of the texts, and their mean number of words."""
     queries = tasks.queries()
     texts = [
         [*query.text.words, *(query.text.second or ())] for query in queries[:: len(queries) // _SAMPLED_TEXTS + 1]
     ]
-    try:
-        tokenizer = AutoTokenizer.from_pretrained(
-            transformer.location, revision=transformer.revision, trust_remote_code=transformer.trust_remote_code
-        )
-        lengths = list(
-            map(
-                len,
-                tokenizer([" ".join(words) for words in texts], truncation=not tasks.needs_words, verbose=False)[
-                    "input_ids"
-                ],
-            )
-        )
-    except Exception:
-        log.debug("Without the tokenizer, a subword counts as four characters:", exc_info=True)
-        lengths = [2 + len(" ".join(words)) // 4 for words in texts]
+    strings = [" ".join(words) for words in texts]
+    if tokenizer is None:
+        lengths = [2 + len(string) // 4 for string in strings]
+    else:
+        lengths = list(map(len, tokenizer(strings, truncation=not tasks.needs_words, verbose=False)["input_ids"]))
     return lengths, fmean(map(len, texts))
 
 

@@ -12,9 +12,9 @@ from typing import Any
 from flair_ranker.disk import digest, file_digest, writable_folder, write_whole
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import run
+from flair_ranker.training.building import Pick
 from flair_ranker.training.checkpoints import CHECKPOINT
 from flair_ranker.training.evaluation import leaks
-from flair_ranker.training.run import Pick
 
 FORMAT, VERSION = "flair-ranker/finalist", 1
 _RECORD, _NOTES = "finished.json", "notes.json"

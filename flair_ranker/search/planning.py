@@ -11,7 +11,7 @@ from flair_ranker.isolation import isolated
 from flair_ranker.results.plan import Plan
 from flair_ranker.results.records import Failure
 from flair_ranker.scoring.options import RankOptions
-from flair_ranker.search.costs import estimate
+from flair_ranker.search.costs import estimate, tokenizer_of
 from flair_ranker.search.pool import language_mismatch, look_up_all
 from flair_ranker.tasks.task_data import TaskSet
 
@@ -25,7 +25,7 @@ def plan(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, 
     with isolated(tasks.seed, options.device):
         for name, encoder in candidates.items():
             try:
-                own = estimate(encoder, tasks, options)
+                own = estimate(encoder, tasks, options, tokenizer_of(encoder))
                 if (own.latency_ms or 0) > _LATENCY_MARGIN * (options.max_latency_ms or math.inf):
                     options.check_latency(own.latency_ms or 0)
                 planned.append(own)

@@ -10,12 +10,12 @@ from functools import cached_property, partial
 
 from flair_ranker.encoders.base import Encoder, download_ahead, forward_cost
 from flair_ranker.encoders.failures import explain
-from flair_ranker.errors import LeftOutError
+from flair_ranker.errors import LeftOutError, OutOfTimeError
 from flair_ranker.execution.local import Backend
 from flair_ranker.log import log
 from flair_ranker.scoring.baseline import score_baseline
 from flair_ranker.scoring.cached import CachedScores
-from flair_ranker.scoring.model import ModelScorer, OutOfTimeError
+from flair_ranker.scoring.model import ModelScorer
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.scoring.prior import as_causal
 from flair_ranker.scoring.progress import Progress
@@ -54,7 +54,7 @@ class Search:
     ) -> None:
         self.candidates, self.tasks, self.options = candidates, tasks, options
         self.failures: dict[str, str] = {}
-        self._backend, self._deadline, self._cached = backend, deadline, CachedScores(tasks, options)
+        self.backend, self.deadline, self._cached = backend, deadline, CachedScores(tasks, options)
         self._known: dict[tuple[str | None, float], ModelScore] = {}  # None is the baseline.
         self._scorers: dict[str, ModelScorer] = {}
 
@@ -73,7 +73,7 @@ class Search:
         """Models are started in the order of `names`."""
         for name in [name for name, own in self._scorers.items() if name not in names or own.fraction >= fraction]:
             self._scorers.pop(name).unload()
-        if time.time() < self._deadline < math.inf:
+        if time.time() < self.deadline < math.inf:
             self.baseline(fraction)  # There may be no time for it afterwards.
         if missing := [name for name in names if not self._recall(name, fraction)]:
             self._score(missing, fraction)
@@ -91,7 +91,7 @@ class Search:
         return self._known[None, fraction].tasks
 
     def _score(self, names: list[str], fraction: float) -> None:
-        encoders, is_local = [self.candidates[name] for name in names], self._backend.is_local
+        encoders, is_local = [self.candidates[name] for name in names], self.backend.is_local
         with closing(Progress(encoders)) as progress, download_ahead(encoders[1:] if is_local else []):
             calls: dict[str, Callable[[], tuple[ModelScore, ModelScorer | None]]] = {
                 encoder.name: partial(
@@ -99,12 +99,12 @@ class Search:
                     self._scorers.pop(encoder.name, ModelScorer(self.tasks, self.options)),
                     encoder,
                     fraction,
-                    self._deadline,
+                    self.deadline,
                     partial(progress.advance, encoder.name) if is_local else None,
                 )
                 for encoder in encoders
             }
-            for name, outcome in self._backend.run(calls, self._deadline):
+            for name, outcome in self.backend.run(calls, self.deadline):
                 progress.advance(name, 1.0)
                 if isinstance(outcome, OutOfTimeError):
                     continue

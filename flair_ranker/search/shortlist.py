@@ -28,11 +28,11 @@ from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.search import finalists
 from flair_ranker.search.finalists import FinalistRecord
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import run
+from flair_ranker.training import building, run
 from flair_ranker.training.base_path import BasePath
+from flair_ranker.training.building import Pick
 from flair_ranker.training.evaluation import evaluated, is_lower_better
 from flair_ranker.training.options import TrainOptions
-from flair_ranker.training.run import Pick
 from flair_ranker.version import versions
 
 
@@ -128,7 +128,7 @@ class Shortlist:
             with isolated(self._tasks.seed):
                 return flair.nn.Model.load(path)
         layers = replace(pick.layers, top_layer=record.top_layer, frozen=record.frozen)
-        model, state = run.build(replace(pick, layers=layers), self._training).model, load_torch_state(str(path))
+        model, state = building.build(replace(pick, layers=layers), self._training).model, load_torch_state(str(path))
         model.load_state_dict(state["state_dict"])
         model.model_card = state["model_card"]
         return model.eval()

@@ -50,10 +50,7 @@ def evaluate(splits: Sequence[Split], *, seed: int = 0, predictions: Path | None
             else stack.enter_context(predictions.open("w", encoding="utf-8", errors="replace"))
         )
         outcomes = [_outcome(split, seed, file) for split in splits]
-    scores, baseline = (
-        np.mean([getattr(outcome, kind)[split.metric] for split, outcome in zip(splits, outcomes, strict=True)], axis=0)
-        for kind in ("scores", "baseline")
-    )
+    scores, baseline = _means(splits, outcomes)
     names = [name for name in splits[0].task.metrics if all(name in split.task.metrics for split in splits)]
     metric = splits[0].metric if len({split.metric for split in splits}) == 1 else "micro_f1"
     trials = sum(outcome.trials or 0 for outcome in outcomes)
@@ -69,6 +66,20 @@ def evaluate(splits: Sequence[Split], *, seed: int = 0, predictions: Path | None
         confusion=confusion,
         warnings=tuple(doubts),
     )
+
+
+def resampled(splits: Sequence[Split], seed: int) -> tuple[np.ndarray, np.ndarray]:
+    """The score and the baseline's, each followed by its value in bootstrap samples that are the same for any model."""
+    return _means(splits, [_outcome(split, seed, None) for split in splits])
+
+
+def _means(splits: Sequence[Split], outcomes: Sequence[_Outcome]) -> tuple[np.ndarray, np.ndarray]:
+    both = [
+        (outcome.scores[split.metric], outcome.baseline[split.metric])
+        for split, outcome in zip(splits, outcomes, strict=True)
+    ]
+    scores, baseline = np.mean(both, axis=0)
+    return scores, baseline
 
 
 def _outcome(split: Split, seed: int, file: TextIO | None) -> _Outcome:

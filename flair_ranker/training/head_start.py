@@ -16,7 +16,7 @@ from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.corpus import ExampleDataset, chunks
 from flair_ranker.training.model import BuiltModel
 
-_MOST_EXAMPLES, _BATCH_SIZE = 1200, 32
+PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
 _CONFIDENCE = 0.5  # Of the calibrated logits. The fit is too good on its own examples.
 
@@ -33,17 +33,22 @@ def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
 
 
 @torch.no_grad()
-def start_from_probe(built: BuiltModel, tasks: TaskSet) -> None:
+def start_from_probe(built: BuiltModel, tasks: TaskSet, *, is_final: bool = False) -> None:
     """A head on whose features nothing is learned stays as it is."""
     for data, head in zip(tasks, built.heads, strict=True):
-        _fit(head, *_features(head_for(built.model, data), head, data), is_regression=data.task.regression)
+        _fit(
+            head,
+            *_features(head_for(built.model, data), head, data),
+            is_regression=data.task.regression,
+            confidence=1 if is_final else _CONFIDENCE,
+        )
 
 
 def _features(model: Any, head: torch.nn.Linear, data: TaskData) -> tuple[torch.Tensor, torch.Tensor]:
     """What the head reads and what it should give. With the head out of the way, Flair hands both to its loss."""
     train = data.splits["train"]
     examples = sorted(
-        random.Random(data.seed).sample(train, min(len(train), _MOST_EXAMPLES)), key=lambda e: e.text.length
+        random.Random(data.seed).sample(train, min(len(train), PROBED_EXAMPLES)), key=lambda e: e.text.length
     )
     points, seen = ExampleDataset(data, examples, words_read(model), 0.0), []
 
@@ -74,7 +79,9 @@ def _features(model: Any, head: torch.nn.Linear, data: TaskData) -> tuple[torch.
     return torch.cat([features for features, _ in seen]), torch.cat([labels for _, labels in seen])
 
 
-def _fit(head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, *, is_regression: bool) -> None:
+def _fit(
+    head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, *, is_regression: bool, confidence: float
+) -> None:
     kind = (
         TargetKind.REGRESSION if is_regression else TargetKind.CLASSES if labels.ndim == 1 else TargetKind.MULTI_LABEL
     )
@@ -97,7 +104,7 @@ def _fit(head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, *,
         loss: Any = (
             functional.cross_entropy if kind is TargetKind.CLASSES else functional.binary_cross_entropy_with_logits
         )
-        scale = _CONFIDENCE * min(_SCALES, key=lambda own: float(loss(prior + own * (outputs - mean), values)))
+        scale = confidence * min(_SCALES, key=lambda own: float(loss(prior + own * (outputs - mean), values)))
         weights, bias = scale * weights, prior + scale * (bias - mean)
     head.weight.copy_(weights)
     head.bias.copy_(bias)

@@ -30,6 +30,7 @@ class TrainOptions:
     layers: LayerChoice
     flair: FlairOptions
     top_k: int
+    time_budget: float | None
     backend: str
     device: str | torch.device | None
     trainer: Mapping[str, Any]  # For Flair's ModelTrainer. Each replaces the recipe's default.
@@ -40,6 +41,7 @@ def read_train_options(
     /,
     *,
     top_k: int = 1,
+    time_budget: float | None = None,
     top_layer: int | str | None = None,
     frozen: int | str | None = None,
     backend: str = "local",
@@ -59,6 +61,11 @@ def read_train_options(
             "A shortlist, like any training on Ray, saves each model and scores it on dev. "
             f"Leave out train_with_dev and save_final_model, or train one model with {option('backend', 'local')}."
         )
+    if time_budget is not None and (top_k > 1 or backend != "local" or "attach_default_scheduler" in trainer):
+        raise RankerValueError(
+            f"{option('time_budget')} decides itself which models to train and on what schedule, on this machine. "
+            f"Leave out {option('top_k')}, {option('backend')} and attach_default_scheduler."
+        )
     flair = read_flair_options(embeddings_options, model_options, tasks)
     if frozen is not None and (clash := flair.embeddings.keys() & {"layers", "fine_tune"}):
         raise RankerValueError(f"{option('frozen')} sets {listing(clash)} itself. Leave it out of embeddings_options.")
@@ -66,6 +73,7 @@ def read_train_options(
         layers=read_layers(top_layer, frozen if flair.embeddings.get("fine_tune", True) else -1, tasks=len(tasks)),
         flair=flair,
         top_k=top_k,
+        time_budget=time_budget,
         backend=backend,
         device=choose_device(device) if backend == "local" else device,
         trainer=trainer,

@@ -20,6 +20,7 @@ from flair_ranker.serving.predictor import CARD_KEY, transformers_in
 from flair_ranker.training.corpus import SimilarLengthSampler
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import BuiltModel
+from flair_ranker.training.schedule import FINISHED
 
 CARD_VERSION = 1
 
@@ -138,7 +139,7 @@ class OutcomePlugin(TrainerPlugin):
         # Flair swallows Ctrl-C, and sends the same event when a plugin stops the run on purpose.
         self.interrupted = isinstance(sys.exception(), KeyboardInterrupt)
         has_annealed = "learning rate too small" in str(sys.exception()) and self._epoch > 1  # How `train` should end.
-        if not has_annealed:
+        if not has_annealed and not str(sys.exception()).startswith(FINISHED):
             cause = (
                 "it was interrupted" if self.interrupted else str(sys.exception()).rstrip(".!") or "a plugin stopped it"
             )

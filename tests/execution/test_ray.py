@@ -99,6 +99,11 @@ def test_a_shortlist_trains_on_ray(cluster, graded, tmp_path):
     assert (there.path.is_file(), (tmp_path / "ray" / "training.log").is_file()) == (True, True)
 
 
+def test_trials_run_on_ray(cluster, graded):
+    ranking = tiny.selector("text_classification", train=16).rank(graded[:2], strategy="trial", backend="ray")
+    assert [entry.trial_score is not None for entry in ranking] == [True, True]
+
+
 def test_a_device_that_the_cluster_lacks_is_refused(cluster, bert, tmp_path):
     selector = tiny.selector("text_classification")
     with pytest.raises(ValueError, match="On this Ray, device must be"):

@@ -1,0 +1,121 @@
+"""Trains the contenders briefly, and orders them on their frozen scores and their trials together."""
+
+import logging
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import asdict, replace
+from functools import partial
+
+import numpy as np
+
+from flair_ranker.encoders.failures import explain
+from flair_ranker.errors import OutOfTimeError, option
+from flair_ranker.log import log
+from flair_ranker.results.public import Ranking
+from flair_ranker.scoring.options import Strategy
+from flair_ranker.scoring.progress import Progress
+from flair_ranker.scoring.scores import PairedScore, is_behind
+from flair_ranker.search.rounds import Round, Search
+from flair_ranker.serving.metrics import LOWER_IS_BETTER
+from flair_ranker.tasks.groups import BLOCKS
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training import run
+from flair_ranker.training.building import Pick
+from flair_ranker.training.trial import STEPS, TrialScore, run_trial
+
+_LEAST_WEIGHT = 0.05
+
+
+def contenders(table: Mapping[str, PairedScore], *, has_pairs: bool) -> list[str]:
+    """The upper half, and whoever is not clearly behind. On pairs frozen features mislead, so half the best will do."""
+    models = list(table.values())
+    return [
+        name
+        for place, (name, model) in enumerate(table.items())
+        if place < max(len(table) / 2, 2)
+        or not is_behind(model, models[0], models)
+        or (has_pairs and 2 * model.score > models[0].score > 0)
+    ]
+
+
+def combined(frozen: Mapping[str, PairedScore], trials: Mapping[str, PairedScore]) -> dict[str, PairedScore]:
+    """The mean of their standard scores, on the scale of the frozen ones.
+
+    Each kind of evidence weighs as much as the share of its spread among the models that is not sampling error.
+    """
+    kinds = [[table[name] for name in trials] for table in (frozen, trials)]
+    scores = np.array([[model.score for model in kind] for kind in kinds])
+    errors = np.array(
+        [[np.zeros(BLOCKS) if model.errors is None else model.errors for model in kind] for kind in kinds]
+    )
+    spread, noise = np.maximum(scores.std(axis=1), 1e-9), errors.var(axis=1).sum(axis=1)
+    weights = np.maximum(1 - noise / spread**2, _LEAST_WEIGHT)
+    # Where the frozen scores are all but equal, the trials still need room to show their order.
+    factors = weights / weights.sum() / spread * max(spread[0], noise[0] ** 0.5, 1e-3)
+    totals = scores[0].mean() + factors @ (scores - scores.mean(axis=1, keepdims=True))
+    return {name: PairedScore(float(totals[n]), factors @ errors[:, n]) for n, name in enumerate(trials)}
+
+
+def run_trials(search: Search, last: Round, tasks: TaskSet) -> dict[str, TrialScore | str]:
+    """For each contender its trial, or why it has none. `tasks` are from `trial_tasks`."""
+    names, cache = contenders(last.leaderboard, has_pairs=tasks.has_pairs), search.options.cache
+    trials: dict[str, TrialScore | str] = dict.fromkeys(names, f"The {option('time_limit')} came first.")
+    calls, keys = {}, {}
+    for name in names if len(names) > 1 else ():
+        encoder, device = search.candidates[name], search.options.device
+        if cache is not None and (weights := encoder.fingerprint()) is not None:
+            keys[name] = run.run_key(Pick(encoder), tasks, {"trial": STEPS, "device": device.type}, weights)
+        if cache is not None and name in keys and (fields := cache.get(keys[name])) is not None:
+            trials[name] = TrialScore(**fields)
+        else:
+            calls[name] = partial(run_trial, encoder, tasks, device, search.deadline)
+    if calls:
+        log.info(f"Trials of {STEPS} steps for {len(calls)} of the {len(last.scores)} models")
+    with closing(Progress([search.candidates[name] for name in calls])) as progress:
+        for name, outcome in search.backend.run(dict(calls), search.deadline):
+            progress.advance(name, 1.0)
+            if isinstance(outcome, TrialScore):
+                trials[name] = outcome
+                progress.say(logging.INFO, f"{name}: {outcome.score:.4f} in its trial ({outcome.seconds:.1f} s)")
+                if cache is not None and name in keys:
+                    about = {"model": name, "task": f"{tasks.report.task} of {tasks.report.label_type}"}
+                    cache.put(keys[name], asdict(outcome), about | {"examples": tasks.report.used, "method": "trial"})
+            elif not isinstance(outcome, OutOfTimeError):
+                log.debug("Traceback of the failure:", exc_info=outcome)
+                trials[name] = explain(outcome)
+    return trials if len(names) > 1 else {}
+
+
+def with_trials(ranking: Ranking, last: Round, trials: Mapping[str, TrialScore | str], metric: str) -> Ranking:
+    done = {name: trial for name, trial in trials.items() if isinstance(trial, TrialScore)}
+    warnings = [
+        f"{name} had no trial, and is placed by its frozen score. {why}"
+        for name, why in trials.items()
+        if name not in done
+    ]
+    ranking = replace(ranking, strategy=Strategy.TRIAL.value, warnings=(*ranking.warnings, *warnings))
+    sign = -1 if metric in LOWER_IS_BETTER else 1
+    signed = {name: PairedScore(sign * trial.score, sign * np.array(trial.errors)) for name, trial in done.items()}
+    table = last.leaderboard | (combined(last.leaderboard, signed) if len(done) > 1 else {})
+    entries = [
+        replace(
+            e,
+            score=table[e.model].score,
+            interval=table[e.model].interval,
+            frozen_score=e.score,
+            trial_score=getattr(done.get(e.model), "score", None),
+        )
+        for e in ranking
+    ]
+    best, *others = sorted(entries, key=lambda entry: -entry.score)
+    if len(done) < 2:
+        return replace(ranking, entries=(best, *others))
+    tied = [
+        entry.model
+        for entry in others
+        if entry.model in trials
+        and not is_behind(table[entry.model], table[best.model], [table[name] for name in done])
+    ]
+    if len(ranking.tied) == len(others) and not any(trial.beats_baseline for trial in done.values()):
+        tied = [entry.model for entry in others]  # Neither kind of evidence found anything.
+    return replace(ranking, entries=(best, *others), tied=tuple(tied), trial_metric=metric)

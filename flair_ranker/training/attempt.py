@@ -1,0 +1,110 @@
+"""One run of Flair's trainer, with our plugins around it."""
+
+from collections.abc import Mapping
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flair_ranker.disk import save_whole
+from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.encoders.runtime.hardware import heap_kept
+from flair_ranker.log import CONCISE, log
+from flair_ranker.results.run_files import BEST
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training.building import Pick, plain_trainer
+from flair_ranker.training.checkpoints import CheckpointPlugin, ResumableSampler
+from flair_ranker.training.corpus import SimilarLengthSampler
+from flair_ranker.training.divergence import DivergencePlugin
+from flair_ranker.training.head_start import can_start_from_probe, start_from_probe
+from flair_ranker.training.model import BuiltModel
+from flair_ranker.training.plugins import OutcomePlugin, half_precision
+from flair_ranker.training.progress import ProgressPlugin
+from flair_ranker.training.schedule import SchedulePlugin
+from flair_ranker.training.vocabulary import used_rows_only
+
+_FEWEST_MONITORED = 100
+_FAR_FROM_ZERO = 100  # In standard deviations of the targets.
+
+
+def attempt(
+    folder: Path,
+    pick: Pick,
+    built: BuiltModel,
+    tasks: TaskSet,
+    arguments: dict[str, Any],
+    key: str,
+    saved: dict[str, Any] | None,
+    notes: dict[str, Any],
+) -> tuple[bool, list[str]]:
+    """One attempt. Gives whether it was interrupted, and the reasons to doubt it. Without a `key`, no checkpoints."""
+    centre, spread = tasks[0].task.head_start(tasks[0].targets)
+    offset = centre if built.regresses and abs(centre) > _FAR_FROM_ZERO * spread else 0.0
+    trainer = plain_trainer(pick, built, tasks, _dev_limit(built, tasks, arguments), offset)
+    sampler = ResumableSampler(arguments)
+    ours = {"sampler": sampler, "create_file_logs": False} | ({} if saved is None else {"epoch": saved["epoch"] - 1})
+    given = arguments.get("sampler")
+    outcome = OutcomePlugin(
+        {
+            "sampler": type(given).__name__ if isinstance(given, SimilarLengthSampler) else given,
+            "create_file_logs": arguments.get("create_file_logs", True),
+        }
+    )
+    is_probe_alone = pick.limit is not None and pick.limit.is_probe_alone
+    if saved is None and (is_probe_alone or (can_start_from_probe(built, tasks) and not offset)):
+        with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
+            start_from_probe(built, tasks, is_final=is_probe_alone)
+    checkpoints = CheckpointPlugin(folder, key, sampler, saved, notes)
+    divergence = DivergencePlugin(built, will_retry=notes["retries"] > 0, losses=notes["losses"])
+    outcome.attach_to(trainer)
+    if pick.limit is not None:
+        held_out = sum(len(data.splits.get(name, ())) for data in tasks for name in ("dev", "test"))
+        warm_up = arguments.get("warmup_fraction", 0.1) if built.encoder.is_trainable else None
+        SchedulePlugin(pick.limit, held_out, warm_up).attach_to(trainer)
+        ours |= {"attach_default_scheduler": False} if built.encoder.is_trainable else {}
+    if CONCISE.get():
+        ProgressPlugin().attach_to(trainer)
+    divergence.attach_to(trainer)
+    if key and not arguments.get("multi_gpu"):
+        checkpoints.attach_to(trainer)
+
+    def save(path: Path, checkpoint: bool = False) -> None:
+        if Path(path).name != BEST or checkpoints.is_best:
+            save_whole(Path(path), partial(type(built.model).save, built.model))
+
+    built.model.save, users_plugins = save, list(arguments["plugins"])
+    try:
+        if saved is not None:
+            log.info(f"Going on from a checkpoint in epoch {saved['epoch']}")
+        with ExitStack() as stack:
+            stack.enter_context(heap_kept())
+            if built.vocabulary and not arguments.keys() & {"reduce_transformer_vocab", "multi_gpu"}:
+                stack.enter_context(used_rows_only(built.embeddings, built.vocabulary))
+            (trainer.fine_tune if built.encoder.is_trainable else trainer.train)(folder, **arguments | ours)
+    finally:
+        del built.model.save
+        built.model.zero_grad()
+        for plugin in users_plugins:  # A plugin serves one trainer at a time.
+            if plugin.pluggable is trainer:
+                plugin.detach()
+    doubts = outcome.doubts + divergence.doubts
+    if (step := float(np.spacing(np.float32(abs(offset))))) > spread / 3 and offset:
+        doubts.append(
+            f"Flair predicts in float32, which rounds numbers near {offset:.3g} to steps of {step:g}. The scores "
+            "here, and flair-ranker predict, are exact. For plain Flair, subtract a constant from the targets."
+        )
+    return outcome.interrupted, doubts
+
+
+def _dev_limit(built: BuiltModel, tasks: TaskSet, arguments: Mapping[str, Any]) -> int | None:
+    """Where dev only feeds the log, evaluating all of it after each of many short epochs would outlast training."""
+    if not built.encoder.is_trainable or not arguments["use_final_model_for_eval"] or arguments["plugins"]:
+        return None
+    limit = max(sum(len(data.splits["train"]) for data in tasks) // 10, _FEWEST_MONITORED)
+    sizes = [len(data.splits.get("dev", ())) for data in tasks]
+    if max(sizes) > limit and not arguments.get("train_with_dev"):
+        monitored = sum(min(size, limit) for size in sizes)
+        log.info(f"Each epoch is monitored on {monitored:,} dev examples. The final dev score uses all of them.")
+    return limit

@@ -1,0 +1,82 @@
+"""From a pick to what Flair trains: embeddings, a model, or a trainer."""
+
+import math
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from flair.trainers import ModelTrainer
+
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.errors import ModelError
+from flair_ranker.isolation import isolated
+from flair_ranker.log import log
+from flair_ranker.results.public import Ranking
+from flair_ranker.serving.predictor import words_read
+from flair_ranker.serving.trained import describe_task
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training.corpus import build_corpus, chunks
+from flair_ranker.training.divergence import DivergencePlugin
+from flair_ranker.training.flair_options import FlairOptions
+from flair_ranker.training.layers import LayerChoice
+from flair_ranker.training.model import BuiltModel, build_model, load_embeddings
+from flair_ranker.training.plugins import NumericsPlugin, RankingPlugin
+from flair_ranker.training.schedule import Limit
+
+
+@dataclass(frozen=True)
+class Pick:
+    """The model to train, and the ranking that it came from, if any."""
+
+    encoder: Encoder
+    ranking: Ranking | None = None
+    estimate: float = math.nan
+    layers: LayerChoice = field(default_factory=LayerChoice)
+    options: FlairOptions = field(default_factory=FlairOptions)
+    limit: Limit | None = None
+
+
+def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
+    for name, earlier in (("ranking", pick.ranking), ("layer analysis", pick.layers.analysis)):
+        made_for = None if earlier is None else (earlier.data.task, earlier.data.label_type)
+        if made_for not in (None, (tasks.report.task, tasks.report.label_type)):
+            log.warning(f"The {name} was made for another task, {made_for}, and may not hold for this one.")
+    try:
+        with isolated(tasks.seed):
+            return build_model(pick.encoder.look_up(needs_words=tasks.needs_words), tasks, pick.layers, pick.options)
+    except ModelError as error:
+        raise ModelError(f"Cannot build a model on {pick.encoder.name!r}. {error}") from error
+
+
+def build_trainer(pick: Pick, tasks: TaskSet) -> ModelTrainer:
+    built = build(pick, tasks)
+    trainer = plain_trainer(pick, built, tasks)
+    DivergencePlugin(built, will_retry=False).attach_to(trainer)
+    return trainer
+
+
+def build_embeddings(pick: Pick, tasks: TaskSet) -> Any:
+    try:
+        with isolated(tasks.seed):
+            encoder = pick.encoder.look_up(needs_words=tasks.needs_words)
+            return load_embeddings(encoder, tasks, pick.layers.settled(encoder, tasks), pick.options.embeddings)
+    except ModelError as error:
+        raise ModelError(f"Cannot load {pick.encoder.name!r}. {error}") from error
+
+
+def ranking_plugin(pick: Pick, tasks: TaskSet) -> RankingPlugin:
+    about = pick.options.as_plain_data() | {"tasks": {data.label_type: describe_task(data) for data in tasks}}
+    return RankingPlugin(pick.encoder.name, pick.ranking, pick.layers, about)
+
+
+def plain_trainer(
+    pick: Pick, built: BuiltModel, tasks: TaskSet, dev_limit: int | None = None, offset: float = 0.0
+) -> ModelTrainer:
+    in_memory = not built.encoder.is_trainable or built.layers.is_static
+    corpus = build_corpus(tasks, in_memory=in_memory, dev_limit=dev_limit, most=words_read(built.model), offset=offset)
+    trainer = ModelTrainer(built.model, corpus)
+    if built.encoder.is_trainable:
+        trainer.get_batch_steps = partial(chunks, built.embeddings)
+    ranking_plugin(replace(pick, layers=built.layers), tasks).attach_to(trainer)
+    NumericsPlugin(built, offset).attach_to(trainer)
+    return trainer

@@ -1,0 +1,96 @@
+"""A brief training of one model, judged on held-out examples."""
+
+import random
+import tempfile
+import time
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import fmean
+
+import numpy as np
+import torch
+
+from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.errors import OutOfTimeError, RankerValueError
+from flair_ranker.isolation import isolated
+from flair_ranker.log import without_flairs_log
+from flair_ranker.serving.evaluation import Split, resampled
+from flair_ranker.serving.metrics import LOWER_IS_BETTER
+from flair_ranker.serving.predictor import head_for, transformers_in
+from flair_ranker.tasks.groups import BLOCKS
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training import recipe
+from flair_ranker.training.attempt import attempt
+from flair_ranker.training.building import Pick, build
+from flair_ranker.training.plugins import half_precision
+from flair_ranker.training.schedule import Limit
+
+STEPS = 100
+_HELD_OUT = 600
+
+
+@dataclass(frozen=True)
+class TrialScore:
+    """Plain data, as the cache keeps it."""
+
+    score: float  # The task's metric. With several tasks, their mean.
+    errors: list[float]  # Its sampling error, in parts that line up with those of any other model's trial.
+    beats_baseline: bool
+    seconds: float
+
+
+def trial_tasks(tasks: TaskSet) -> TaskSet:
+    """Train is the ranking's sample. Dev is the corpus's own, or else a part of train that shares no text with it."""
+    parts = []
+    for data in tasks:
+        rng, train = random.Random(data.seed), data.sample
+        sampled = {example.group for example in train}
+        held_out = data.splits.get("dev") or [
+            example for example in data.splits["train"] if example.group not in sampled
+        ]
+        if "dev" not in data.splits and len(held_out) < min(_HELD_OUT, len(train) // 4):
+            aside = {train[row].group for row in data.groups.examples(0, min(_HELD_OUT / len(train), 0.25))}
+            held_out, train = (
+                held_out + [e for e in train if e.group in aside],
+                [e for e in train if e.group not in aside],
+            )
+        if len(held_out) < 2 or len(train) < 2:
+            raise RankerValueError(
+                f"A trial needs examples to train on and to test on, and there are only {len(data.sample)}."
+            )
+        parts.append(
+            data.without_source(splits={"train": train, "dev": rng.sample(held_out, min(len(held_out), _HELD_OUT))})
+        )
+    return TaskSet(parts)
+
+
+def run_trial(encoder: Encoder, tasks: TaskSet, device: torch.device, deadline: float) -> TrialScore:
+    if (start := time.time()) > deadline:
+        raise OutOfTimeError
+    if len(tasks) > 1 and any(data.task.regression for data in tasks):  # Flair cannot train them together.
+        alone = [run_trial(encoder, TaskSet([data]), device, deadline) for data in tasks]
+        errors = np.mean([own.errors for own in alone], axis=0).tolist()
+        return TrialScore(
+            fmean(own.score for own in alone), errors, any(own.beats_baseline for own in alone), time.time() - start
+        )
+    pick = Pick(encoder, limit=Limit(STEPS, deadline, gives_up=True))
+    train = TaskSet(data.without_source(splits={"train": data.splits["train"]}) for data in tasks)
+    with (
+        isolated(tasks.seed, device),
+        without_flairs_log(),
+        tempfile.TemporaryDirectory() as folder,
+        ExitStack() as stack,
+    ):
+        built = build(pick, train)
+        arguments = recipe.recipe(built, train, {"save_final_model": False})
+        if attempt(Path(folder), pick, built, train, arguments, "", None, {"retries": 0, "losses": []})[0]:
+            raise KeyboardInterrupt  # Flair swallows it.
+        for embeddings in transformers_in(built.model.eval()):
+            stack.enter_context(tuned_forward(embeddings, half_precision(arguments.get("use_amp", False))))
+        splits = [Split(head_for(built.model, data), data.task, data.metric, data.splits["dev"]) for data in tasks]
+        scores, baseline = resampled(splits, tasks.seed)
+    lead = (baseline - scores) if tasks[0].metric in LOWER_IS_BETTER else (scores - baseline)
+    errors = ((scores[1 : BLOCKS + 1] - scores[1:].mean()) / BLOCKS**0.5).tolist()
+    return TrialScore(float(scores[0]), errors, bool(np.percentile(lead[1:], 0.5) > 0), time.time() - start)

@@ -1,0 +1,112 @@
+"""On a clock of our own, on which a step of the n-th model takes n + 1 seconds and nothing else takes any."""
+
+import json
+from dataclasses import replace
+from types import SimpleNamespace
+
+import pytest
+from flair.nn import Model
+from flair.trainers.plugins import TrainerPlugin
+
+from flair_ranker import ModelSelector
+from flair_ranker.cli.main import main
+from flair_ranker.search import budget
+from tests import tiny
+
+
+class Steps(TrainerPlugin):
+    def __init__(self, models):
+        super().__init__()
+        self.now, self.rates, self.models = 0.0, [], models
+
+    @TrainerPlugin.hook
+    def before_training_optimizer_step(self, **batch):
+        self.now += self.models.index(self.model.model_card["flair_ranker"]["model"]) + 1
+        self.rates.append(self.trainer.optimizer.param_groups[-1]["lr"])
+
+
+@pytest.fixture
+def clock(graded, monkeypatch):
+    """The best model is the costliest."""
+    steps, estimate = Steps(graded[::-1]), budget.estimate
+
+    def costs(encoder, *rest):
+        seconds = steps.models.index(encoder.name) + 1
+        return replace(
+            estimate(encoder, *rest),
+            step_seconds=seconds,
+            text_seconds=0.01,
+            steps=100,
+            train_seconds=100 * seconds,
+            rank_seconds=1e4,
+        )
+
+    monkeypatch.setattr(budget, "estimate", costs)
+    for module in ("search.budget", "training.schedule"):
+        monkeypatch.setattr(f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: steps.now))
+    monkeypatch.setattr("flair_ranker.training.trial.STEPS", 5)
+    monkeypatch.setattr(budget, "forward_cost", lambda encoder: steps.models.index(encoder.name))
+    return steps
+
+
+@pytest.fixture(scope="module")
+def selector():
+    return ModelSelector(tiny.graded_corpus(240).train_test_split(40, seed=0))
+
+
+def test_the_best_model_that_can_be_trained_properly_wins_and_its_schedule_fits(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded, time_budget=280, plugins=[clock], learning_rate=1e-3)
+    assert (result.base_model, result.warnings, result.interrupted) == (graded[2], (), False)
+    assert [failure.model for failure in result.ranking.failures] == graded[1::-1]
+    assert 0.95 * 280 < clock.now <= 280
+    assert (max(clock.rates) > 9e-4, clock.rates[-1] < 5e-5, result.steps) == (True, True, len(clock.rates))
+    assert all(part in str(result) for part in ("came first of 3", "Time: ", "training and evaluation"))
+    result.report(tmp_path / "report.html")
+    assert "Why this model" in (tmp_path / "report.html").read_text()
+
+
+def test_an_ample_budget_buys_trials_and_the_whole_recipe(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded[:2], time_budget=1e6, plugins=[clock], max_epochs=2)
+    assert (result.ranking.strategy, result.base_model, result.steps) == ("trial", graded[0], 2 * 14)
+
+
+def test_a_small_budget_gives_a_head_on_frozen_features_and_says_so(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded[0], time_budget=10)
+    assert (result.head_only, result.frozen, "only a head" in result.reason, result.test_score > 0.9) == (
+        True,
+        -1,
+        True,
+        True,
+    )
+    assert Model.load(result.path).embeddings.fine_tune is False
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"time_budget": 1}, "too small to train even a head"),
+        ({"time_budget": -1}, "above 0"),
+        ({"time_budget": 9, "top_k": 2}, "Leave out"),
+    ],
+)
+def test_a_budget_that_cannot_work_is_refused(options, message, selector, graded, clock, tmp_path):
+    with pytest.raises(ValueError, match=message):
+        selector.fine_tune(tmp_path, graded[:2], **options)
+
+
+def test_the_command_counts_its_reading(graded, tmp_path, capsys):
+    tiny.graded_corpus(60).to_csv(tmp_path / "data.csv")
+    flags = [
+        "--models",
+        *graded[:2],
+        "--base-path",
+        str(tmp_path / "out"),
+        "--time-budget",
+        "1000",
+        "--max-epochs",
+        "1",
+    ]
+    assert main(["train", str(tmp_path / "data.csv"), *flags, "--estimator", "logme", "--json"]) == 0
+    document = json.loads(capsys.readouterr().out)
+    assert [*document["seconds"]] == ["reading", "downloads", "planning", "ranking", "training and evaluation"]
+    assert document["ranking"]["estimator"] == "logme"
