@@ -311,8 +311,10 @@ class ModelSelector:
         choice: Choice,
         options: TrainOptions,
         ranking: dict[str, Any],
+        *,
+        needs_ranking: bool = False,
     ) -> FineTuneResult:
-        """`ranking` has the options of `rank` that the command was given."""
+        """`ranking` has the options of `rank` that the command was given. A lone model is ranked only on request."""
         given: list[Any] = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
         is_ranked = isinstance(choice, LayerAnalysis) or (bool(given) and all(isinstance(own, Entry) for own in given))
         ranking = {"estimator": "auto", "cache": True} | ranking | {"device": options.device}
@@ -321,12 +323,9 @@ class ModelSelector:
             picks = self._picks(choice, options) if is_ranked else []
             encoders = {pick.encoder.name: pick.encoder for pick in picks} or self._encoders(given, options.device)
             pool = budget.pool(encoders, self._tasks, rank_options)
-            if (
-                not is_ranked
-                and len(pool) > 1
-                and (ranked := budget.rank(pool, self._tasks, rank_options, lambda: self._language))
-            ):
-                picks = self._picks(ranked, options)
+            if not is_ranked and (len(pool) > 1 or needs_ranking or rank_options.max_latency_ms is not None):
+                ranked = budget.rank(pool, self._tasks, rank_options, lambda: self._language)
+                picks = self._picks(ranked, options) if ranked else []
             return budget.train(base, picks or [self._pick(next(iter(pool.values())), options)], self._tasks, options)
 
     @cached_property

@@ -54,7 +54,10 @@ def train(args: Namespace) -> Outcome:
     checked = read_train_options(selector._tasks, **options)  # Before the ranking, which takes long.
     if "time_budget" in args:
         budget, models = Budget(args.time_budget, time.time() - args.started), saved or vars(args).get("models", "auto")
-        result = selector._within(budget, args.base_path, models, checked, arguments.given(args, arguments.RANKING))
+        ranking_options = arguments.given(args, arguments.RANKING)
+        result = selector._within(
+            budget, args.base_path, models, checked, ranking_options, needs_ranking="save" in args
+        )
         if "save" in args and result.ranking is not None:
             result.ranking.save(args.save)
     else:
@@ -77,6 +80,8 @@ def train(args: Namespace) -> Outcome:
         "learning_rate": result.learning_rate,
         "top_layer": result.top_layer,
         "frozen": result.frozen,
+        "head_only": result.head_only,
+        "steps": result.steps,
         "interrupted": result.interrupted,
         "finalists": list(map(asdict, result.finalists)),
         "data": asdict(selector.data),

@@ -67,11 +67,11 @@ class Plan:
             "Licence": [printable(own.licence or "unknown") for own in models],
         }
         for heading, name in fields.items():
-            columns[heading] = ["-" if (value := getattr(own, name)) is None else f"{value:,.0f}" for own in models]
+            columns[heading] = [_rounded(getattr(own, name)) for own in models]
         seconds, megabytes = sum(own.rank_seconds or 0 for own in models), sum(own.download_mb for own in models)
         notes = [
-            f"Ranking them all takes about {seconds:,.0f} s, after {megabytes:,.0f} MB of downloads. Training is "
-            "for one model."
+            f"Ranking them all takes {'under 1' if seconds < 1 else f'about {seconds:,.0f}'} s, after "
+            f"{megabytes:,.0f} MB of downloads. Training is for one model."
         ]
         notes += [
             *(f"Warning: {own}" for own in self.warnings),
@@ -82,3 +82,7 @@ class Plan:
             f"{self.precision} on {self.device}"
         )
         return TextTable(title, columns, notes)
+
+
+def _rounded(value: float | None) -> str:
+    return "-" if value is None else "<1" if 0 < value < 1 else f"{value:,.0f}"

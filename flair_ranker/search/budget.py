@@ -14,7 +14,7 @@ from flair_ranker.encoders.runtime.hardware import choose_device
 from flair_ranker.errors import RankerError, RankerValueError, listing, option
 from flair_ranker.execution.local import Backend
 from flair_ranker.isolation import isolated
-from flair_ranker.log import log, printable
+from flair_ranker.log import printable
 from flair_ranker.results.plan import PlannedModel
 from flair_ranker.results.public import FineTuneResult, Ranking
 from flair_ranker.results.records import Failure
@@ -49,6 +49,8 @@ class Budget:
         self.seconds = {"reading": spent} if spent else {}
         self._left_out: dict[str, str] = {}
         self._costs: dict[str, PlannedModel] = {}
+        self._warnings: list[str] = []
+        self._parts: list[str] = []  # The splits that were cut short.
 
     @property
     def left(self) -> float:
@@ -104,6 +106,8 @@ class Budget:
             except RankerError as error:
                 if option("time_limit") not in str(error):
                     raise
+                unmeasured = " No latency was measured." * (options.max_latency_ms is not None)
+                self._warnings.append(f"There was no time to rank, so the cheapest model was trained.{unmeasured}")
                 return None
         left_out = (Failure(model=name, reason=reason) for name, reason in self._left_out.items())
         return replace(ranking, failures=(*ranking.failures, *left_out))
@@ -113,8 +117,9 @@ class Budget:
             pick, tasks, reason = self._fit(picks, tasks)
             result = fine_tune_best(base, [pick], tasks, options)
         reason += "" if result.head_only else f" It was trained for {result.steps:,} steps."
+        reason += f" There was time for {' and '.join(self._parts)}." if self._parts else ""
         reason += f" Not ranked: {listing(self._left_out)}." if self._left_out and result.ranking is None else ""
-        return replace(result, seconds=self.seconds, reason=reason)
+        return replace(result, seconds=self.seconds, reason=reason, warnings=(*result.warnings, *self._warnings))
 
     def _rank_options(self, names: Sequence[str], tasks: TaskSet, options: RankOptions) -> RankOptions:
         """Trials if the time left over after the costliest training pays for them all."""
@@ -149,7 +154,7 @@ class Budget:
         most = max(int(_EVALUATION * self.total / (cost.text_seconds or 1e-9) / 2 / len(tasks)), _FEWEST_EXAMPLES)
         sizes = {"dev": most, "test": most}
         if self._steps(name, tasks, self.left) >= min(_FEWEST_STEPS, cost.steps or 0):
-            return replace(pick, limit=Limit(deadline=self.deadline)), _cut(tasks, sizes), reason
+            return replace(pick, limit=Limit(deadline=self.deadline)), self._cut(tasks, sizes), reason
         texts = (self.left - self._setup(name)) / (1.3 * (cost.text_seconds or 0)) - self._held_out(tasks, most)
         if texts < min(_FEWEST_EXAMPLES, tasks.report.used) or pick.options.model.keys() & {
             "use_crf",
@@ -164,7 +169,18 @@ class Budget:
             )
         pick = replace(pick, layers=LayerChoice(frozen=-1), limit=Limit(1, self.deadline, is_probe_alone=True))
         reason += " There was no time to fine-tune, so only a head was trained, on frozen features."
-        return pick, _cut(tasks, sizes | {"train": min(int(texts / len(tasks)), PROBED_EXAMPLES)}), reason
+        return pick, self._cut(tasks, sizes | {"train": min(int(texts / len(tasks)), PROBED_EXAMPLES)}), reason
+
+    def _cut(self, tasks: TaskSet, most: Mapping[str, int]) -> TaskSet:
+        """A seeded part of each split that is too large."""
+        parts = []
+        for data in tasks:
+            splits = dict(data.splits)
+            for name in [name for name in splits if len(splits[name]) > most.get(name, math.inf)]:
+                self._parts.append(f"{most[name]:,} of the {len(splits[name]):,} {name} examples")
+                splits[name] = random.Random(data.seed).sample(splits[name], most[name])
+            parts.append(data.without_source(splits=splits))
+        return TaskSet(parts)
 
     def _setup(self, name: str) -> float:
         return _SETUP_SECONDS + self._costs[name].parameters / 1e8
@@ -183,15 +199,3 @@ class Budget:
     def _trains_properly(self, name: str, tasks: TaskSet, seconds: float) -> bool:
         """On a large corpus, one pass over a part of it will do."""
         return self._steps(name, tasks, seconds) >= _PROPERLY * min(self._costs[name].steps or 0, 2000)
-
-
-def _cut(tasks: TaskSet, most: Mapping[str, int]) -> TaskSet:
-    """A seeded part of each split that is too large."""
-    parts = []
-    for data in tasks:
-        splits = dict(data.splits)
-        for name in [name for name in splits if len(splits[name]) > most.get(name, math.inf)]:
-            log.warning(f"There is time for {most[name]:,} of the {len(splits[name]):,} {name} examples.")
-            splits[name] = random.Random(data.seed).sample(splits[name], most[name])
-        parts.append(data.without_source(splits=splits))
-    return TaskSet(parts)

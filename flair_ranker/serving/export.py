@@ -84,7 +84,8 @@ def export(model: Any, folder: Path, to: str) -> dict[str, Any]:
             )
         files = sorted(path.name for path in draft.iterdir())
         config = json.loads((draft / "config.json").read_bytes())
-        about = {"task": parts.head.task.name, "pooling": parts.pooling, "files": files}
+        about: dict[str, Any] = {"task": parts.head.task.name, "pooling": parts.pooling, "files": files}
+        about["splits_at_spaces"] = parts.head.splits_at_spaces
         (draft / "config.json").write_text(json.dumps(config | {"flair_ranker": about}, indent=2), encoding="utf-8")
         folder.mkdir(exist_ok=True)
         for path in ours:

@@ -23,6 +23,7 @@ from flair_ranker.results.run_files import (
     INTERRUPTED,
     LOG,
     RANKING,
+    VERSION,
     is_run_file,
     read_manifest,
     write_manifest,
@@ -38,6 +39,11 @@ class BasePath:
         # Noted now, because the log that vouches for them is about to be replaced.
         self._ours = {path.name for path in folder.iterdir() if is_run_file(path)}
         self._manifest = read_manifest(folder)
+        if self._manifest.get("version", VERSION) != VERSION:
+            raise RankerValueError(
+                f"A later release of flair-ranker wrote to {str(folder)!r}. Upgrade, or choose another "
+                f"{option('base_path')}."
+            )
         self._has_model = any((folder / name).exists() for name in (FINAL, BEST)) and self._manifest.get(
             "finished", True
         )

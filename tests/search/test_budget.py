@@ -8,7 +8,7 @@ import pytest
 from flair.nn import Model
 from flair.trainers.plugins import TrainerPlugin
 
-from flair_ranker import ModelSelector
+from flair_ranker import ModelSelector, Ranking
 from flair_ranker.cli.main import main
 from flair_ranker.search import budget
 from tests import tiny
@@ -110,3 +110,13 @@ def test_the_command_counts_its_reading(graded, tmp_path, capsys):
     document = json.loads(capsys.readouterr().out)
     assert [*document["seconds"]] == ["reading", "downloads", "planning", "ranking", "training and evaluation"]
     assert document["ranking"]["estimator"] == "logme"
+
+
+def test_a_lone_model_is_ranked_where_its_ranking_or_its_latency_is_asked_for(graded, tmp_path, capsys):
+    tiny.graded_corpus(60).to_csv(tmp_path / "data.csv")
+    command = ["train", str(tmp_path / "data.csv"), "--models", graded[0], "--base-path", str(tmp_path / "out")]
+    command += ["--time-budget", "1000", "--max-epochs", "1"]
+    assert main([*command, "--max-latency-ms", "0.0001"]) != 0
+    assert "its latency is" in capsys.readouterr().err
+    assert main([*command, "--save", str(tmp_path / "ranking.json")]) == 0
+    assert Ranking.load(tmp_path / "ranking.json").best.model == graded[0]

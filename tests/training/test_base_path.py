@@ -193,3 +193,9 @@ def test_a_second_run_on_one_base_path_is_refused_and_a_dead_runs_lock_does_not_
     result = selector.fine_tune(tmp_path, bert, max_epochs=1, plugins=[At(second_run)])
     assert refusals
     assert type(Model.load(result.path)) is type(result.model)
+
+
+def test_a_folder_of_a_later_release_is_left_alone(bert, tmp_path):
+    (tmp_path / ".flair-ranker.json").write_text('{"format": "flair-ranker/base-path", "version": 2, "files": {}}')
+    with pytest.raises(RankerError, match="later release"):
+        ModelSelector(tiny.graded_corpus(40)).fine_tune(tmp_path, bert)
