@@ -317,8 +317,8 @@ class ModelSelector:
         """`ranking` has the options of `rank` that the command was given. A lone model is ranked only on request."""
         given: list[Any] = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
         is_ranked = isinstance(choice, LayerAnalysis) or (bool(given) and all(isinstance(own, Entry) for own in given))
-        defaults: dict[str, Any] = {"estimator": "auto", "cache": True}
-        rank_options = read_rank_options(**defaults | ranking | {"device": options.device})
+        ranking = {"estimator": "auto", "cache": True, **ranking, "device": options.device}
+        rank_options = read_rank_options(**ranking)
         with open_base_path(base_path) as base:
             picks = self._picks(choice, options) if is_ranked else []
             encoders = {pick.encoder.name: pick.encoder for pick in picks} or self._encoders(given, options.device)

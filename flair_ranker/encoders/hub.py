@@ -41,7 +41,9 @@ def fetch(repository: str, name: str, revision: str) -> Path | None:
     try:
         return Path(with_retries(partial(hf_hub_download, repository, name, revision=revision)))
     except EntryNotFoundError as error:
-        if isinstance(error, LocalEntryNotFoundError):  # The hub was not reached, so the file may well exist.
+        # A mirror may answer 404 without the hub's error code. With any other cause, the file may well exist.
+        status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
+        if isinstance(error, LocalEntryNotFoundError) and status != 404:
             raise
         return None
 
