@@ -66,3 +66,7 @@ def listing(items: Iterable[object], *, most: int = 10) -> str:
     items = list(items)
     shown = ", ".join(map(repr, items[:most]))
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Sequence
+from functools import partial
 from itertools import combinations
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,8 @@ from flair.data import Corpus, DataPoint, FlairDataset
 from flair_ranker.data.any_source import open_source
 from flair_ranker.data.carving import CarvedSource
 from flair_ranker.data.copies import groups_of
-from flair_ranker.data.formats.table import ReadOptions
 from flair_ranker.data.source import Skip, Source
+from flair_ranker.data.tables.table import ReadOptions
 from flair_ranker.errors import RankerValueError, not_one_of, option
 from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Example, Task
@@ -36,14 +37,14 @@ def load_corpus(
     """Read a corpus. Whatever is left as None is detected, and `ModelSelector` logs what was.
 
     Args:
-        path: A file, a folder of train, dev and test files, a Flair data set such as "WNUT_17", or a hub data set
+        path: A file, a folder or an archive, a Flair data set such as "WNUT_17", or a hub data set
             such as "owner/name" or "owner/name:config".
         label_type: The name of the labels in the corpus. By default that of their column.
         task: As for `ModelSelector`.
         text_column: A name, or a position from 0.
         text_pair_column: Likewise, the second text of a pair.
         label_column: Likewise, the labels.
-        format: "csv", "tsv", "column", "conllu", "jsonl", "fasttext", "parquet" or "excel".
+        format: Such as "csv", "column", "doccano", "label-studio" or "brat". docs/formats.md has them all.
         encoding: Such as "utf-8" or "windows-1250".
         separator: The character between the cells of a table.
         header: Whether a table has a row of column names.
@@ -86,7 +87,7 @@ class LoadedCorpus(Corpus):
 
     def check(self) -> DataReport:
         """The data check, as `flair-ranker inspect` shows it."""
-        return report_on(*_source_of(self, None, {}))
+        return report_on(*_source_of(self, None, None, {}))
 
 
 def with_all_splits(corpora: Sequence[LoadedCorpus], seed: int) -> list[LoadedCorpus]:
@@ -104,7 +105,7 @@ def with_all_splits(corpora: Sequence[LoadedCorpus], seed: int) -> list[LoadedCo
 
 
 def sources_of(
-    corpus: Any, label_type: str | Sequence[str] | None, columns: dict[str, str | int | None]
+    corpus: Any, label_type: str | Sequence[str] | None, task: str | None, columns: dict[str, str | int | None]
 ) -> list[tuple[Source, str | None]]:
     """A source for each task: one corpus with several label types, or several corpora with one each."""
     is_several = isinstance(corpus, list | tuple) and bool(corpus) and not isinstance(corpus[0], DataPoint | str)
@@ -122,10 +123,10 @@ def sources_of(
         raise RankerValueError(
             f"{option('label_type')} must be one name, or a list with one for each corpus; got {label_type!r}."
         )
-    sources = [_source_of(part, name, columns) for part, name in zip(corpora, label_types, strict=True)]
-    for (first, task), (second, other_task) in combinations(sources, 2):
+    sources = [_source_of(part, name, task, columns) for part, name in zip(corpora, label_types, strict=True)]
+    for (first, first_task), (second, second_task) in combinations(sources, 2):
         same_labels = first.labels("train") == second.labels("train")
-        if task == other_task and same_labels and first.text_stats("train") == second.text_stats("train"):
+        if first_task == second_task and same_labels and first.text_stats("train") == second.text_stats("train"):
             raise RankerValueError(
                 f"The tasks {first.label_type!r} and {second.label_type!r} have the same texts and labels. "
                 "Name a different label column for each."
@@ -133,23 +134,25 @@ def sources_of(
     return sources
 
 
-def _source_of(corpus: Any, label_type: str | None, columns: dict[str, str | int | None]) -> tuple[Source, str | None]:
+def _source_of(
+    corpus: Any, label_type: str | None, task: str | None, columns: dict[str, str | int | None]
+) -> tuple[Source, str | None]:
     """The source behind any input, and the task that it was loaded for, if one was given.
 
     A loaded corpus is read without building its sentences, unless a split was replaced since, as `downsample` does.
     """
     if not isinstance(corpus, LoadedCorpus):
-        return open_source(corpus, label_type, **columns), None
+        return open_source(corpus, label_type, task, **columns), None
     unchanged = all(getattr(corpus, split) is corpus._as_loaded.get(split) for split in ("train", "dev", "test"))
     if unchanged and label_type in (None, corpus.label_type) and all(column is None for column in columns.values()):
         return corpus._source, corpus._requested_task
-    return open_source(corpus, label_type, **columns), corpus._task.name
+    return open_source(corpus, label_type, task, **columns), corpus._task.name
 
 
 class _Split(FlairDataset):
     def __init__(self, source: Source, split: str, task: Task) -> None:
         self._source, self._split, self._task = source, split, task
-        self._targets = task.parse(source.labels(split), split)
+        self._targets = task.parse(source.labels(split), partial(source.where, split))
         self._rows: Sequence[int] = [row for row, target in enumerate(self._targets) if not isinstance(target, Skip)]
 
     def __len__(self) -> int:

@@ -92,7 +92,7 @@ class ModelSelector:
         self._registry = Registry(language, trust_remote_code, segment_ids)
         tasks: dict[str, TaskData] = {}
         with isolated(seed, torch.device("cpu")):
-            for source, loaded_for in sources_of(corpus, label_type, columns):
+            for source, loaded_for in sources_of(corpus, label_type, task, columns):
                 name = unused_name(source.label_type, tasks)
                 tasks[name] = TaskData(
                     source,

@@ -175,7 +175,7 @@ def _add_data(command: argparse.ArgumentParser, name: str) -> None:
         metavar="NAME",
         help="the name of the labels in the corpus and the trained model",
     )
-    add("--format", help="csv, tsv, column, conllu, jsonl, fasttext, parquet or excel")
+    add("--format", help="such as csv, column, jsonl, doccano, label-studio, prodigy or brat; a wrong name lists all")
     add("--encoding", help="such as utf-8 or windows-1250")
     add("--separator", type=separator, metavar="CHARACTER", help="between the cells of a table; 'tab' for a tab")
     add("--header", action=argparse.BooleanOptionalAction, help="whether a table has a row of column names")

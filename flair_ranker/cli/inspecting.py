@@ -5,8 +5,8 @@ from dataclasses import asdict
 
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
-from flair_ranker.data.formats.table import ReadOptions
 from flair_ranker.data.opening import open_path
+from flair_ranker.data.tables.table import ReadOptions
 from flair_ranker.results import data_text
 from flair_ranker.results.records import merge_reports
 from flair_ranker.tasks.check import report_on

@@ -19,11 +19,12 @@ from tqdm.auto import tqdm
 
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
-from flair_ranker.data.formats import detection
-from flair_ranker.data.formats.folders import find_splits
-from flair_ranker.data.formats.streaming import Row, Stream, lines_of, open_stream
-from flair_ranker.data.formats.table import ReadOptions
+from flair_ranker.data.files import File, Reading, naming
+from flair_ranker.data.folders import find_splits
+from flair_ranker.data.formats import registry
 from flair_ranker.data.source import LabelLevel
+from flair_ranker.data.streaming import Row, Stream, lines_of, open_stream
+from flair_ranker.data.tables.table import ReadOptions
 from flair_ranker.disk import writable_folder
 from flair_ranker.encoders.registry import unused_name
 from flair_ranker.errors import RankerError, RankerValueError, listing, not_one_of, option
@@ -35,7 +36,7 @@ from flair_ranker.results.public import FineTuneResult
 from flair_ranker.results.records import METRIC_NAMES, NO_LABEL, DataReport, Evaluation, merge_reports
 from flair_ranker.serving import evaluation, writers
 from flair_ranker.serving import export as exporting
-from flair_ranker.serving.labelling import find_inputs, label_rows
+from flair_ranker.serving.labelling import counts_utf16, find_inputs, label_rows
 from flair_ranker.serving.predictor import CARD_KEY
 from flair_ranker.serving.trained import Head, fast_model, heads_of, load_model, model_file, share_trained_on
 from flair_ranker.version import versions
@@ -46,7 +47,7 @@ _SAMPLED_ROWS = 2000
 def predict(args: Namespace) -> Outcome:
     path, target = model_file(args.trained), Path(args.output).expanduser() if "output" in args else None
     options = ReadOptions(**arguments.given(args, arguments.FILE_OPTIONS))
-    detection.check_options(options)
+    registry.check_options(options)
     columns = arguments.given(args, arguments.COLUMNS) | (
         {"label_column": args.label_column[-1]} if "label_column" in args else {}
     )
@@ -61,7 +62,7 @@ def predict(args: Namespace) -> Outcome:
         asked = tuple(
             name for name in (columns.get("text_column"), columns.get("text_pair_column")) if isinstance(name, str)
         )
-        with detection.naming(Path(args.path)):
+        with naming(Path(args.path)):
             stream, names, total = _open(
                 source,
                 replace(
@@ -79,7 +80,12 @@ def predict(args: Namespace) -> Outcome:
                 else "There are no rows"
             )
             is_typed = source is None and sys.stdin.isatty()  # Each line is answered at once.
-            rows = label_rows(stream.rows(), inputs, *[1] * is_typed)
+            is_utf16 = any(
+                head.task.level is LabelLevel.WORDS and counts_utf16(stream, sample, own) for head, own in inputs
+            )
+            if is_utf16:
+                log.info("Offsets count UTF-16 units, as the input's do")
+            rows = label_rows(stream.rows(), inputs, *[1] * is_typed, is_utf16=is_utf16)
             counter = count()
             rows = (row for row, _ in zip(rows, counter, strict=False))
             shown = tqdm(
@@ -179,9 +185,9 @@ def _heads(model: Any, args: Namespace) -> list[Head]:
 
 
 @contextmanager
-def _input(args: Namespace, options: ReadOptions) -> Iterator[Path | None]:
+def _input(args: Namespace, options: ReadOptions) -> Iterator[File | None]:
     """The file to read, or None for plain lines on standard input. A table there is first saved, to be read twice."""
-    path = Path(args.path).expanduser()
+    path, reading = Path(args.path).expanduser(), Reading(options.encoding)
     if args.path == "-" and options == ReadOptions():
         yield None
     elif args.path == "-" or (path.exists() and not path.is_file() and not path.is_dir()):
@@ -191,29 +197,28 @@ def _input(args: Namespace, options: ReadOptions) -> Iterator[Path | None]:
                 open(Path(folder, "input"), "wb") as file,
             ):
                 shutil.copyfileobj(pipe, file)
-            yield Path(folder, "input")
-    elif path.is_dir():
-        parts = list(find_splits(path)[0].values())[-1]
-        log.info(printable(f"Reading {parts[0].path}"))
-        if len(parts) > 1:
-            raise RankerValueError(f"{args.path!r} has its rows in {len(parts)} files. Give one at a time.")
-        yield parts[0].path
+            yield File(Path(folder, "input"), reading).unpacked()
     elif not path.exists():
         raise RankerValueError(f"There is no file {args.path!r}. Check the path.")
     else:
-        yield path
+        parts = list(find_splits(File(path, reading), options)[0].values())[-1]
+        if parts[0].path != path:
+            log.info(printable(f"Reading {parts[0].path}"))
+        if len(parts) > 1:
+            raise RankerValueError(f"{args.path!r} has its rows in {len(parts)} files. Give one at a time.")
+        yield parts[0]
 
 
 def _open(
-    path: Path | None, options: ReadOptions, heads: Sequence[Head], target: Path | None
+    file: File | None, options: ReadOptions, heads: Sequence[Head], target: Path | None
 ) -> tuple[Stream, list[str], int | None]:
     """The rows, their columns and their number. A first pass also finds a file's faults before the long work."""
-    if path is None:
+    if file is None:
         return Stream(partial(lines_of, sys.stdin), "text"), ["text"], None
-    if target is not None and target.exists() and target.samefile(path):
+    if target is not None and target.exists() and not file.is_packed and target.samefile(file.path):
         raise RankerValueError(f"{option('output')} is the input itself. Give another file.")
     stream = open_stream(
-        path, options, for_tagger=any(head.task.level in (LabelLevel.WORDS, LabelLevel.RELATIONS) for head in heads)
+        file, options, for_tagger=any(head.task.level in (LabelLevel.WORDS, LabelLevel.RELATIONS) for head in heads)
     )
     names: dict[str, Any] = {}
     total = sum(names.update(row.cells) is None for row in stream.rows())

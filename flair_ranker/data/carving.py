@@ -3,6 +3,7 @@
 import random
 from collections import Counter
 from collections.abc import Collection, Hashable, Sequence
+from statistics import median_low
 
 from flair_ranker.data.copies import groups_of
 from flair_ranker.data.neighbours import Place
@@ -27,13 +28,16 @@ def set_aside(
     random.Random(seed).shuffle(groups)
     remaining = Counter(name for found in classes for name in set(found or ()))
     size = round(_SHARE * sum(map(len, groups)))
+    largest = max(
+        size, median_low([*map(len, groups)] or [0]) if len(groups) > 2 * parts else 0
+    )  # Of a few documents, one.
 
     aside: list[list[int]] = [[] for _ in range(parts)]
     for rows in aside:
         while groups and len(rows) < size and size >= _FEWEST:
             group = groups.pop()
             taken = Counter(name for row in group for name in set(classes[row] or ()))
-            if len(group) <= size and all(remaining[name] > count for name, count in taken.items()):
+            if len(group) <= largest and all(remaining[name] > count for name, count in taken.items()):
                 remaining.subtract(taken)
                 rows += group
     return list(map(sorted, aside))
@@ -81,3 +85,10 @@ class CarvedSource:
         if split not in self._rows:
             return self._source.places(split, rows)
         return self._source.places("train", [self._rows[split][row] for row in rows])
+
+    def where(self, split: str, row: int) -> str:
+        return (
+            self._source.where("train", self._rows[split][row])
+            if split in self._rows
+            else self._source.where(split, row)
+        )

@@ -4,6 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from itertools import product
 
 from flair_ranker.errors import RankerValueError, did_you_mean, listing, option
 
@@ -30,6 +31,8 @@ _LABEL_NAMES = frozenset(
 _TEXT_NAMES = frozenset({"text", "token", "word", "sentence", "document", "content", "tweet", "review", "utterance"})
 _ID_NAMES = frozenset({"id", "idx", "index", "uid", "qid", "uuid", "guid", "unnamed"})
 _PAIR_NAMES = (("premise", "hypothesis"), ("question", "sentence"), ("question", "answer"), ("query", "passage"))
+_ASKING = ("question", "query", "claim", "prompt")
+_ANSWERING = ("context", "passage", "paragraph", "evidence", "response", "document", "text")
 _PAIR_ENDINGS = (("1", "2"), ("a", "b"), ("", "pair"), ("", "2"))
 
 
@@ -144,7 +147,7 @@ def _find_texts(free: list[str], contents: Mapping[str, Content], *, pairs: bool
 
 def pair_among(names: list[str]) -> tuple[str, str] | None:
     by_name = {"".join(_parts(name)): name for name in names}
-    candidates = [*_PAIR_NAMES]
+    candidates = [*_PAIR_NAMES, *product(_ASKING, _ANSWERING)]
     candidates += [(key, key.removesuffix(a) + b) for key in by_name for a, b in _PAIR_ENDINGS if key.endswith(a)]
     for first, second in candidates:
         if first in by_name and second in by_name and first != second and not first.isdecimal():

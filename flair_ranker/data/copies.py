@@ -59,10 +59,10 @@ def _boilerplate(texts: Sequence[TextStats]) -> set[str]:
 
 
 def groups_of(source: Source, splits: Sequence[str] = ("train", "dev", "test")) -> dict[str, list[int]]:
-    """For each row of each split a number, which its copies and near-copies share."""
+    """For each row of each split a number, which its copies and near-copies share, and the rest of its document."""
     texts = {}
     for split in splits:
         with suppress(RankerValueError):  # The data check reports a split that cannot be read.
-            texts[split] = source.text_stats(split) if split in source.sizes else []
+            texts[split] = [own.document or own for own in source.text_stats(split)] if split in source.sizes else []
     originals = near_copies([text for rows in texts.values() for text in rows])
     return {split: [originals.get(text.key, text.key) for text in rows] for split, rows in texts.items()}

@@ -1,16 +1,28 @@
 """Reads a `datasets` Dataset or DatasetDict."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import datasets
 
 from flair_ranker.data.columns import Content, find_columns
+from flair_ranker.data.features import class_names, content_of, is_list
 from flair_ranker.data.neighbours import Passage, Place
-from flair_ranker.data.source import LabelLevel, RawLabel, Skip, Text, TextStats, is_blank, label_value, stats_of
+from flair_ranker.data.source import (
+    LabelLevel,
+    RawLabel,
+    Skip,
+    Text,
+    TextStats,
+    capitalised,
+    is_blank,
+    label_value,
+    row_of,
+    stats_of,
+)
+from flair_ranker.data.splits import choose_splits
 from flair_ranker.errors import RankerValueError, listing
-
-_SPLIT_NAMES = {"train": ("train",), "dev": ("dev", "validation", "valid", "val"), "test": ("test",)}
 
 
 class DatasetSource:
@@ -23,18 +35,21 @@ class DatasetSource:
         text_pair_column: str | int | None,
         label_column: str | int | None,
     ) -> None:
-        self.notes: list[str] = []
-        self._splits = self._find_splits(dataset)
+        given = dict(dataset) if isinstance(dataset, datasets.DatasetDict) else {"train": dataset}
+        self.split_names, self.notes = choose_splits({name: len(split) for name, split in given.items()})
+        self._splits = {role: given[name].with_format(None) for role, name in self.split_names.items()}
         self.sizes = {name: len(split) for name, split in self._splits.items()}
         features = self._splits["train"].features
         if label_column is None and label_type in features:
             label_column = label_type
-        contents = {name: _content(feature) for name, feature in features.items()}
+        contents = {name: content_of(feature) for name, feature in features.items()}
         columns = find_columns(contents, label_type, text=text_column, text_pair=text_pair_column, label=label_column)
         self._text_columns = [columns.text] if columns.text_pair is None else [columns.text, columns.text_pair]
         self._label_column = columns.label
         self.columns = {role: [name] for role, name in vars(columns).items() if name is not None}
         self.document_starts: dict[str, set[int]] = {}  # The rows, for each split that is running text.
+        self.row_names: dict[str, Callable[[int], str]] = {}  # For each split that came from files.
+        self.states_absence = False  # Only an empty list says that no label applies, and an empty cell does not.
         self._places: dict[str, list[Place | None]] = {}
         self.detected = [f"Text from {listing(self._text_columns)}, labels from {columns.label!r}"]
         self._scanned: dict[str, tuple[list[RawLabel | Skip], list[TextStats]]] = {}
@@ -42,32 +57,13 @@ class DatasetSource:
         self.label_type = label_type or columns.label
         self.declares_classes = contents[columns.label] is Content.CLASSES
         self.level = LabelLevel.TEXT if columns.text_pair is None else LabelLevel.PAIR
-        if self.level is LabelLevel.TEXT and _is_list(features[columns.label]) and _is_list(features[columns.text]):
+        if self.level is LabelLevel.TEXT and is_list(features[columns.label]) and is_list(features[columns.text]):
             self.level = LabelLevel.WORDS
         self._has_indicators = self.level is not LabelLevel.WORDS and _are_indicators(
             self._splits["train"], columns.label
         )
         if self._has_indicators:
             self.notes.append("Each label is a list of 0 and 1, and is read as the positions that hold a 1.")
-
-    def _find_splits(self, dataset: datasets.Dataset | datasets.DatasetDict) -> dict[str, datasets.Dataset]:
-        given = dict(dataset) if isinstance(dataset, datasets.DatasetDict) else {"train": dataset}
-        chosen = {role: name for role, names in _SPLIT_NAMES.items() for name in reversed(names) if name in given}
-        if not chosen and len(given) == 1:
-            chosen = {"train": next(iter(given))}
-        if not chosen:
-            raise RankerValueError(
-                f"The DatasetDict has no 'train' split, only {listing(given)}. Pass the one to rank: dataset[name]."
-            )
-        if "train" not in chosen:
-            chosen = {"train": chosen.pop(next(iter(chosen))), **chosen}
-            self.notes.append(f"There is no train split, so {chosen['train']!r} serves as train.")
-        if len(given[chosen["train"]]) == 0:
-            raise RankerValueError("The train split has no rows. Pass a dataset with labelled examples.")
-        if unused := [name for name in given if name not in chosen.values()]:
-            self.notes.append(f"The splits {listing(unused)} are not used. Only train, validation and test are.")
-        self.split_names = chosen
-        return {role: given[name].with_format(None) for role, name in chosen.items() if len(given[name])}
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]:
         if split not in self._scanned:
@@ -92,7 +88,7 @@ class DatasetSource:
         text_stats = []
         for batch in table.select_columns(columns).iter(batch_size=10_000):
             for label, *texts in zip(*(batch[name] for name in columns), strict=True):
-                labels.append(self._read(label, texts, names, f"Row {len(labels)} of {split}"))
+                labels.append(self._read(label, texts, names, partial(self.where, split, len(labels))))
                 text_stats.append(
                     stats_of(*(t if isinstance(t, str) else " ".join(filter(None, t or ())) for t in texts))
                 )
@@ -115,9 +111,14 @@ class DatasetSource:
                 self._places[split][row] = passage.add(text.words, is_boundary=labels[row] is Skip.DOCUMENT_MARKER)
         return [self._places[split][row] for row in rows]
 
-    def _read(self, label: Any, texts: list[Any], names: list[str] | None, where: str) -> RawLabel | Skip:
+    def where(self, split: str, row: int) -> str:
+        return self.row_names[split](row) if split in self.row_names else row_of(split, row)
+
+    def _read(self, label: Any, texts: list[Any], names: list[str] | None, where: Callable[[], str]) -> RawLabel | Skip:
         if any(all(map(is_blank, text if isinstance(text, list) else [text])) for text in texts):
             return Skip.EMPTY_TEXT
+        if self.states_absence and label is None:
+            return Skip.NOT_ANNOTATED
         if self._has_indicators and label:
             return frozenset(str(position) for position, item in enumerate(label) if label_value(item) in ("1", "True"))
         if self.level is not LabelLevel.WORDS and isinstance(label, list):
@@ -130,7 +131,7 @@ class DatasetSource:
             return Skip.MISSING_LABEL
         if len(label) != len(texts[0]):
             raise RankerValueError(
-                f"{where} has {len(texts[0])} words and {len(label)} tags in {self._label_column!r}. "
+                f"{capitalised(where())} has {len(texts[0])} words and {len(label)} tags in {self._label_column!r}. "
                 "Tagging needs one tag for each word."
             )
         tags = tuple(_value(tag, names, where) for tag in label)
@@ -138,40 +139,20 @@ class DatasetSource:
 
 
 def _are_indicators(table: datasets.Dataset, column: str) -> bool:
-    if not _is_list(table.features[column]):
+    if not is_list(table.features[column]):
         return False
     rows = [row for row in table.select_columns(column)[:2000][column] if row is not None]
     lengths, values = set(map(len, rows)), {label_value(item) for row in rows for item in row}
     return len(lengths) == 1 and min(lengths) > 1 and values <= {"0", "1", "True", "False"}
 
 
-def _is_list(feature: Any) -> bool:
-    return isinstance(feature, list) or hasattr(feature, "feature")
-
-
-def _item(feature: Any) -> Any:
-    return feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
-
-
-def class_names(feature: Any) -> list[str] | None:
-    return _item(feature).names if isinstance(_item(feature), datasets.ClassLabel) else None
-
-
-def _content(feature: Any) -> Content:
-    item = _item(feature)
-    if isinstance(item, datasets.ClassLabel):
-        return Content.CLASSES
-    dtype = item.dtype if isinstance(item, datasets.Value) else ""
-    if "string" in dtype:
-        return Content.STRINGS if _is_list(feature) else Content.STRING
-    return Content.NUMBERS if dtype.startswith(("int", "uint", "float", "double", "decimal", "bool")) else Content.OTHER
-
-
-def _value(label: Any, names: list[str] | None, where: str) -> str | Skip:
+def _value(label: Any, names: list[str] | None, where: Callable[[], str]) -> str | Skip:
     if names is None or not isinstance(label, int):
         return label_value(label)
     if label >= len(names):
-        raise RankerValueError(f"{where} has class number {label}, but its ClassLabel names only {len(names)} classes.")
+        raise RankerValueError(
+            f"{capitalised(where())} has class number {label}, but its ClassLabel names only {len(names)} classes."
+        )
     return Skip.MISSING_LABEL if label < 0 else names[label]
 
 

@@ -18,6 +18,7 @@ from flair_ranker.data.source import (
     TextStats,
     is_blank,
     label_value,
+    row_of,
     stats_of,
 )
 from flair_ranker.errors import RankerValueError, did_you_mean, option
@@ -102,6 +103,9 @@ class FlairSource:
         if self._is_pair or not any(self._splits[split][row].is_context_set() for row in rows[:100]):
             return [None] * len(rows)
         return places_of(self._splits[split][row] for row in rows)
+
+    def where(self, split: str, row: int) -> str:
+        return row_of(split, row)
 
     def _points(self, split: str) -> Iterator[tuple[int, Any]]:
         text_stats = self._text_stats[split] = []

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from flair_ranker.data.formats import assembly, detection
-from flair_ranker.data.formats.table import ReadOptions
+from flair_ranker.data import assembly
+from flair_ranker.data.formats import registry
 from flair_ranker.data.source import Source
+from flair_ranker.data.tables.table import ReadOptions
 from flair_ranker.errors import RankerValueError
 
 
@@ -20,16 +21,16 @@ def open_path(
 ) -> Source:
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise RankerValueError(f"path must be a file, a folder or the name of a data set; got {path!r:.80}.")
-    detection.check_options(options)
+    registry.check_options(options)
     location = Path(os.path.expanduser(path))
     if os.path.exists(location) and not _is_saved_dataset(location):
         roles = {name.removesuffix("_column"): column for name, column in columns.items()}
         return assembly.read_path(location, label_type, task, options, **roles)
+    from flair_ranker.data import by_name
     from flair_ranker.data.any_source import open_source
-    from flair_ranker.data.formats import by_name
 
-    detection.refuse_unused(options, "a data set given by name", "format", "encoding", "separator", "header")
-    return open_source(by_name.fetch(os.fspath(path)), label_type, **columns)
+    registry.refuse_unused(options, "a data set given by name", "format", "encoding", "separator", "header")
+    return open_source(by_name.fetch(os.fspath(path)), label_type, task, **columns)
 
 
 def _is_saved_dataset(path: Path) -> bool:

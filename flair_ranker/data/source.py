@@ -1,13 +1,14 @@
 """The plain form in which the rest of the package sees any input."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import NamedTuple, Protocol
 
 from flair_ranker.data.neighbours import Place
 from flair_ranker.data.tags import Span
+from flair_ranker.data.words import split
 from flair_ranker.errors import RankerValueError
 
 _SPARE_WORDS = 16  # A word such as U+200B has no subwords.
@@ -27,6 +28,8 @@ class Skip(StrEnum):
 
     EMPTY_TEXT = "empty text"
     MISSING_LABEL = "missing label"
+    NOT_ANNOTATED = "not annotated"  # Unlike a missing label, it is no example of having none.
+    BAD_OFFSETS = "offsets that do not fit"
     DOCUMENT_MARKER = "document marker"
     NO_SPANS = "no spans"
     NO_ENTITY_PAIR = "fewer than two entities"
@@ -44,7 +47,7 @@ class Text:
     def of(*strings: str, most: int | None = 512) -> "Text":
         """With Flair's tokenizer, as a trained model will get them. That is slow, so it stops past `most` words."""
         starts = [_start(string, most) for string in strings]
-        words, *second = map(_split_into_words, starts)
+        words, *second = map(split, starts)
         return Text(words, next(iter(second), None), strings if starts != list(strings) else ())
 
     @property
@@ -57,15 +60,6 @@ class Text:
         text = Text.of(*self.whole, most=most) if self.whole and (most is None or most > 512) else self
         stop = None if most is None else most + _SPARE_WORDS
         return Text(text.words[:stop], text.second and text.second[:stop])
-
-
-def _split_into_words(string: str) -> tuple[str, ...]:
-    from flair.data import Sentence
-    from flair.tokenization import SegtokTokenizer
-
-    if string.isascii():  # Then a Sentence has no characters to mend, and building its tokens would double the time.
-        return tuple(SegtokTokenizer.run_tokenize(string))
-    return tuple(token.text for token in Sentence(string))
 
 
 def _start(string: str, most: int | None) -> str:
@@ -101,6 +95,7 @@ class TextStats(NamedTuple):
     words: int
     characters: int
     starts: tuple[str, ...]  # Of the text, or of both texts of a pair: about as much as a model reads.
+    document: "TextStats | None" = None  # Where spans are character offsets: of the text that this one is part of.
 
 
 _PUNCTUATION = re.compile(r"""[\s!"'(),.:;?\u2018-\u201f\u2026]+""")
@@ -142,6 +137,17 @@ class Source(Protocol):
 
     def places(self, split: str, rows: Sequence[int]) -> list[Place | None]: ...
 
+    def where(self, split: str, row: int) -> str:
+        """For a message, such as "line 7 of train.csv"."""
+
+
+def row_of(split: str, row: int) -> str:
+    return f"row {row} of {split}"
+
+
+def capitalised(where: str) -> str:
+    return where[0].upper() + where[1:]
+
 
 _VISIBLE = re.compile(r"[^\s\u200b\u200c\ufe0f\ufeff]")
 
@@ -167,14 +173,14 @@ MAX_COLUMNS = 10_000
 MAX_CLASSES = 10_000
 
 
-def check_length(stats: TextStats, row: int, split: str, *, tagged: bool) -> None:
+def check_length(stats: TextStats, where: Callable[[int], str], row: int, *, tagged: bool) -> None:
     if stats.characters > MAX_CHARACTERS:
         raise RankerValueError(
-            f"Row {row} of {split} has {stats.characters:,} characters; the limit is {MAX_CHARACTERS:,}. "
+            f"{capitalised(where(row))} has {stats.characters:,} characters; the limit is {MAX_CHARACTERS:,}. "
             "Shorten it: a model reads only the start."
         )
     if tagged and stats.words > MAX_TAGGED_WORDS:
         raise RankerValueError(
-            f"Row {row} of {split} has {stats.words:,} tagged words; the limit is {MAX_TAGGED_WORDS:,}. "
+            f"{capitalised(where(row))} has {stats.words:,} tagged words; the limit is {MAX_TAGGED_WORDS:,}. "
             "Split it into sentences: in column format, with an empty line between them."
         )

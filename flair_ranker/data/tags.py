@@ -1,11 +1,11 @@
-"""Span tags in the IOB1, BIO, BIOES and BILOU schemes."""
+"""Span tags in the IOB1, BIO, BIOES, BILOU and BMES schemes."""
 
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 OUTSIDE = "O"
-_PREFIXED = re.compile(r"([BIESLU])-(.+)", re.DOTALL)
+_PREFIXED = re.compile(r"([BIESLUM])-(.+)", re.DOTALL)
 
 
 class Span(NamedTuple):
@@ -16,7 +16,7 @@ class Span(NamedTuple):
 
 def _split(tag: str) -> tuple[str, str]:
     if match := _PREFIXED.fullmatch(tag):
-        return match[1], match[2]
+        return match[1].replace("M", "I"), match[2]
     return "I", tag
 
 

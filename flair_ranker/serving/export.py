@@ -85,7 +85,7 @@ def export(model: Any, folder: Path, to: str) -> dict[str, Any]:
         files = sorted(path.name for path in draft.iterdir())
         config = json.loads((draft / "config.json").read_bytes())
         about: dict[str, Any] = {"task": parts.head.task.name, "pooling": parts.pooling, "files": files}
-        about["splits_at_spaces"] = parts.head.splits_at_spaces
+        about |= {"splits_at_spaces": parts.head.splits_at_spaces, "splits_documents": parts.head.splits_documents}
         (draft / "config.json").write_text(json.dumps(config | {"flair_ranker": about}, indent=2), encoding="utf-8")
         folder.mkdir(exist_ok=True)
         for path in ours:

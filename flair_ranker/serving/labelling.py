@@ -1,21 +1,24 @@
 """Labels the rows of a table with a trained model, a part at a time."""
 
-import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from contextlib import suppress
+from dataclasses import dataclass
 from itertools import chain, islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from flair.data import DataPair, Relation, Sentence
 
 from flair_ranker.data import tags
+from flair_ranker.data import words as splitting
 from flair_ranker.data.columns import named
-from flair_ranker.data.formats.labels import as_list
-from flair_ranker.data.formats.lines import from_records
-from flair_ranker.data.formats.roles import Roles, find_roles
-from flair_ranker.data.formats.streaming import Row, Stream
 from flair_ranker.data.neighbours import Passage, placed
+from flair_ranker.data.offsets import MisfitError, fitting_units, in_utf16, tagged, units_by_evidence
 from flair_ranker.data.source import LabelLevel, Text, is_blank
+from flair_ranker.data.span_cells import NoSpansError, spans_in
+from flair_ranker.data.streaming import Row, Stream
+from flair_ranker.data.tables.labels import as_list
+from flair_ranker.data.tables.roles import Roles, find_roles
+from flair_ranker.data.tables.table import Table
 from flair_ranker.errors import RankerValueError, listing, option
 from flair_ranker.results.records import NO_LABEL
 from flair_ranker.serving.predictor import PREDICTED, predict, words_read
@@ -36,7 +39,7 @@ class Prediction:
 
 def find_inputs(head: Head, stream: Stream, sample: Sequence[Row], given: Mapping[str, Any]) -> Roles:
     """The columns that were named, or those of the training table, or else those that look like the texts."""
-    table, is_pair = from_records([row.cells for row in sample]), head.task.level is LabelLevel.PAIR
+    table, is_pair = Table.of([row.cells for row in sample]), head.task.level is LabelLevel.PAIR
     known = {
         role: [*names]
         for role, names in head.columns.items()
@@ -53,7 +56,8 @@ def find_inputs(head: Head, stream: Stream, sample: Sequence[Row], given: Mappin
         # Labels are not needed, so the search for them is given a column of its own.
         others = {name: cells for name, cells in table.columns.items() if name != spans}
         found = find_roles(
-            replace(table, columns=others | {"\0": ["0"] * len(table)}),
+            Table(others | {"\0": ["0"] * len(table)}),
+            None,
             None,
             text=next(iter(texts), None),
             text_pair=second,
@@ -70,25 +74,25 @@ def find_inputs(head: Head, stream: Stream, sample: Sequence[Row], given: Mappin
         )
     if head.task.name in _NEEDS_SPANS:
         lists = [name for name, cells in table.columns.items() if tags.marks_spans(t for c in cells for t in _tags(c))]
-        if (spans := spans or next(iter(lists), None)) is None:
+        if (spans := spans or next(iter([*lists, *table.offset_columns]), None)) is None:
             raise RankerValueError(
-                "This model labels spans that it is given. Mark them with BIO tags, in column format or in "
-                f"{option('label_column')}."
+                "This model labels spans that it is given. Give their offsets, or mark them with BIO tags, in column "
+                f"format or in {option('label_column')}."
             )
     return Roles(tuple(texts), second, spans or "")
 
 
 def label_rows(
-    rows: Iterable[Row], heads: Sequence[tuple[Head, Roles]], at_once: int = _ROWS_AT_ONCE
+    rows: Iterable[Row], heads: Sequence[tuple[Head, Roles]], at_once: int = _ROWS_AT_ONCE, *, is_utf16: bool = False
 ) -> Iterator[tuple[Row, list[Prediction]]]:
-    """Each row in its order, with a prediction from each head."""
+    """Each row in its order, with a prediction from each head. Offsets count code points, or else UTF-16 units."""
     rows, after = iter(rows), list[Row]()
     before: list[Row] = []
     while part := _next_part(chain(waiting := iter(after), rows), at_once):
         margin = 0 if part[0].starts_document is None else _NEIGHBOURS
         after = list(waiting)
         after += islice(rows, max(margin - len(after), 0))
-        by_head = [_label(head, roles, before, part, after) for head, roles in heads]
+        by_head = [_label(head, roles, before, part, after, is_utf16) for head, roles in heads]
         yield from zip(part, map(list, zip(*by_head, strict=True)), strict=True)
         before = (before + part)[-margin:] if margin else []
 
@@ -104,22 +108,54 @@ def _next_part(rows: Iterator[Row], at_once: int) -> list[Row]:
     return part
 
 
-def _label(head: Head, roles: Roles, before: list[Row], part: list[Row], after: list[Row]) -> list[Prediction]:
-    most, passage, points, originals = words_read(head.model), Passage(), {}, {}
+class _Input(NamedTuple):
+    text: str  # That offsets refer to.
+    words: tuple[str, ...]  # As training would have split it.
+    extents: list[splitting.Extent] | None = None
+    parts: Sequence[range] = ()  # The sentences of a long document, for a model that was trained on such.
+
+
+def _label(
+    head: Head, roles: Roles, before: list[Row], part: list[Row], after: list[Row], is_utf16: bool
+) -> list[Prediction]:
+    most, passage = words_read(head.model), Passage()
+    points: dict[int, tuple[_Input, list[Any]]] = {}
     for number, row in enumerate([*before, *part, *after], start=-len(before)):
-        original, words = _words(head, [row.cells.get(name) for name in roles.text], most)
+        given = _input(head, [row.cells.get(name) for name in roles.text], most)
+        marks: list[str] = []
+        if head.task.name in _NEEDS_SPANS:
+            given, marks = _with_marks(given, row.cells.get(roles.label), is_utf16)
         if row.starts_document:
             passage.start_document()
-        place = None if row.starts_document is None else passage.add(words)
-        second = _words(head, [row.cells.get(roles.text_pair)], most)[1] if roles.text_pair else None
-        if 0 <= number < len(part) and words and second != ():
-            points[number], originals[number] = placed(Sentence(list(words)), place), original
-            if second is not None:
-                points[number] = DataPair(points[number], Sentence(list(second)))
-            if head.task.name in _NEEDS_SPANS:
-                _mark_spans(head, points[number], _tags(row.cells.get(roles.label)))
-    predict(head.model, list(points.values()))
-    return [_read(head, points[n], originals[n]) if n in points else Prediction() for n in range(len(part))]
+        place = None if row.starts_document is None else passage.add(given.words)
+        second = _input(head, [row.cells.get(roles.text_pair)], most).words if roles.text_pair else None
+        if not (0 <= number < len(part) and given.words and second != ()):
+            continue
+        if len(given.parts) > 1:
+            document, sentences = Passage(), [given.words[own.start : own.stop] for own in given.parts]
+            points[number] = given, [placed(Sentence(list(words)), document.add(words)) for words in sentences]
+            continue
+        point = placed(Sentence(list(given.words)), place)
+        if head.task.name in _NEEDS_SPANS:
+            _mark_spans(head, point, marks)
+        points[number] = given, [point if second is None else DataPair(point, Sentence(list(second)))]
+    predict(head.model, [point for _, own in points.values() for point in own])
+    return [_read(head, *points[n], is_utf16) if n in points else Prediction() for n in range(len(part))]
+
+
+def _with_marks(given: _Input, cell: Any, is_utf16: bool) -> tuple[_Input, list[str]]:
+    """The words and the tags of the spans that are to be labelled."""
+    try:
+        spans = spans_in(cell) or []
+    except NoSpansError:
+        return given, _tags(cell)
+    units = fitting_units(given.text, spans)
+    try:
+        sentences = tagged(given.text, spans, min(units, key=lambda unit: unit.is_utf16 != is_utf16)).sentences
+    except MisfitError as error:
+        raise RankerValueError(f"In {given.text[:60]!r}, {error}. Mend its offsets.") from error
+    words = tuple(word for own, _ in sentences for word in own)
+    return _Input(given.text, words), [mark for _, marks in sentences for mark in marks]
 
 
 def _tags(cell: Any) -> list[str]:
@@ -128,22 +164,25 @@ def _tags(cell: Any) -> list[str]:
     return [str(tag) for tag in cell or ()]
 
 
-def _words(head: Head, cells: list[Any], most: int | None) -> tuple[str, tuple[str, ...]]:
-    """The text that offsets refer to, and its words as training would have split them."""
+def _input(head: Head, cells: list[Any], most: int | None) -> _Input:
     if isinstance(cell := cells[0], str) and cell.startswith(("['", '["')):
         cell = as_list(cell) or cell
     if isinstance(cell, list):
         words = tuple(str(word or " ") for word in cell)
-        return " ".join(words), () if all(map(is_blank, words)) else tuple(map(_composed, words))
+        return _Input(" ".join(words), () if all(map(is_blank, words)) else tuple(map(splitting.composed, words)))
     text = " ".join(str(own) for own in cells if own is not None and own == own and own != "")
     if is_blank(text):
-        return text, ()
-    is_split = head.splits_at_spaces or head.task.name in _NEEDS_SPANS  # Each word has its tag.
-    return text, tuple(_composed(text).split()) if is_split else Text.of(_composed(text), most=most).words
-
-
-def _composed(text: str) -> str:
-    return unicodedata.normalize("NFC", text).encode(errors="replace").decode()
+        return _Input(text, ())
+    if head.task.name in _NEEDS_SPANS or (
+        head.splits_at_spaces and not head.splits_documents
+    ):  # Each word has its tag.
+        return _Input(text, tuple(splitting.composed(text).split()))
+    if head.splits_documents:
+        extents, starts = splitting.split_document(text)
+        return _Input(
+            text, tuple(splitting.word_at(text, own) for own in extents), extents, splitting.cut(extents, starts)
+        )
+    return _Input(text, Text.of(splitting.composed(text), most=most).words)
 
 
 def _mark_spans(head: Head, sentence: Sentence, marks: list[str]) -> None:
@@ -153,55 +192,41 @@ def _mark_spans(head: Head, sentence: Sentence, marks: list[str]) -> None:
         sentence[start:stop].add_label(getattr(head.model, "entity_label_type", head.model.label_type), label)
 
 
-def _read(head: Head, point: Any, original: str) -> Prediction:
-    labels = point.get_labels(PREDICTED)
+def _read(head: Head, given: _Input, points: list[Any], is_utf16: bool) -> Prediction:
+    labels = [label for point in points for label in point.get_labels(PREDICTED)]
     if head.task.regression:
         return Prediction(float(labels[0].value))
     confidence = round(min(label.score for label in labels), 4) if labels else None
     if head.task.level in (LabelLevel.TEXT, LabelLevel.PAIR):
         values = [label.value for label in labels]
         return Prediction(values if head.model.multi_label else next(iter(values), NO_LABEL), confidence)
-    words = [token.text for token in point]
-    places = offsets(original, words)
+    numbers = {id(token): number for number, token in enumerate(token for point in points for token in point)}
+    text, extents = given.text, given.extents or splitting.locate(given.text, [token.text for token in points[0]])
 
-    def extent(on: Any) -> tuple[int, int]:
+    def words_of(on: Any) -> tuple[int, int]:
         tokens = getattr(on, "tokens", [on])
-        return tokens[0].idx - 1, tokens[-1].idx
+        return numbers[id(tokens[0])], numbers[id(tokens[-1])] + 1
 
     def described(on: Any) -> dict[str, Any]:
         if isinstance(on, Relation):
             return {"head": described(on.first), "tail": described(on.second)}
-        start, end = places[extent(on)[0]][0], places[extent(on)[1] - 1][1]
-        return {"start": start, "end": end, "text": original[start:end]}
+        start, end = extents[words_of(on)[0]][0], extents[words_of(on)[1] - 1][1]
+        offsets = (in_utf16(text, start), in_utf16(text, end)) if is_utf16 else (start, end)
+        return {"start": offsets[0], "end": offsets[1], "text": text[start:end]}
 
     found = [described(own.data_point) | {"label": own.value, "confidence": round(own.score, 4)} for own in labels]
     if head.task.level is LabelLevel.RELATIONS:
         return Prediction(found, confidence)
-    spans = [tags.Span(*extent(own.data_point), own.value) for own in labels]
+    spans = [tags.Span(*words_of(own.data_point), own.value) for own in labels]
     as_tags = tags.word_classes if head.task.name == "token_tagging" else tags.encode
-    return Prediction(found, confidence, [original[start:end] for start, end in places], as_tags(spans, len(words)))
+    return Prediction(found, confidence, [text[start:end] for start, end in extents], as_tags(spans, len(extents)))
 
 
-def offsets(text: str, words: Sequence[str]) -> list[tuple[int, int]]:
-    """Where each word lies in the text. On the way, accents were composed and Flair dropped or replaced characters."""
-    letters, places = [], []  # Each character of the decomposed text, and the one that it came from.
-    for place, character in enumerate(text):
-        if "\x80" <= character <= "\x9f":  # Flair reads these as Windows-1252.
-            character = bytes([ord(character)]).decode("cp1252", "ignore")
-        for letter in unicodedata.normalize("NFD", character.encode(errors="replace").decode()):
-            letters.append(letter)
-            places.append(place)
-    decomposed, at = "".join(letters), 0
-    found: list[tuple[int, int]] = []
-    for word in words:
-        own = []
-        for letter in unicodedata.normalize("NFD", word):
-            if not unicodedata.combining(letter) and (match := decomposed.find(letter, at)) >= 0:
-                own.append(match)
-                at = match + 1
-        while own and at < len(decomposed) and unicodedata.combining(decomposed[at]):
-            own.append(at)
-            at += 1
-        last = found[-1][1] if found else 0
-        found.append((places[own[0]], places[own[-1]] + 1) if own else (last, last))
-    return found
+def counts_utf16(stream: Stream, sample: Sequence[Row], roles: Roles) -> bool:
+    """Whether the input's own spans do, or else the tool that it came from."""
+    table, fitting = Table.of([row.cells for row in sample]), []
+    for name in table.offset_columns[:1]:
+        for text, cell in zip(table.stored[roles.text[0]], table.stored[name], strict=True):
+            with suppress(NoSpansError):
+                fitting.append(fitting_units(str(text), spans_in(cell) or ()))
+    return units_by_evidence(fitting, is_utf16=stream.is_utf16)[0].is_utf16

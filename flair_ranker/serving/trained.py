@@ -15,7 +15,8 @@ import xxhash
 from flair.file_utils import load_torch_state
 from flair.models import MultitaskModel
 
-from flair_ranker.data.source import Query, Text
+from flair_ranker.data.source import LabelLevel, Query, Text
+from flair_ranker.data.words import UNSPACED
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.failures import explain
 from flair_ranker.encoders.forward import tuned_forward
@@ -46,16 +47,20 @@ class Head:
     columns: Mapping[str, Sequence[str]]  # Of the table that it was trained on.
     splits_at_spaces: bool  # Otherwise a text was split into words by Flair's tokenizer.
     trained_on: Sequence[int] = ()  # The lowest hashes of the train texts.
+    splits_documents: bool = False  # As for character offsets: into sentences, and Chinese into characters.
 
 
 def describe_task(data: TaskData) -> dict[str, Any]:
     """For the model card. Flair's tokenizer would have split a word's punctuation off."""
     attached = fmean(any(map(_ATTACHED_PUNCTUATION.fullmatch, example.text.words[-1:])) for example in data.sample)
+    unspaced = [word for example in data.sample for word in example.text.words if UNSPACED.match(word)]
+    on_characters = data.task.level is LabelLevel.WORDS and fmean([len(word) == 1 for word in unspaced] or [0]) > 0.95
     return {
         "metric": data.metric,
         "classes": [*data.report.labels],
         "columns": data.columns,
         "splits_at_spaces": attached > 0.2,
+        "splits_documents": data.has_documents or on_characters,
         "trained_on": sorted(set(map(_hash, data.splits["train"])))[:_HASHES],
     }
 
@@ -107,6 +112,7 @@ def heads_of(model: Any) -> list[Head]:
                 columns,
                 noted.get("splits_at_spaces", False),
                 noted.get("trained_on", ()),
+                noted.get("splits_documents", False),
             )
         )
     return heads

@@ -14,9 +14,9 @@ import openpyxl
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
 
-from flair_ranker.data.formats.labels import is_number
-from flair_ranker.data.formats.streaming import Row
 from flair_ranker.data.source import LabelLevel
+from flair_ranker.data.streaming import Row
+from flair_ranker.data.tables.labels import is_number
 from flair_ranker.disk import replacing
 from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.serving.labelling import Prediction

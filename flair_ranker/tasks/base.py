@@ -2,7 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from typing import Any, ClassVar
@@ -39,8 +39,8 @@ class Task(ABC):
         return getattr(import_module("flair.models"), self.model_name)
 
     @abstractmethod
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
-        """A target or a Skip for each row."""
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
+        """A target or a Skip for each row. `where` names a row for an error."""
 
     @abstractmethod
     def classes(self, target: Any) -> Sequence[str]:

@@ -3,16 +3,17 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from flair_ranker.data.copies import groups_of
 from flair_ranker.data.source import MAX_CLASSES, LabelLevel, Skip, Source, check_length
-from flair_ranker.errors import RankerValueError, listing, option
+from flair_ranker.errors import RankerValueError, counted, listing, option
 from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Task
-from flair_ranker.tasks.detection import choose_task
+from flair_ranker.tasks.detection import choose_task, doubts
 
 _RARE_BELOW = 5
 _MANY_NEAR_COPIES = 0.2
@@ -20,18 +21,21 @@ _MANY_NEAR_COPIES = 0.2
 
 def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Counter[str]]:
     """The targets by row number, and a count for each reason to skip a row."""
-    targets = task.parse(source.labels(split), split)
+    where = partial(source.where, split)
+    targets = task.parse(source.labels(split), where)
     kept = {row: target for row, target in enumerate(targets) if not isinstance(target, Skip)}
     text_stats = source.text_stats(split)
     for row in kept:
-        check_length(text_stats[row], row, split, tagged=task.level in (LabelLevel.WORDS, LabelLevel.RELATIONS))
+        check_length(text_stats[row], where, row, tagged=task.level in (LabelLevel.WORDS, LabelLevel.RELATIONS))
     return kept, Counter(target.value for target in targets if isinstance(target, Skip))
 
 
 def report_on(source: Source, requested: str | None) -> DataReport:
     task, task_line = choose_task(source, requested)
     report = check_data(source, task, *usable(source, task, "train"), groups_of(source), seed=0)
-    return replace(report, detected=(*report.detected, task_line))
+    return replace(
+        report, detected=(*report.detected, task_line), warnings=(*report.warnings, *doubts(task, source, requested))
+    )
 
 
 def check_data(
@@ -54,7 +58,13 @@ def check_data(
     text_stats = [all_stats[row] for row in train]
     keys, words = {groups["train"][row] for row in train}, [stats.words for stats in text_stats]
     warnings = _train_warnings(task, counts, skipped)
-    if (near := len({stats.key for stats in text_stats}) - len(keys)) >= _MANY_NEAR_COPIES * len(train):
+    wholes = list(
+        {
+            id(stats.document) if stats.document else row: stats.document or stats
+            for row, stats in enumerate(text_stats)
+        }.values()
+    )
+    if (near := len({stats.key for stats in wholes}) - len(keys)) >= _MANY_NEAR_COPIES * len(wholes):
         warnings.append(f"{near:,} train texts are near-copies of others. Each is held out together with its original.")
     leaked: dict[str, int] = {}
     for split in ("dev", "test"):
@@ -82,7 +92,7 @@ def check_data(
         labels=dict(counts.most_common()),
         rare={name: count for name, count in sorted(counts.items()) if count < _RARE_BELOW},
         skipped=dict(skipped),
-        duplicates=len(train) - len(keys),
+        duplicates=len(wholes) - len(keys),
         near_duplicates=near,
         leaked=leaked,
         words=dict(zip(("min", "median", "p95", "max"), quantiles, strict=True)),
@@ -122,4 +132,4 @@ def _train_warnings(task: Task, counts: Counter[str], skipped: Counter[str]) -> 
 
 
 def _reasons(skipped: Counter[str]) -> str:
-    return ", ".join(f"{count:,} {'row' if count == 1 else 'rows'} ({reason})" for reason, count in skipped.items())
+    return ", ".join(f"{counted(count, 'row')} ({reason})" for reason, count in skipped.items())

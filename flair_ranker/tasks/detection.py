@@ -51,12 +51,22 @@ def choose_task(source: Source, requested: str | None) -> tuple[Task, str]:
         entity_type = next((row.entity_type for row in source.labels("train") if isinstance(row, Relations)), "")
         fitting = {RelationExtraction.name: RelationExtraction(entity_type)}
     for task in fitting.values():
-        if task.name.endswith(name):
+        if task.name in (name, f"text_{name}", f"pair_{name}"):
             return task, f"Task: {task.name} of {source.label_type!r} ({reason})"
     raise RankerValueError(
         f"{option('task', requested)} does not fit {source.label_type!r}, which labels {source.level.value}. "
         f"Use {' or '.join(map(repr, fitting))}, or choose other labels or columns."
     )
+
+
+def doubts(task: Task, source: Source, requested: str | None) -> list[str]:
+    is_guessed = requested is None and isinstance(task, TokenTagging)
+    if is_guessed and any(isinstance(row, tuple) and OUTSIDE in row for row in source.labels("train")):
+        return [
+            "The tags have no B- or I-, so each word is scored on its own. If neighbouring words with the same tag are "
+            f"one entity, pass {option('task', 'span_tagging')}."
+        ]
+    return []
 
 
 def _detect(source: Source, labels: Sequence[RawLabel | Skip]) -> tuple[str, str]:

@@ -1,6 +1,6 @@
 """Tasks on spans that are given: a class for each span, or for each ordered pair of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import permutations
 from typing import Any
 
@@ -17,8 +17,8 @@ class SpanClassification(Task):
     metrics = ("accuracy", "macro_f1", "micro_f1")
     _tagging = SpanTagging()  # The labels are the same. Only what is predicted differs.
 
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
-        return [spans or Skip.NO_SPANS for spans in self._tagging.parse(labels, split)]
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
+        return [spans or Skip.NO_SPANS for spans in self._tagging.parse(labels, where)]
 
     def classes(self, target: Any) -> Sequence[str]:
         return self._tagging.classes(target)
@@ -51,7 +51,7 @@ class RelationExtraction(Task):
     def __init__(self, entity_type: str) -> None:
         self._entity_type = entity_type
 
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
         return list(labels)
 
     def classes(self, target: Relations) -> Sequence[str]:

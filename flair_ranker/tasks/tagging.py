@@ -1,7 +1,7 @@
 """Tasks with a label on each word."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -60,9 +60,9 @@ class SpanTagging(_Tagging):
     name = "span_tagging"
     metric = "span F1"
 
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
         if are_numbers(labels):
-            raise RankerValueError(f"The tags in {split} are numbers, which mark no spans. {NAME_THE_TAGS}")
+            raise RankerValueError(f"The tags are numbers, which mark no spans. {NAME_THE_TAGS}")
         return [tags.decode(row) if isinstance(row, tuple) else row for row in labels]
 
     def classes(self, target: Sequence[tags.Span]) -> Sequence[str]:
@@ -101,7 +101,7 @@ class TokenTagging(_Tagging):
     metric = "token F1"
     metrics = ("micro_f1", "macro_f1", "accuracy")
 
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
         if not holds_spans(labels):
             return list(labels)
         return [tags.word_classes(tags.decode(row), len(row)) if isinstance(row, tuple) else row for row in labels]

@@ -18,7 +18,7 @@ from flair_ranker.log import log, printable
 from flair_ranker.results.records import DataReport, merge_reports
 from flair_ranker.tasks.base import Example, numbered
 from flair_ranker.tasks.check import check_data, usable
-from flair_ranker.tasks.detection import choose_task
+from flair_ranker.tasks.detection import choose_task, doubts
 from flair_ranker.tasks.groups import Groups
 
 
@@ -46,12 +46,14 @@ class TaskData:
         self._train, skipped = usable(source, self.task, "train")
         self._groups = groups_of(source)
         report = check_data(source, self.task, self._train, skipped, self._groups, seed)
+        report = replace(report, warnings=(*report.warnings, *doubts(self.task, source, task)))
         detected = (*report.detected, task_line)
         self.report = replace(report, label_type=label_type, detected=detected)
 
         rows, classes = list(self._train), [self.task.classes(target) for target in self._train.values()]
         rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]
         text_stats = source.text_stats("train")
+        self.has_documents = text_stats[0].document is not None  # Whose spans were character offsets.
         # The copies of a text may differ in case and punctuation, but not in their number of feature rows.
         sample = self._examples("train", {row: self._train[row] for row in rows})
         self._set_sample(

@@ -1,12 +1,12 @@
 """Tasks with one label on a text or on a pair of texts."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
 
-from flair_ranker.data.source import LabelLevel, RawLabel, Skip
+from flair_ranker.data.source import LabelLevel, RawLabel, Skip, capitalised
 from flair_ranker.errors import RankerValueError, listing, option
 from flair_ranker.tasks import measures
 from flair_ranker.tasks.base import Example, Task, label_dictionary, numbered
@@ -19,12 +19,12 @@ def as_number(label: RawLabel) -> float | None:
         return None
 
 
-def _only_label(label: RawLabel | Skip, row: int, split: str) -> RawLabel | Skip:
+def _only_label(label: RawLabel | Skip, row: int, where: Callable[[int], str]) -> RawLabel | Skip:
     if not isinstance(label, frozenset):
         return label
     if len(label) > 1:
         raise RankerValueError(
-            f"Row {row} of {split} has several labels: {listing(sorted(label))}. Keep one, or pass "
+            f"{capitalised(where(row))} has several labels: {listing(sorted(label))}. Keep one, or pass "
             f"{option('task', 'multi_label_classification')}, which is for single texts."
         )
     return next(iter(label), Skip.MISSING_LABEL)
@@ -63,8 +63,8 @@ class _Classification(_WholeText):
     metric = "accuracy"
     metrics: ClassVar[tuple[str, ...]] = ("accuracy", "macro_f1", "micro_f1")
 
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
-        labels = [_only_label(label, row, split) for row, label in enumerate(labels)]
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
+        labels = [_only_label(label, row, where) for row, label in enumerate(labels)]
         # "nan" is how a gap in a numeric column arrives as text. Among names it is a name (the code of Min Nan).
         if "nan" in labels and all(isinstance(row, Skip) or as_number(row) is not None for row in labels):
             return [Skip.MISSING_LABEL if row == "nan" else row for row in labels]
@@ -74,7 +74,7 @@ class _Classification(_WholeText):
         found = []
         if "O" in classes:
             found.append("Flair reads the class 'O' as no label and never predicts it. Rename it before training.")
-        if gaps := sorted({"NA", "N/A", "n/a", "#N/A", "NaN", "NULL", "null"} & set(classes)):
+        if gaps := sorted({"NA", "N/A", "n/a", "#N/A", "NaN", "NULL", "null", "?"} & set(classes)):
             found.append(f"{listing(gaps)} is taken as a class. If it marks a missing label, leave those empty.")
         return found
 
@@ -88,14 +88,14 @@ class _Regression(_WholeText):
     metrics = ("pearson", "spearman", "rmse", "mae")
     flair_metric = ("correlation", "pearson")
 
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
         targets: list[float | Skip] = []
         for row, given in enumerate(labels):
-            if isinstance(label := _only_label(given, row, split), Skip):
+            if isinstance(label := _only_label(given, row, where), Skip):
                 targets.append(label)
             elif (number := as_number(label)) is None or math.isinf(number):
                 raise RankerValueError(
-                    f"Regression needs a finite number in each row, and row {row} of {split} has {label!r}. "
+                    f"Regression needs a finite number in each row, and {where(row)} has {label!r}. "
                     f"Mend or remove that row, or pass {option('task', 'classification')} if the labels are classes."
                 )
             else:
@@ -132,7 +132,7 @@ class MultiLabelClassification(_Classification):
     metric = "micro F1"
     metrics = ("micro_f1", "macro_f1")
 
-    def parse(self, labels: Sequence[RawLabel | Skip], split: str) -> list[Any]:
+    def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
         if all(isinstance(label, Skip) for label in labels):  # Not labelled at all, as test sets often are.
             return list(labels)
         sets: Iterator[Any] = (frozenset() if label is Skip.MISSING_LABEL else label for label in labels)

@@ -29,7 +29,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         body = file.read_bytes() if status == 200 else b""
         self.send_response(status)
         headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(body).hexdigest(), "Content-Length": len(body)}
-        headers |= {"X-Error-Code": "EntryNotFound"} if status == 404 else {"Retry-After": 0}
+        headers |= {"Retry-After": 0} if status != 404 else server.error_codes
         for header, value in headers.items():
             self.send_header(header, str(value))
         self.end_headers()
@@ -46,7 +46,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
 def hub(bert, tmp_path, monkeypatch):
     server = http.server.ThreadingHTTPServer(("127.0.0.1", 0), Hub)
     server.commits, server.main = {COMMIT: Path(shutil.copytree(bert, tmp_path / "files"))}, COMMIT
-    server.requests, server.busy = [], {}
+    server.requests, server.busy, server.error_codes = [], {}, {"X-Error-Code": "EntryNotFound"}
     threading.Thread(target=server.serve_forever, kwargs={"poll_interval": 0.01}, daemon=True).start()
     address, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
     monkeypatch.setattr(constants, "ENDPOINT", address)
@@ -94,6 +94,14 @@ def test_weights_in_the_old_format_are_fetched_once_and_never_converted(hub, sel
         "pytorch_model.bin"
     ]
     assert not any("discussions" in path or "commits" in path for _, path in hub.requests)
+
+
+def test_a_mirror_without_error_codes_serves_a_model_that_lacks_optional_files(hub, selector):
+    files, hub.error_codes = hub.commits[COMMIT], {}
+    hf.AutoTokenizer.from_pretrained(files).save_vocabulary(str(files))
+    for name in ("tokenizer.json", "tokenizer_config.json"):
+        (files / name).unlink()
+    assert selector.rank("some/model").best.revision == COMMIT
 
 
 def test_a_cached_model_with_a_large_vocabulary_loads_without_the_hub(hub, selector, tmp_path):

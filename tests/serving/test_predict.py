@@ -2,6 +2,7 @@ import csv
 import gzip
 import io
 import json
+import re
 import unicodedata
 from pathlib import Path
 
@@ -15,8 +16,11 @@ from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector, load_corpus
 from flair_ranker.data.source import Text
+from flair_ranker.data.words import locate
 from flair_ranker.serving import labelling
 from tests import tiny
+from tests.data.formats.reading import write
+from tests.data.formats.test_exports import CASES, EXPORTS, tight
 
 TEXTS = ["great saw, the lovely", "", "awful a poor", "  lovely near great"]
 MOODS = ["good", "", "bad", "good"]
@@ -166,7 +170,49 @@ def test_spans_that_a_model_needs_come_from_tags(task, saved, run, tmp_path):
     last = records(tmp_path / "out.jsonl")[0]["prediction"][-1]
     assert (last.get("tail", last)["text"], last["label"]) == ("rome", "LOC" if "span" in task else "lives_in")
     (tmp_path / "in.txt").write_text("anna saw the rome\n")
-    assert "Mark them with BIO tags" in run("predict", saved(task), tmp_path / "in.txt")[2]
+    assert "mark them with BIO tags" in run("predict", saved(task), tmp_path / "in.txt")[2]
+    (tmp_path / "in.jsonl").write_text(json.dumps({"text": "anna saw rome!", "spans": [[0, 4, "PER"], [9, 13, "LOC"]]}))
+    last = json.loads(run("predict", saved(task), tmp_path / "in.jsonl")[1])["prediction"][-1]
+    assert last.get("tail", last).items() >= {"start": 9, "end": 13}.items()
+
+
+@pytest.fixture(scope="module")
+def trained_on_offsets(bert, tmp_path_factory):
+    folder, examples = tmp_path_factory.mktemp("offsets"), []
+    for sentence in tiny.corpus("span_tagging", train=120, held_out=0).train:
+        spans = [[span.start_position, span.end_position, span.tag] for span in sentence.get_spans("y")]
+        examples.append({"text": sentence.to_original_text(), "label": spans})
+    corpus = load_corpus(write(folder, {"a.jsonl": examples}))
+    return ModelSelector(corpus).fine_tune(folder / "model", bert, max_epochs=4, learning_rate=5e-3).path
+
+
+@pytest.mark.parametrize(("extra", "encoding"), [({}, "utf-32-le"), ({"label": [], "Comments": []}, "utf-16-le")])
+def test_spans_come_back_in_the_inputs_offsets(extra, encoding, trained_on_offsets, run, tmp_path):
+    text = "  \U0001f600 cafe\u0301\r\n" + "the anna saw a rome.\r\n" * 40 + "\u5317\u4eacrome"
+    found = json.loads(run("predict", trained_on_offsets, write(tmp_path, {"a.jsonl": [{"text": text} | extra]}))[1])
+    units, size = text.encode(encoding), len("a".encode(encoding))
+    covered = [units[size * span["start"] : size * span["end"]].decode(encoding) for span in found["prediction"]]
+    assert covered == [span["text"] for span in found["prediction"]]
+    assert (covered.count("anna"), covered.count("rome")) == (40, 41)
+
+
+@pytest.mark.parametrize("name", [name for name, case in CASES.items() if len(case["first_text"]) == 1])
+def test_every_export_can_be_labelled(name, saved, run):
+    case = CASES[name]
+    status, out, _ = run(
+        "predict", saved("span_tagging" if "first_spans" in case else "text_classification"), EXPORTS / name
+    )
+    rows = [json.loads(line) for line in out.splitlines()]
+    assert status == 0
+    if (EXPORTS / name).is_file():
+        cells = [
+            cell if isinstance(cell, str) else "".join(map(str, cell))
+            for row in rows
+            for cell in row.values()
+            if isinstance(cell, str | list)
+        ]
+        assert tight(case["first_text"][0]) in [re.sub(r"['\[\]]", "", tight(cell)) for cell in cells]
+    assert any(row["prediction"] is not None for row in rows)
 
 
 @given(
@@ -180,9 +226,7 @@ def test_spans_that_a_model_needs_come_from_tags(task, saved, run, tmp_path):
 def test_offsets_point_into_the_original_text(pieces):
     text = "a " + "".join(pieces)
     words = Text.of(unicodedata.normalize("NFC", text)).words
-    found = [
-        Text.of(unicodedata.normalize("NFC", text[start:end])).words for start, end in labelling.offsets(text, words)
-    ]
+    found = [Text.of(unicodedata.normalize("NFC", text[start:end])).words for start, end in locate(text, words)]
     assert ["".join(own) for own in found] == list(words)
 
 

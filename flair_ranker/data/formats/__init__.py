@@ -1,1 +1,1 @@
-"""Reads files and folders. Each format becomes a table of strings, whose columns `assembly.py` then interprets."""
+"""One file for each format. A file that defines `FORMATS` here is found by `registry`."""

@@ -1,21 +1,25 @@
-"""Splits CSV, TSV and their relatives into rows of cells."""
+"""CSV, TSV and their relatives."""
 
 import csv
 import io
+import re
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import NamedTuple
 
+from flair_ranker.data.files import File
+from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.source import MAX_CHARACTERS
+from flair_ranker.data.tables.grid import Row, to_table
+from flair_ranker.data.tables.table import ReadOptions, Table
 from flair_ranker.errors import RankerValueError, option
 
-# On a tie the earlier wins: commas also stand in texts and decimals, and bars in label lists.
+OPTIONS = ("encoding", "separator", "header")
 _SEPARATORS = "\t;,|"
-_SAMPLED_ROWS = 500
-
-Row = tuple[int, list[str]]  # The line number, and the cells.
+_SAMPLED_ROWS, _SAMPLED_CHARACTERS = 500, 20_000
 
 
 class OneColumnError(RankerValueError):
@@ -28,6 +32,17 @@ class Dialect(NamedTuple):
 
     def __str__(self) -> str:
         return f"separator {self.separator!r}" + ", quotes as plain text" * (self.quoting == csv.QUOTE_NONE)
+
+
+def read(file: File, options: ReadOptions) -> Table:
+    rows, dialect = split_rows(file.text, options.separator)
+    table = to_table(rows, options)
+    if table.offset_columns:  # Offsets count the spaces, accents and line ends that the first reading changed.
+        stored = re.sub(r"\r(?!\n)", " " if file.stored.count("\n") > 1 else "\n", file.stored)
+        with field_limit(), suppress(RankerValueError):
+            table = to_table(list(_rows(stored, *dialect, keeps_spaces=True)), options)
+    table.detected.insert(0, str(dialect))
+    return table
 
 
 def split_rows(text: str, separator: str | None) -> tuple[list[Row], Dialect]:
@@ -47,13 +62,13 @@ def split_rows(text: str, separator: str | None) -> tuple[list[Row], Dialect]:
     return quoted, Dialect(separator, csv.QUOTE_MINIMAL)
 
 
-def _rows(text: str, separator: str, quoting: int, *, strict: bool = True) -> Iterator[Row]:
+def _rows(text: str, separator: str, quoting: int, *, strict: bool = True, keeps_spaces: bool = False) -> Iterator[Row]:
     reader = csv.reader(
         io.StringIO(text, newline=""),
         delimiter=separator,
         quoting=quoting,  # type: ignore[arg-type]
         strict=strict,
-        skipinitialspace=separator != " ",
+        skipinitialspace=separator != " " and not keeps_spaces,
     )
     line = 1
     try:
@@ -83,21 +98,36 @@ def _regularity(rows: list[Row]) -> tuple[float, int]:
 
 
 def _detect_separator(text: str) -> str:
-    head, shares = text[: 4 * MAX_CHARACTERS], dict.fromkeys(_SEPARATORS, 0.0)
-    for separator in _SEPARATORS:
-        for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
-            rows: list[Row] = []
-            with suppress(RankerValueError):  # Reading the whole file will name the line.
-                rows.extend(islice(_rows(head, separator, quoting, strict=False), _SAMPLED_ROWS))
-            shares[separator] = max(shares[separator], _regularity(rows)[0])
-    best = max(shares.values())
-    if best < 0.5:
+    """CleverCSV chooses among the separators that split most rows alike.
+
+    It prefers more columns, so a tab or semicolon that does no worse wins: commas also stand in texts and decimals.
+    """
+    from clevercsv.consistency import ConsistencyDetector
+    from clevercsv.dialect import SimpleDialect
+
+    shares = {separator: _share_split(text[: 4 * MAX_CHARACTERS], separator) for separator in _SEPARATORS}
+    if (best := max(shares.values())) < 0.5:
         raise OneColumnError(
             "No tab, semicolon, bar or comma splits the lines into the same columns. Each row needs a text and a "
             f"label, and a text at most {MAX_CHARACTERS:,} characters. Pass {option('separator')} or "
             f"{option('format')}."
         )
-    return next(separator for separator, share in shares.items() if share >= 0.9 * best)
+    dialects = [
+        SimpleDialect(own, quote, "") for own in _SEPARATORS if shares[own] >= 0.9 * best for quote in ('"', "")
+    ]
+    scores = ConsistencyDetector(skip=False).compute_consistency_scores(text[:_SAMPLED_CHARACTERS], dialects)
+    chosen = max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter
+    return next(separator for separator in _SEPARATORS if shares[separator] >= shares[str(chosen)])
+
+
+def _share_split(head: str, separator: str) -> float:
+    shares = []
+    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
+        rows: list[Row] = []
+        with suppress(RankerValueError):  # Reading the whole file will name the line.
+            rows.extend(islice(_rows(head, separator, quoting, strict=False), _SAMPLED_ROWS))
+        shares.append(_regularity(rows)[0])
+    return max(shares)
 
 
 def _quotes_are_text(plain: list[Row], quoted: list[Row] | RankerValueError, separator: str) -> bool:
@@ -125,3 +155,13 @@ def field_limit() -> Iterator[None]:
         yield
     finally:
         csv.field_size_limit(before)
+
+
+def _read_tsv(file: File, options: ReadOptions) -> Table:
+    return read(file, replace(options, separator=options.separator or "\t"))
+
+
+FORMATS = [
+    Format("csv", Evidence.NONE, lambda file: True, read, OPTIONS),
+    Format("tsv", Evidence.NONE, lambda file: False, _read_tsv, OPTIONS),  # "csv" finds the tabs.
+]

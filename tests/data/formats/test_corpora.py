@@ -6,9 +6,10 @@ import datasets
 import flair.datasets
 import pandas
 import pytest
-from flair.data import Corpus, Sentence
+from flair.data import Corpus
 
 from flair_ranker import ModelSelector, RankerError, load_corpus
+from flair_ranker.data import source
 from flair_ranker.loading import with_all_splits
 from tests import tiny
 
@@ -89,9 +90,9 @@ def test_data_sets_by_name(monkeypatch):
         load_corpus("owner/other")
 
 
-def test_ranking_a_sample_builds_sentences_for_the_sample_only(folder, bert, monkeypatch):
-    path, built, build = folder({"train.csv": table(5000), "test.csv": table(500)}), [], Sentence.__init__
-    monkeypatch.setattr(Sentence, "__init__", lambda *args, **options: built.append(1) or build(*args, **options))
+def test_ranking_a_sample_splits_only_the_sample_into_words(folder, bert, monkeypatch):
+    path, built, build = folder({"train.csv": table(5000), "test.csv": table(500)}), [], source.split
+    monkeypatch.setattr(source, "split", lambda text: built.append(1) or build(text))
     assert ModelSelector(load_corpus(path), max_examples=50).rank(bert).data.used == len(built) == 50
 
 

@@ -1,0 +1,145 @@
+"""Reads texts whose spans are character offsets. A row is a short text, or a sentence of a long one."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from flair_ranker.data import offsets
+from flair_ranker.data.neighbours import Passage, Place
+from flair_ranker.data.source import LabelLevel, RawLabel, Skip, Text, TextStats, check_length, is_blank, stats_of
+from flair_ranker.data.span_cells import NoSpansError, Offsets, spans_in
+from flair_ranker.data.splits import choose_splits
+from flair_ranker.errors import RankerValueError, counted, listing, option
+
+_FEWEST_DOCUMENTS = 5  # Fewer cannot be held out whole.
+_MOST_MISFITS = 0.2
+
+
+class Documents(NamedTuple):
+    texts: Sequence[Any]  # As they were stored.
+    spans: Sequence[Any]
+    where: Callable[[int], str]
+
+
+class _Row(NamedTuple):
+    document: int
+    words: tuple[str, ...]
+    label: RawLabel | Skip
+    stats: TextStats
+    place: Place | None = None
+
+
+class DocumentSource:
+    level = LabelLevel.WORDS
+    declares_classes = False
+
+    def __init__(self, splits: Mapping[str, Documents], label_type: str, *, is_utf16: bool = False) -> None:
+        """`is_utf16` is what the tool counts in, and holds unless the spans show otherwise."""
+        chosen, self.notes = choose_splits({name: len(documents.texts) for name, documents in splits.items()})
+        self.label_type = label_type
+        self.detected: list[str] = []
+        self.columns: dict[str, list[str]] = {}
+        self._documents = {role: splits[name] for role, name in chosen.items()}
+        self._rows = {role: self._read(role, is_utf16) for role in chosen}
+        self.sizes = {role: len(rows) for role, rows in self._rows.items()}
+
+    def labels(self, split: str) -> Sequence[RawLabel | Skip]:
+        return [row.label for row in self._rows[split]]
+
+    def text_stats(self, split: str) -> Sequence[TextStats]:
+        return [row.stats for row in self._rows[split]]
+
+    def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
+        return [Text(self._rows[split][row].words) for row in rows]
+
+    def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
+        return [self._rows[split][row].place for row in rows]
+
+    def where(self, split: str, row: int) -> str:
+        return self._documents[split].where(self._rows[split][row].document)
+
+    def _read(self, split: str, is_utf16: bool) -> list[_Row]:
+        given, where = self._documents[split], self._documents[split].where
+        texts = ["" if text is None else str(text) for text in given.texts]
+        misfits: dict[int, str] = {}
+        spans: list[list[Offsets] | None] = []
+        for number, cell in enumerate(given.spans):
+            try:
+                spans.append(spans_in(cell))
+            except NoSpansError:
+                spans.append(None)
+                misfits[number] = f"{str(cell)[:60]!r} is not a list of spans with a start, an end and a label"
+        fitting = [offsets.fitting_units(text, own or ()) for text, own in zip(texts, spans, strict=True)]
+        units = offsets.units_by_evidence(fitting, is_utf16=is_utf16)
+
+        rows: list[_Row] = []
+        found: list[offsets.Tagged] = []
+        for number, (text, own) in enumerate(zip(texts, spans, strict=True)):
+            whole = stats_of(text)
+            check_length(whole, where, number, tagged=False)
+            try:
+                if own is not None and not is_blank(text):
+                    found.append(offsets.tagged(text, own, next(unit for unit in units if unit in fitting[number])))
+                    rows += _rows_of(number, found[-1], whole if len(texts) >= _FEWEST_DOCUMENTS else None)
+                    continue
+            except offsets.MisfitError as error:
+                misfits[number] = str(error)
+            reason = (
+                Skip.EMPTY_TEXT if is_blank(text) else Skip.BAD_OFFSETS if number in misfits else Skip.MISSING_LABEL
+            )
+            rows.append(_Row(number, (), reason, whole._replace(document=whole)))
+
+        if misfits:
+            first = f"In {where(min(misfits))}, {misfits[min(misfits)]}."
+            if len(misfits) > _MOST_MISFITS * len(texts):
+                raise RankerValueError(
+                    f"The spans of {counted(len(misfits), 'text')} of {len(texts):,} do not fit. {first} Offsets count "
+                    "characters from 0, and the end is the first character after the span. Mend them, or pass the "
+                    f"{option('text_column')} that they count in."
+                )
+            self.notes.append(f"The spans of {counted(len(misfits), 'text')} in {split} do not fit. {first}")
+        if any(not text.isascii() and max(text) > "\uffff" for text in texts):
+            self.detected.append(f"Offsets in {split} count {'UTF-16 units' if units[0].is_utf16 else 'code points'}")
+        self._report(split, found, _disagreements(texts, spans))
+        return rows
+
+    def _report(self, split: str, found: Sequence[offsets.Tagged], disagreements: int) -> None:
+        if cut := [len(own.sentences) for own in found if len(own.sentences) > 1]:
+            self.detected.append(f"{counted(len(cut), 'long document')} in {split} cut into {sum(cut):,} sentences")
+            if split == "train" and len(self._documents[split].texts) < _FEWEST_DOCUMENTS:
+                self.notes.append(
+                    f"With fewer than {_FEWEST_DOCUMENTS} documents, sentences of one document are held out from each "
+                    "other, so scores are higher than on new documents."
+                )
+        for kind, what, outcome in (
+            ("overlapping", "overlapping span", "A word gets one tag, so the longest span is kept, and these are not."),
+            ("discontinuous", "discontinuous span", "Each piece is read as a span of its own."),
+            ("within_words", "span", "Each starts or ends inside a word, which is split there. If that is not meant, "
+             "check the offsets."),
+        ):  # fmt: skip
+            if spans := [text[:40] for own in found for text in getattr(own, kind)]:
+                self.notes.append(f"In {split}, {counted(len(spans), what)}: {listing(spans, most=3)}. {outcome}")
+        if disagreements:
+            self.notes.append(
+                f"In {split}, copies of {counted(disagreements, 'text')} disagree on their spans. All are kept."
+            )
+
+
+def _rows_of(number: int, document: offsets.Tagged, whole: TextStats | None) -> list[_Row]:
+    passage, rows = Passage(), []
+    for words, marks in document.sentences:
+        is_cut = len(document.sentences) > 1
+        stats = stats_of(" ".join(words)) if is_cut or whole is None else whole._replace(words=len(words))
+        stats = stats._replace(document=whole or stats)
+        rows.append(_Row(number, words, marks or Skip.EMPTY_TEXT, stats, passage.add(words) if is_cut else None))
+    return rows
+
+
+def _disagreements(texts: Sequence[str], spans: Sequence[list[Offsets] | None]) -> int:
+    first: dict[str, list[Offsets]] = {}
+    return len(
+        {
+            text
+            for text, own in zip(texts, spans, strict=True)
+            if own is not None and {span[:3] for span in first.setdefault(text, own)} != {span[:3] for span in own}
+        }
+    )

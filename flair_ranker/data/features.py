@@ -1,0 +1,41 @@
+"""What the features of a `datasets` table say of its columns."""
+
+from typing import Any
+
+import datasets
+
+from flair_ranker.data.columns import Content
+
+
+def is_list(feature: Any) -> bool:
+    return isinstance(feature, list) or hasattr(feature, "feature")
+
+
+def _item(feature: Any) -> Any:
+    return feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
+
+
+def class_names(feature: Any) -> list[str] | None:
+    return _item(feature).names if isinstance(_item(feature), datasets.ClassLabel) else None
+
+
+def content_of(feature: Any) -> Content:
+    item = _item(feature)
+    if isinstance(item, datasets.ClassLabel):
+        return Content.CLASSES
+    dtype = item.dtype if isinstance(item, datasets.Value) else ""
+    if "string" in dtype:
+        return Content.STRINGS if is_list(feature) else Content.STRING
+    return Content.NUMBERS if dtype.startswith(("int", "uint", "float", "double", "decimal", "bool")) else Content.OTHER
+
+
+def with_class_names(value: Any, feature: Any) -> Any:
+    """A cell or a column, with names for its class numbers at any depth. -1 is unlabelled."""
+    item = _item(feature)
+    if not isinstance(item, dict | datasets.ClassLabel):
+        return value
+    if isinstance(value, list):
+        return [with_class_names(own, item) for own in value]
+    if isinstance(item, dict):
+        return value and {key: with_class_names(own, item.get(key)) for key, own in value.items()}
+    return item.names[value] if isinstance(value, int) and 0 <= value < len(item.names) else None

@@ -1,0 +1,31 @@
+"""What a format is."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from enum import IntEnum
+
+from flair_ranker.data.files import File
+from flair_ranker.data.tables.table import ReadOptions, Table
+
+
+class Evidence(IntEnum):
+    """What a format is recognised by. The formats are asked in this order."""
+
+    SIGNATURE = 0  # The first bytes.
+    NAMES = 1  # Those of the file and of the files beside it.
+    TOOL = 2  # Keys or lines that only one tool writes.
+    SYNTAX = 3
+    SHAPE = 4
+    NONE = 5
+
+
+@dataclass(frozen=True)
+class Format:
+    name: str  # For `format=`.
+    evidence: Evidence
+    recognises: Callable[[File], bool]
+    read: Callable[[File, ReadOptions], Table | dict[str, Table]]  # A dict, if the file holds several splits.
+    options: tuple[str, ...] = ("encoding",)  # Those of `ReadOptions` that apply.
+    reads_files: bool = True
+    reads_folders: bool = False
+    companions: Callable[[File], list[File]] = lambda file: []  # The files beside it that are read with it.

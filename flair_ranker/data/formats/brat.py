@@ -1,0 +1,74 @@
+"""brat's standoff format: each text in a .txt file, and its annotations in an .ann file of the same name."""
+
+import re
+
+from flair_ranker.data.files import File, naming
+from flair_ranker.data.formats.base import Evidence, Format
+from flair_ranker.data.span_cells import Offsets
+from flair_ranker.data.splits import split_of
+from flair_ranker.data.tables.annotations import note_relations
+from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.errors import RankerValueError, counted, listing
+
+_ENTITY = re.compile(r"T\S*\s+(\S+) (\d+ \d+(?:;\d+ \d+)*)(?:\s(.*))?")
+
+
+def _partner(file: File) -> File | None:
+    other = {".txt": ".ann", ".ann": ".txt"}.get(file.path.suffix)
+    return file.beside(file.path.stem + other) if other else None
+
+
+def _recognises(file: File) -> bool:
+    if not file.is_folder:
+        return file.suffix == ".ann" or _partner(file) is not None
+    is_converted = any(split_of(own.name) == "train" and not _partner(own) for own in file.files)
+    return any(own.suffix == ".ann" for own in file.files) and not is_converted
+
+
+def _read(given: File, options: ReadOptions) -> Table | dict[str, Table]:
+    files = given.files if given.is_folder else [given, *filter(None, [_partner(given)])]
+    if orphans := [file.name for file in files if file.suffix == ".ann" and not _partner(file)]:
+        raise RankerValueError(f"There is no text for {listing(orphans, most=3)}. Add a .txt file of the same name.")
+    texts = [file for file in files if file.suffix == ".txt"]
+    splits = [split_of(file.name) for file in texts]
+    if all(splits) and "train" in splits:
+        return {
+            split: _table([file for file in texts if split_of(file.name) == split])
+            for split in filter(None, set(splits))
+        }
+    table = _table(texts)
+    if given.is_folder and given.folders:
+        table.warnings.append(f"The folders {listing(own.name for own in given.folders)} are not used.")
+    return table
+
+
+def _table(texts: list[File]) -> Table:
+    records, relations = [], 0
+    for file in texts:
+        spans = None
+        if annotations := _partner(file):
+            with naming(annotations.path):
+                lines = annotations.text.split("\n")
+                spans = [span for n, line in enumerate(lines, start=1) if line[:1] == "T" for span in _spans(line, n)]
+            relations += sum(bool(re.match(r"([RE]\d+|\*)\t", line)) for line in lines)
+        with naming(file.path):
+            records.append({"file": file.name, "text": file.stored, "entities": spans})
+    table = Table.of(records, text="text", spans="entities", places=Places("file", [file.name for file in texts]))
+    if lone := [file.name for file in texts if not _partner(file)]:
+        table.warnings.append(f"No .ann file for {counted(len(lone), 'text')}: {listing(lone, most=3)}.")
+    return note_relations(table, relations)
+
+
+def _spans(line: str, number: int) -> list[Offsets]:
+    if not (match := _ENTITY.fullmatch(line)):
+        raise RankerValueError(f"Line {number} is not an id, a type, a start and an end: {line[:60]!r}. Mend it.")
+    pieces = [tuple(map(int, piece.split())) for piece in match[2].split(";")]
+    text = match[3] if len(pieces) == 1 else None
+    return [Offsets(start, end, match[1], text or None, n > 0) for n, (start, end) in enumerate(pieces)]
+
+
+def _companions(file: File) -> list[File]:
+    return list(filter(None, [_partner(file)])) if file.suffix == ".txt" else []
+
+
+FORMATS = [Format("brat", Evidence.NAMES, _recognises, _read, reads_folders=True, companions=_companions)]

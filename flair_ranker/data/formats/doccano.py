@@ -1,0 +1,74 @@
+"""doccano's exports: JSON, JSON Lines and CSV, in one file or in a file for each annotator."""
+
+import re
+from dataclasses import replace
+
+from flair_ranker.data.files import File, naming
+from flair_ranker.data.formats import delimited
+from flair_ranker.data.formats.base import Evidence, Format
+from flair_ranker.data.formats.json_records import first_objects, is_json, objects_of
+from flair_ranker.data.splits import split_of
+from flair_ranker.data.tables.annotations import note_relations, settled
+from flair_ranker.data.tables.table import Places, ReadOptions, Table
+
+_LABELS = ("entities", "label", "labels", "annotations", "cats")
+
+
+def _recognises(file: File) -> bool:
+    if file.is_folder:
+        files = file.files
+        are_exports = all(own.suffix in (".jsonl", ".json", ".csv") and not split_of(own.name) for own in files)
+        return len(files) > 1 and are_exports and all(map(_recognises, files))
+    if not is_json(file):
+        return {"id", "text", "label", "Comments"} <= set(re.findall(r"\w+", file.head[0]))
+    return any(
+        any(name in record for name in _LABELS)
+        and (isinstance(record.get("Comments"), list) or "annotation_approver" in record or _has_offsets(record))
+        for record in first_objects(file)
+    )
+
+
+def _has_offsets(record: dict[str, object]) -> bool:
+    entities = record.get("entities")
+    return "label" not in record and isinstance(entities, list) and "'start_offset'" in str(entities[:1])
+
+
+def _read(file: File, options: ReadOptions) -> Table:
+    table = _joined(file, options) if file.is_folder else _one(file, options)
+    labels = [name for name in _LABELS if name in table.stored]
+    table.spans = next((name for name in labels if name in table.offset_columns), None)
+    table.label = next((name for name in labels if name != table.spans and any(table.columns[name])), None)
+    table.text = next((name for name in ("text", "data") if name in table.stored), None)
+    table.is_utf16 = True  # Its editor counts as JavaScript does.
+    return note_relations(table, sum(len(own) for own in table.stored.get("relations", ()) if isinstance(own, list)))
+
+
+def _one(file: File, options: ReadOptions) -> Table:
+    if is_json(file):
+        return objects_of(file)
+    table = delimited.read(file, options)
+    cells = table.stored.get("label", ())
+    if "label" not in table.offset_columns and any(re.search(r"\S#[^\s#]", cell) for cell in cells):
+        lists = [re.split(r"#(?=[^#])", cell) if cell.strip() else [] for cell in cells]
+        return replace(table, stored=table.stored | {"label": lists})
+    return table
+
+
+def _joined(folder: File, options: ReadOptions) -> Table:
+    """Each annotator's file has every text, with no labels on those that they did not work on."""
+    records, places = [], []
+    for file in folder.files:
+        with naming(file.path):
+            own = _one(file, options).records()
+        records += own
+        places += [f"{number} of {file.name}" for number in range(1, len(own) + 1)]
+    table = Table.of(records, places=Places("record", places))
+    labels = [name for name in _LABELS if name in table.stored]
+    keys = [str(record.get("id", row)) for row, record in enumerate(records)]
+    is_labelled = [any(record.get(name) for name in labels) for record in records]
+    labelled = {key for key, has_labels in zip(keys, is_labelled, strict=True) if has_labels}
+    rows = [row for row, key in enumerate(keys) if is_labelled[row] or key not in labelled]
+    return settled(table.take(rows), [keys[row] for row in rows], labels)
+
+
+FORMATS = [Format("doccano", Evidence.TOOL, _recognises, _read, delimited.OPTIONS, reads_folders=True)]

@@ -1,0 +1,128 @@
+"""JSON: a record on each line, an array of records, or an object that holds them."""
+
+import json
+import re
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from flair_ranker.data.columns import is_text_name
+from flair_ranker.data.files import File
+from flair_ranker.data.formats.base import Evidence, Format
+from flair_ranker.data.splits import split_named
+from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.errors import RankerValueError, listing
+
+_SPACE = re.compile(r"\s*")
+_PARSED: WeakKeyDictionary[File, tuple[list[Any], Places]] = WeakKeyDictionary()  # Several formats ask.
+
+
+def is_json(file: File) -> bool:
+    start = "".join(file.stored[:200].split())
+    return bool(file.suffixes & {".json", ".jsonl", ".ndjson"}) or start.startswith(('{"', '[{"', '[["'))
+
+
+def values_of(file: File) -> tuple[list[Any], Places]:
+    """The value on each line, or the items of the only one if that is an array."""
+    if file not in _PARSED:
+        values, lines = parse(file.stored)
+        is_array = len(values) == 1 and isinstance(values[0], list) and not isinstance(next(iter(values[0]), 0), str)
+        _PARSED[file] = (values[0], _numbered(values[0])) if is_array else (values, Places("line", lines))
+    return _PARSED[file]
+
+
+def first_objects(file: File) -> list[dict[str, Any]]:
+    """For telling the tool. Empty for what is not JSON."""
+    return [value for value in values_of(file)[0][:200] if isinstance(value, dict)] if is_json(file) else []
+
+
+def objects_of(file: File) -> Table:
+    values, places = values_of(file)
+    for value, number in zip(values, places.numbers, strict=True):
+        if not isinstance(value, dict):
+            raise RankerValueError(f"{places.unit.capitalize()} {number} is {_described(value)}. {_ADVICE}")
+    return Table.of(values, places=places)
+
+
+def parse(text: str, line: int = 1) -> tuple[list[Any], list[int]]:
+    """The values in a text that starts at this line, and the line of each."""
+    decode, first_line = json.JSONDecoder().raw_decode, line
+    values, lines, start, end = [], [], 0, 0
+    while (end := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
+        line, start = line + text.count("\n", start, end), end
+        try:
+            value, end = decode(text, start)
+        except json.JSONDecodeError as error:
+            is_one_line = re.compile(r"\{ *\S").match(text, start) and text.count("\n", start, error.pos) <= 1
+            number = line if is_one_line else first_line + error.lineno - 1
+            raise RankerValueError(f"Line {number} is not valid JSON: {error.msg}. Mend it.") from error
+        except (RecursionError, ValueError) as error:
+            raise RankerValueError(f"Line {line} is nested too deeply, or has too long a number.") from error
+        values.append(value)
+        lines.append(line)
+    return values, lines
+
+
+_ADVICE = 'Give an array of records, or a record on each line, such as {"text": "...", "label": "..."}.'
+
+
+def _read(file: File, options: ReadOptions) -> Table | dict[str, Table]:
+    values, places = values_of(file)
+    if len(values) == 1 and isinstance(values[0], dict) and places.unit == "line":
+        return _from_object(values[0], is_one_line="\n" not in file.stored.strip())
+    if values and all(isinstance(value, list) for value in values):
+        return _from_records(values, places)
+    return objects_of(file)
+
+
+def _from_object(whole: dict[str, Any], *, is_one_line: bool) -> Table | dict[str, Table]:
+    """A file that is one object: splits, records under some key, columns as pandas writes them, or one record."""
+    lists = {key: value for key, value in whole.items() if _are_records(value)}
+    if lists and isinstance(whole.get("columns"), list) and "data" in lists:
+        return Table.of([dict(zip(map(str, whole["columns"]), row, strict=False)) for row in whole["data"]])
+    splits = {split: key for key in lists if (split := split_named(key))}
+    is_record = is_one_line and any(isinstance(value, str) and is_text_name(key) for key, value in whole.items())
+    values = list(whole.values())
+    if splits or (len(lists) == 1 and not is_record):
+        used = splits or {"": next(iter(lists))}
+        tables = {split: _from_records(lists[key], _numbered(lists[key])) for split, key in used.items()}
+        if others := [key for key in lists if key not in used.values()]:
+            next(iter(tables.values())).warnings.append(f"The lists {listing(others)} are not used.")
+        return tables if splits else tables[""]
+    is_sentence = is_one_line and bool({"tokens", "words"} & whole.keys())
+    if (
+        len(values) > 1
+        and not is_sentence
+        and all(isinstance(value, list) and len(value) == len(values[0]) for value in values)
+    ):
+        return Table(whole)
+    if len(values) > 1 and all(isinstance(value, dict) and value.keys() == values[0].keys() for value in values):
+        if all(key.isdecimal() for key in values[0]):
+            return Table({name: list(cells.values()) for name, cells in whole.items()})
+        return Table.of(values, places=Places("record", list(map(repr, whole))))
+    if len(values) == 1 and isinstance(values[0], dict) and any(map(_are_records, values[0].values())):
+        return _from_object(values[0], is_one_line=False)
+    if is_record or is_sentence or (is_one_line and all(isinstance(value, str | int | float) for value in values)):
+        return Table.of([whole], places=Places("line", [1]))
+    raise RankerValueError(f"The file is {_described(whole)}, which is no layout known here. {_ADVICE}")
+
+
+def _are_records(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and all(isinstance(item, dict | list) for item in value)
+
+
+def _from_records(records: list[Any], places: Places) -> Table:
+    by_position = [own if isinstance(own, dict) else {str(n): cell for n, cell in enumerate(own)} for own in records]
+    return Table.of(by_position, named=isinstance(records[0], dict), places=places)
+
+
+def _numbered(records: list[Any]) -> Places:
+    return Places("record", range(1, len(records) + 1))
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, dict):
+        return f"a JSON object with the keys {listing(value)}"
+    return "a JSON array" if isinstance(value, list) else f"the JSON value {json.dumps(value)[:40]}"
+
+
+FORMATS = [Format("jsonl", Evidence.SYNTAX, is_json, _read)]

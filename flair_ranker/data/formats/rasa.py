@@ -1,0 +1,81 @@
+"""Rasa's NLU data in YAML: examples under their intent, with entities as `[text](type)`."""
+
+import json
+import re
+from typing import Any
+
+import yaml
+
+from flair_ranker.data.files import File, naming
+from flair_ranker.data.formats.base import Evidence, Format
+from flair_ranker.data.span_cells import Offsets
+from flair_ranker.data.splits import split_of
+from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.errors import RankerValueError
+
+_ENTITY = re.compile(r"\[([^\[\]]+)\](?:\(([^:()]+)(?::[^()]+)?\)|(\{[^{}]+\}|\[\s*\{[^\[\]]+\}\s*\]))")
+_SUFFIXES = {".yml", ".yaml"}
+
+
+def _recognises(file: File) -> bool:
+    if file.is_folder:
+        return bool(file.files) and all(own.suffix in _SUFFIXES and not split_of(own.name) for own in file.files)
+    return bool(file.suffixes & _SUFFIXES) or "nlu:" in map(str.rstrip, file.head[:50])
+
+
+def _read(given: File, options: ReadOptions) -> Table:
+    records: list[dict[str, Any]] = []
+    for file in _files_in(given):
+        with naming(file.path):
+            records += [_record(example, intent) for intent, example in _examples(file)]
+    if not records:
+        raise RankerValueError("YAML is read as Rasa's NLU data, and this has no 'nlu' list with intents and examples.")
+    spans = "entities" if any(record["entities"] for record in records) else None
+    places = Places("the example", [repr(record["text"][:40]) for record in records])
+    return Table.of(records, text="text", label="intent", spans=spans, places=places)
+
+
+def _files_in(given: File) -> list[File]:
+    if not given.is_folder:
+        return [given]
+    return [own for own in given.files if own.suffix in _SUFFIXES] + [
+        own for f in given.folders for own in _files_in(f)
+    ]
+
+
+def _examples(file: File) -> list[tuple[str, str]]:
+    try:
+        # This loader builds only strings, lists and dicts. So no tag runs code, and an intent called "no" stays a word.
+        whole = yaml.load(file.stored, yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise RankerValueError(f"This is not valid YAML: {' '.join(str(error).split())[:200]}. Mend it.") from error
+    blocks = whole.get("nlu") if isinstance(whole, dict) else None
+    found = []
+    for block in blocks if isinstance(blocks, list) else ():
+        if not isinstance(block, dict) or not isinstance(block.get("intent"), str):
+            continue  # Synonyms, patterns and lookup tables are no examples.
+        examples = block.get("examples", "")
+        if isinstance(examples, str):
+            examples = [line.strip().removeprefix("-") for line in examples.split("\n") if line.strip()[:1] not in "#"]
+        for example in examples:
+            if not isinstance(text := example.get("text") if isinstance(example, dict) else example, str):
+                raise RankerValueError(f"An example of {block['intent']!r} has no text. Mend or remove it.")
+            found.append((block["intent"], text.strip()))
+    return found
+
+
+def _record(example: str, intent: str) -> dict[str, Any]:
+    text, spans, at = "", [], 0
+    for match in _ENTITY.finditer(example):
+        text, at = text + example[at : match.start()], match.end()
+        try:
+            described = json.loads(match[3]) if match[3] else {"entity": match[2]}
+            labels = [str(own["entity"]) for own in (described if isinstance(described, list) else [described])]
+        except (ValueError, KeyError, TypeError) as error:
+            raise RankerValueError(f'{match[0]!r} needs JSON such as {{"entity": "city"}}. Mend it.') from error
+        spans += [Offsets(len(text), len(text) + len(match[1]), label.strip(), match[1]) for label in labels]
+        text += match[1]
+    return {"text": text + example[at:], "intent": intent, "entities": spans}
+
+
+FORMATS = [Format("rasa", Evidence.TOOL, _recognises, _read, reads_folders=True)]

@@ -1,0 +1,127 @@
+"""Reads a cell that holds spans as character offsets, however a tool spells them."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+# Keys, in lower case and without underscores. The earlier wins.
+_KEYS = {
+    "start": ("start", "startoffset", "startchar", "charstart", "begin", "beginoffset", "startindex", "startidx",
+              "startpos", "startposition", "offsetstart", "from", "offset"),
+    "end": ("end", "endoffset", "endchar", "charend", "endindex", "endidx", "endpos", "endposition", "offsetend",
+            "stop", "to"),
+    "length": ("length",),
+    "offsets": ("offsets",),
+    "label": ("label", "labels", "entitytype", "entitygroup", "type", "tag", "category", "class", "entity"),
+    "text": ("text", "word", "quote", "mention", "surface"),
+}  # fmt: skip
+_HOLDERS = ("entities", "spans", "ents", "annotations", "labels")
+
+
+class Offsets(NamedTuple):
+    start: int
+    end: int
+    label: str
+    text: str | None = None  # What the tool says stands there.
+    is_continued: bool = False  # A further piece of the span before.
+
+
+class NoSpansError(ValueError):
+    """The cell holds something else."""
+
+
+def spans_in(cell: Any) -> list[Offsets] | None:
+    """None for an empty cell, and an empty list for a text without entities."""
+    if isinstance(cell, str):
+        cell = _parsed(cell.strip()) if cell.strip() else None
+    if cell is None or cell != cell:
+        return None
+    if isinstance(cell, Mapping):
+        holder = next((key for key in _HOLDERS if key in cell), None)
+        if not {"start", "offsets"} & _roles(tuple(cell)).keys() and (holder or len(cell) == 1):
+            inner = cell[holder] if holder else next(iter(cell.values()))
+            cell = inner if isinstance(inner, list | tuple) else [inner]
+        elif all(isinstance(values, list) for values in cell.values()):  # `datasets` turns a list of dicts inside out.
+            cell = [dict(zip(cell, values, strict=False)) for values in zip(*cell.values(), strict=False)]
+        else:
+            cell = [cell]
+    if not isinstance(cell, list | tuple):
+        raise NoSpansError
+    return [span for item in cell for span in (_from_keys(item) if isinstance(item, Mapping) else _from_list(item))]
+
+
+def holds_spans(cells: Iterable[Any]) -> bool:
+    """By the first cells that are not empty."""
+    failures = 0
+    for cell in cells:
+        try:
+            if spans_in(cell):
+                return True
+        except NoSpansError:
+            if (failures := failures + 1) > 2:
+                break
+    return False
+
+
+def _parsed(cell: str) -> Any:
+    if cell.startswith(("[", "{", "(")):
+        with suppress(ValueError, RecursionError):
+            return json.loads(cell)
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError):
+            return ast.literal_eval(re.sub(r"\}\s+\{", "}, {", cell))  # NumPy writes no commas.
+    raise NoSpansError
+
+
+@lru_cache(maxsize=256)
+def _roles(keys: tuple[Any, ...]) -> dict[str, Any]:
+    plain = {str(key).replace("_", "").lower(): key for key in keys}
+    return {role: plain[name] for role, names in _KEYS.items() for name in reversed(names) if name in plain}
+
+
+def _from_keys(item: Mapping[Any, Any]) -> list[Offsets]:
+    found = {role: item[key] for role, key in _roles(tuple(item)).items()}
+    if "label" not in found:
+        raise NoSpansError
+    text = found["text"] if isinstance(found.get("text"), str) else None
+    if "start" in found:
+        start = _whole(found["start"])
+        pieces = [(start, _whole(found["end"]) if "end" in found else start + _whole(found.get("length")))]
+    elif isinstance(given := found.get("offsets"), list) and all(isinstance(own, list) for own in given):
+        pieces = [(_whole(own[0]), _whole(own[-1])) for own in given if own]
+    else:
+        raise NoSpansError
+    labels = found["label"] if isinstance(found["label"], list) else [found["label"]]
+    return [
+        Offsets(start, end, _label(label), text if len(pieces) == 1 else None, number > 0)
+        for label in labels
+        for number, (start, end) in enumerate(pieces)
+    ]
+
+
+def _from_list(item: Any) -> list[Offsets]:
+    if isinstance(item, Offsets):
+        return [item]
+    if not isinstance(item, list | tuple) or not 3 <= len(item) <= 4:
+        raise NoSpansError
+    if isinstance(item[0], str) and not item[0].isdecimal():  # Label first, or text first and label last.
+        item = (*item[1:3], item[0]) if len(item) == 3 else item[1:]
+    if not isinstance(item[2], str):  # Three numbers are rather a box or a vector.
+        raise NoSpansError
+    return [Offsets(_whole(item[0]), _whole(item[1]), _label(item[2]))]
+
+
+def _whole(value: Any) -> int:
+    is_whole = type(value) is int or (isinstance(value, float) and value.is_integer())
+    if not is_whole and not (isinstance(value, str) and value.isdecimal()):
+        raise NoSpansError
+    return int(value)
+
+
+def _label(value: Any) -> str:
+    if not isinstance(value, str | int) or not str(value).strip():
+        raise NoSpansError
+    return str(value).strip()

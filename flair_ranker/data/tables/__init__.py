@@ -1,0 +1,1 @@
+"""What every format gives, a table, and how its columns and cells are understood."""

@@ -1,0 +1,48 @@
+"""Finds a column that says which split each row is in."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from flair_ranker.data.columns import is_label_name
+from flair_ranker.data.splits import SPLIT_WORDS, split_named, words_of
+from flair_ranker.errors import counted, listing
+
+_NAMES = {"split", "splitset", "partition", "subset", "fold", "kfold"}
+_TRUE, _FALSE = {"1", "true"}, {"0", "false"}
+
+
+class SplitColumn(NamedTuple):
+    name: str | None
+    rows: dict[str, list[int]]  # Empty if the column does not divide the table.
+    warnings: list[str]
+
+
+def find_split_column(columns: Mapping[str, Sequence[Any]], taken: Collection[str | None]) -> SplitColumn:
+    """`taken` are the columns that the user named for something else."""
+    doubts = []
+    for name, cells in columns.items():
+        is_named, words = bool(_NAMES & set(words_of(name))), words_of(name)
+        if name in taken or (is_label_name(name) and not is_named) or any(isinstance(c, list) for c in cells[:20]):
+            continue
+        if len(set(map(str, cells[:2000]))) > 20:
+            continue
+        counts = Counter("" if cell is None else str(cell) for cell in cells)
+        meaning = {value: split_named(value) for value in counts}
+        if len(words) == 2 and words[0] == "is" and (marked := split_named(words[1])):  # As fastai's is_valid.
+            other = "test" if marked == "train" else "train"
+            meaning = {v: marked if v.lower() in _TRUE else other if v.lower() in _FALSE else None for v in counts}
+        unknown = [value for value in counts if meaning[value] is None]
+        if "train" in meaning.values() and len(counts) > 1 and (is_named or not any(unknown)):
+            rows: dict[str, list[int]] = {split: [] for split in SPLIT_WORDS if split in meaning.values()}
+            for row, cell in enumerate(cells):
+                rows.get(meaning["" if cell is None else str(cell)] or "", []).append(row)
+            left_out = counted(sum(map(counts.__getitem__, unknown)), "row")
+            warning = f"Not used: {left_out} whose {name!r} is {listing(unknown)}, and not train, dev or test."
+            return SplitColumn(name, rows, [warning] if unknown else [])
+        if len(counts) > 1 and (is_named or not unknown):
+            doubts.append(
+                f"The column {name!r} looks like a split, and is not used: it holds {listing(counts, most=4)}. To use "
+                "it, write train, dev or test in each of its cells."
+            )
+    return SplitColumn(None, {}, doubts)
