@@ -188,12 +188,12 @@ def trained_on_offsets(bert, tmp_path_factory):
 
 @pytest.mark.parametrize(("extra", "encoding"), [({}, "utf-32-le"), ({"label": [], "Comments": []}, "utf-16-le")])
 def test_spans_come_back_in_the_inputs_offsets(extra, encoding, trained_on_offsets, run, tmp_path):
-    text = "  \U0001f600 cafe\u0301\r\n" + "the anna saw a rome.\r\n" * 40 + "\u5317\u4eacrome"
+    text = "  \U0001f600 cafe\u0301\r\n" + "anna bob saw a rome.\r\n" * 40 + "\u5317\u4eacrome"
     found = json.loads(run("predict", trained_on_offsets, write(tmp_path, {"a.jsonl": [{"text": text} | extra]}))[1])
     units, size = text.encode(encoding), len("a".encode(encoding))
     covered = [units[size * span["start"] : size * span["end"]].decode(encoding) for span in found["prediction"]]
     assert covered == [span["text"] for span in found["prediction"]]
-    assert (covered.count("anna"), covered.count("rome")) == (40, 41)
+    assert (covered.count("anna bob"), covered.count("rome")) == (40, 41)
 
 
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if len(case["first_text"]) == 1])

@@ -25,7 +25,9 @@ def in_sentences(table: Table) -> Table:
     named = [name for name in strings if _WORD_NAMES & set(words_of(name)) and not is_id(name)]
     if table.text is not None or not (spans or named):
         return table
-    filled: dict[str, list[Any]] = {name: list(accumulate(table.columns[name], lambda last, cell: cell or last)) for name in strings}
+    filled: dict[str, list[Any]] = {
+        name: list(accumulate(table.columns[name], lambda last, cell: cell or last)) for name in strings
+    }
     ids = [name for name in strings if name not in (*spans, *named) and _is_id(name, filled[name], bool(spans))]
     words = [
         name
