@@ -215,7 +215,9 @@ class File:
 
 def encoding_of(data: bytes) -> str:
     found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    return (found["encoding"] or "utf-8").lower().replace("ascii", "utf-8")
+    name = (found["encoding"] or "utf-8").lower()
+    # chardet calls ASCII with a control character Windows-1252.
+    return "utf-8" if name in ("ascii", "windows-1252") and data.isascii() else name
 
 
 def _doubt(data: bytes) -> str:

@@ -3,6 +3,7 @@
 import ast
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -124,4 +125,4 @@ def _whole(value: Any) -> int:
 def _label(value: Any) -> str:
     if not isinstance(value, str | int) or not str(value).strip():
         raise NoSpansError
-    return str(value).strip()
+    return unicodedata.normalize("NFC", str(value).strip())

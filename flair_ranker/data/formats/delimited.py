@@ -115,7 +115,8 @@ def _detect_separator(text: str) -> str:
     dialects = [
         SimpleDialect(own, quote, "") for own in _SEPARATORS if shares[own] >= 0.9 * best for quote in ('"', "")
     ]
-    scores = ConsistencyDetector(skip=False).compute_consistency_scores(text[:_SAMPLED_CHARACTERS], dialects)
+    sample = text[:_SAMPLED_CHARACTERS].replace("\0", " ")  # CleverCSV refuses a NUL.
+    scores = ConsistencyDetector(skip=False).compute_consistency_scores(sample, dialects)
     chosen = max(dialects, key=lambda dialect: scores[dialect].Q or 0).delimiter
     return next(separator for separator in _SEPARATORS if shares[separator] >= shares[str(chosen)])
 

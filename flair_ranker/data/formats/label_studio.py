@@ -116,7 +116,8 @@ def _controls(results: list[dict[str, Any]], kinds: dict[str, str], unread: Coun
     found: dict[str, Any] = {}
     for result in results:
         value, name = result.get("value") or {}, str(result.get("from_name", "label"))
-        if isinstance(value.get("start"), int) and ("labels" in value or "choices" in value):
+        # In HTML and in paragraphs, "start" names an element, and "startOffset" counts within it.
+        if "start" in value and "startOffset" not in value and ("labels" in value or "choices" in value):
             kinds[name] = "spans"
             span = {key: value.get(key) for key in ("start", "end", "text")}
             found.setdefault(name, []).append(span | {"labels": value.get("labels") or value.get("choices") or []})

@@ -21,7 +21,7 @@ def _recognises(file: File) -> bool:
 def _read(file: File, options: ReadOptions) -> Table:
     records: list[dict[str, Any]] = []
     starts, relations = [], 0
-    for number, line in enumerate(re.split(r"\r*\n", file.stored), start=1):
+    for number, line in enumerate(re.split(r"\r*\n" if "\n" in file.stored else "\r", file.stored), start=1):
         cells, passage = line.split("\t"), _PASSAGE.fullmatch(line)
         is_known = bool(records) and (passage[1] if passage else cells[0]) == records[-1]["id"]
         if passage and passage[2] == "t":

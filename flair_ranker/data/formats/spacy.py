@@ -50,7 +50,8 @@ def _read(file: File, options: ReadOptions) -> Table:
                 table.stored.pop(name, None)
         if "cats" in table.stored:
             cats = [
-                [name for name, value in own.items() if value >= 0.5] if own else None for own in table.stored["cats"]
+                [name for name, value in own.items() if float(value or 0) >= 0.5] if own else None
+                for own in table.stored["cats"]
             ]
             table.stored["cats"] = cats
             table.label, table.states_absence = "cats" if any(cats) else table.label, True

@@ -55,7 +55,7 @@ def as_tagged(texts: list[Any], labels: list[Any]) -> tuple[list[Any], list[Any]
 
 def are_indicators(cells: list[Any]) -> bool:
     """Whether each cell says yes or no."""
-    values = {str(cell).lower() for cell in spread_out(cells) if cell is not None}
+    values = {str(cell).lower() for cell in spread_out(cells) if cell is not None and str(cell) not in _GAPS}
     return bool(values) and values <= _YES | _NO
 
 

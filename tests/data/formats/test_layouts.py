@@ -210,3 +210,17 @@ def test_classification_does_not_fit_tagged_words(tmp_path):
     path = write(tmp_path, {"a.jsonl": json.dumps({"tokens": ["to", "Rome"], "tags": ["O", "B-LOC"]})})
     with pytest.raises(RankerError, match="task='classification' does not fit"):
         load_corpus(path, task="classification")
+
+
+@pytest.mark.parametrize("character", ["\x1b", "\x00", "\x01", "\x7f"])
+def test_a_control_character_leaves_ascii_readable(character, tmp_path):
+    rows = "".join(f"a plain text with the number {n},{'ab'[n % 2]}\n" for n in range(40))
+    corpus = load(tmp_path, {"a.csv": f"text,label\nso{character}me words,a\n{rows}"})
+    assert (len(corpus.train), "windows-1252" in warned(corpus)) == (41, False)
+
+
+def test_a_gap_in_a_column_for_a_label_skips_its_row(tmp_path):
+    rows = "".join(f"the text with number {n},{n % 2},{n % 3 // 2}\n" for n in range(12))
+    corpus = load(tmp_path, {"a.csv": f"text,red,blue\nwe do not know,NA,1\n{rows}"})
+    assert classes(corpus)[:3] == [[], ["red"], ["blue"]]
+    assert "1 row (not annotated)" in warned(corpus)

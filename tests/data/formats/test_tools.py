@@ -155,3 +155,25 @@ def test_yaml_builds_no_objects_and_keeps_words(tmp_path):
 def test_what_cannot_be_read_is_refused_with_its_cause(files, message, tmp_path):
     with pytest.raises(RankerError, match=message):
         load(tmp_path, files)
+
+
+def test_pubtator_with_carriage_returns(tmp_path):
+    document = "1|t|Aspirin helps.\r1|a|So does rest.\r1\t0\t7\tAspirin\tDrug\r1\t23\t27\trest\tCare\r\r"
+    found = spans(load(tmp_path, {"a.txt": document + document.replace("1|", "2|").replace("\r1\t", "\r2\t")}))
+    assert [span for own in found for span in own] == [("Aspirin", "Drug"), ("rest", "Care")] * 2
+
+
+@pytest.mark.parametrize("spelled", [float, str])
+def test_label_studio_offsets_however_they_are_spelled(spelled, tmp_path):
+    def task(name, label):
+        value = {"start": spelled(0), "end": spelled(4), "labels": [label]}
+        return {"data": {"text": f"{name} is here"}, "annotations": [{"result": [{"value": value}]}]}
+
+    corpus = load(tmp_path, {"a.jsonl": [task("Anna", "Invit\u00e9"), task("Carl", "Invite\u0301")]})
+    assert spans(corpus) == [[("Anna", "Invit\u00e9")], [("Carl", "Invit\u00e9")]]
+
+
+def test_spacy_cats_as_text_or_null(tmp_path):
+    cats = [{"good": "1.0", "bad": "0.0"}, {"good": None, "bad": 1}]
+    corpus = load(tmp_path, {"a.jsonl": [{"text": f"text {n} is here", "cats": own} for n, own in enumerate(cats)]})
+    assert classes(corpus) == [["good"], ["bad"]]
