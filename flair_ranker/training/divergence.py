@@ -58,10 +58,11 @@ class DivergencePlugin(TrainerPlugin):
     def _symptom(self) -> str | None:
         if not self._losses or not self._built.encoder.is_trainable:  # Flair's `train` anneals, and keeps the best.
             return None
-        # A new head guesses, but one batch of regression targets says little about their variance.
-        guessing = max(self._losses[0], self._built.target_spread**2 if self._built.regresses else 0)
+        # The first loss may be lower by luck, or because the head starts from the probe.
+        classes = max(2, *(head.out_features for head in self._built.heads))
+        guessing = max(self._losses[0], self._built.target_spread**2 if self._built.regresses else math.log(classes))
         if (last := median(self._losses[-max(len(self._losses) // 10, 5) :])) > _BLOWN_UP * guessing:
-            return f"the loss rose from {guessing:.3g} to {last:.3g}"
+            return f"the loss rose to {last:.3g}, where guessing gives {guessing:.3g}"
         # A short and gentle run has not had the time to tell texts apart.
         if (self._is_bold or len(self._losses) >= _FEWEST_STEPS) and not self._output_spread() > _FLAT:
             return "the model gives every text the same output"
