@@ -50,7 +50,10 @@ def read_path(
     parts.sort(key=lambda part: [*SPLIT_WORDS].index(part.split))
     first = parts[0].table
     with naming(parts[0].file.path):
-        roles = find_roles(first, label_type, task, **columns)
+        try:
+            roles = find_roles(first, label_type, task, **columns)
+        except RankerValueError as error:  # What the format left out may be the cause.
+            raise RankerValueError(" ".join([*first.warnings, str(error)])) from error
     label_type = label_type or ("label" if roles.label.isdecimal() or roles.indicators else roles.label)
 
     source: DatasetSource | DocumentSource
@@ -79,7 +82,9 @@ def _parts_of(file: File, split: str, options: ReadOptions, task: str | None, ta
         table = in_sentences(table) if task is None or is_for_words(task) else table
         found = find_split_column(table.columns, [*taken, table.label])
         table.warnings += found.warnings
-        if own_split is not None or found.name is None:
+        if found.name is not None and split != "train":
+            table.warnings.append(f"The column {found.name!r} is not used, because the file's name says {split}.")
+        if own_split is not None or found.name is None or split != "train":
             parts.append(_Part(own_split or split, file, table))
             continue
         table.detected.append(f"by the column {found.name!r}")

@@ -1,5 +1,6 @@
 """Reads texts whose spans are character offsets. A row is a short text, or a sentence of a long one."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -11,7 +12,7 @@ from flair_ranker.data.splits import choose_splits
 from flair_ranker.errors import RankerValueError, counted, listing, option
 
 _FEWEST_DOCUMENTS = 5  # Fewer cannot be held out whole.
-_MOST_MISFITS = 0.2
+_MOST_MISFITS, _FEWEST_SPANS = 0.2, 10
 
 
 class Documents(NamedTuple):
@@ -64,7 +65,7 @@ class DocumentSource:
         spans: list[list[Offsets] | None] = []
         for number, cell in enumerate(given.spans):
             try:
-                spans.append(spans_in(cell))
+                spans.append((own := spans_in(cell)) and offsets.with_exclusive_ends(texts[number], own))
             except NoSpansError:
                 spans.append(None)
                 misfits[number] = f"{str(cell)[:60]!r} is not a list of spans with a start, an end and a label"
@@ -88,6 +89,11 @@ class DocumentSource:
             )
             rows.append(_Row(number, (), reason, whole._replace(document=whole)))
 
+        if _count_words(texts, spans, sum(len(own.within_words) for own in found)):
+            raise RankerValueError(
+                "The spans seem to count words: most of them would cut a word in two. Give their start and end in "
+                "characters, or give the words with a tag for each."
+            )
         if misfits:
             first = f"In {where(min(misfits))}, {misfits[min(misfits)]}."
             if len(misfits) > _MOST_MISFITS * len(texts):
@@ -99,6 +105,11 @@ class DocumentSource:
             self.notes.append(f"The spans of {counted(len(misfits), 'text')} in {split} do not fit. {first}")
         if any(not text.isascii() and max(text) > "\uffff" for text in texts):
             self.detected.append(f"Offsets in {split} count {'UTF-16 units' if units[0].is_utf16 else 'code points'}")
+        if not is_utf16 and offsets.is_undecided(texts, spans, fitting):
+            self.notes.append(
+                f"The offsets in {split} are taken to count an emoji once. If they count it twice, as a browser does, "
+                f"pass {option('format', 'doccano')} or give each span its 'text'."
+            )
         self._report(split, found, _disagreements(texts, spans))
         return rows
 
@@ -132,6 +143,15 @@ def _rows_of(number: int, document: offsets.Tagged, whole: TextStats | None) -> 
         stats = stats._replace(document=whole or stats)
         rows.append(_Row(number, words, marks or Skip.EMPTY_TEXT, stats, passage.add(words) if is_cut else None))
     return rows
+
+
+def _count_words(texts: Sequence[str], spans: Sequence[list[Offsets] | None], cutting: int) -> bool:
+    """Whether the offsets are rather the positions of words. `cutting` spans start or end inside a word."""
+    return 2 * cutting > sum(len(own or ()) for own in spans) >= _FEWEST_SPANS and all(
+        max(span.end for span in own) <= len(re.findall(r"\w+|\S", text))
+        for text, own in zip(texts, spans, strict=True)
+        if own
+    )
 
 
 def _disagreements(texts: Sequence[str], spans: Sequence[list[Offsets] | None]) -> int:

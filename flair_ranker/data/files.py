@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import tarfile
 import unicodedata
 import zipfile
@@ -22,6 +23,7 @@ MAX_UNPACKED_BYTES = 2**31
 # Other 8-bit encodings are too often mistaken for each other, so the user names them.
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "windows-1252")
 _NO_DATA = {".md", ".py", ".sh", ".log", ".pt", ".pdf", ".bak", ".ipynb"}
+_HIDDEN = re.compile(r"\.|~\$|(?i:__macosx|__pycache__)|(README|LICEN[SC]ES?)(?![A-Za-z])")
 _BLOCK, _DEEPEST = 2**20, 3
 
 
@@ -64,7 +66,7 @@ class File:
         return {
             name: File(self.path / name, self.reading, self, contents[name])
             for name in sorted(contents)
-            if not name.lower().startswith((".", "~$", "__macosx", "__pycache__", "readme", "license", "licence"))
+            if not _HIDDEN.match(name)
         }
 
     @cached_property
@@ -72,6 +74,11 @@ class File:
         """Those in this folder that may hold data."""
         found = (file for file in self._children.values() if not file.is_folder and file.suffix not in _NO_DATA)
         return [file for file in found if file.is_packed or (file.path.is_file() and not is_run_file(file.path))]
+
+    @property
+    def may_be_notice(self) -> bool:
+        """In lower case, such a name may also be that of a class or a document."""
+        return self.name.lower().startswith(("readme", "license", "licence"))
 
     @property
     def folders(self) -> list["File"]:

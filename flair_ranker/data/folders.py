@@ -4,6 +4,7 @@ import re
 
 from flair_ranker.data.files import File, naming
 from flair_ranker.data.formats import registry
+from flair_ranker.data.formats.base import Evidence
 from flair_ranker.data.splits import SPLIT_WORDS, split_named, split_of
 from flair_ranker.data.tables.table import ReadOptions
 from flair_ranker.errors import RankerValueError, listing, option
@@ -56,7 +57,7 @@ def _is_one_corpus(folder: File, options: ReadOptions) -> bool:
 
 def _main_files(folder: File) -> list[File]:
     read_with_others = {other.name for file in folder.files for other in registry.companions(file)}
-    return [file for file in folder.files if file.name not in read_with_others]
+    return [file for file in folder.files if file.name not in read_with_others and not file.may_be_notice]
 
 
 def _unless_unpacked(files: list[File]) -> list[File]:
@@ -87,13 +88,19 @@ def _without_splits(folder: File, files: list[File], options: ReadOptions) -> tu
     if options.format and registry.formats()[options.format].reads_folders:
         return {"train": [folder]}, []
     names = [own.name for own in (*files, *folder.folders)]
+    may_be_lines = len(files) > 1 and all(own.suffix in ("", ".txt") and not _has_syntax(own) for own in files)
     raise RankerValueError(
         f"{folder.path} has no files with train, dev or test in their names"
         + (f", only {listing(names)}" if names else "")
         + f". {_give_one(folder)}, or rename them."
         + f" If each holds the texts of one class, a line each, pass {option('format', 'file-per-class')}."
-        * (len(files) > 1)
+        * may_be_lines
     )
+
+
+def _has_syntax(file: File) -> bool:
+    with naming(file.path):
+        return registry.format_of(file, ReadOptions(encoding=file.reading.encoding)).evidence <= Evidence.SYNTAX
 
 
 def _give_one(folder: File) -> str:

@@ -32,6 +32,16 @@ class Tagged(NamedTuple):
     within_words: list[str]
 
 
+def with_exclusive_ends(text: str, spans: list[Offsets]) -> list[Offsets]:
+    """Some corpora give a span's last character as its end. Only the span's own text can show that."""
+    return [
+        span._replace(end=span.end + 1)
+        if span.end < len(text) and text[span.start : span.end + 1] in (span.text, span.entity)
+        else span
+        for span in spans
+    ]
+
+
 def fitting_units(text: str, spans: Sequence[Offsets]) -> Sequence[Unit]:
     """Those in which the spans best cover their own text, or whole words."""
     if "\r\n" not in text and (text.isascii() or max(text) <= "\uffff"):
@@ -44,6 +54,16 @@ def units_by_evidence(fitting: Iterable[Sequence[Unit]], *, is_utf16: bool) -> l
     """First the unit that fits most texts. On a tie, the tool's own."""
     counts = Counter(unit for units in fitting for unit in units)
     return sorted(_UNITS, key=lambda unit: (-counts[unit], unit.joins_crlf, unit.is_utf16 != is_utf16))
+
+
+def is_undecided(
+    texts: Sequence[str], spans: Sequence[Sequence[Offsets] | None], fitting: Sequence[Sequence[Unit]]
+) -> bool:
+    """Whether UTF-16 units would give other spans than code points, which fit just as well."""
+    utf16 = Unit(is_utf16=True)
+    return all((Unit() in own) == (utf16 in own) for own in fitting) and any(
+        own and in_code_points(text, own, utf16) != own for text, own in zip(texts, spans, strict=True)
+    )
 
 
 def in_code_points(text: str, spans: Sequence[Offsets], unit: Unit) -> Sequence[Offsets]:

@@ -29,6 +29,7 @@ class Offsets(NamedTuple):
     label: str
     text: str | None = None  # What the tool says stands there.
     is_continued: bool = False  # A further piece of the span before.
+    entity: str | None = None  # Beside a label, this key holds the span's text or the id of what it names.
 
 
 class NoSpansError(ValueError):
@@ -95,9 +96,10 @@ def _from_keys(item: Mapping[Any, Any]) -> list[Offsets]:
         pieces = [(_whole(own[0]), _whole(own[-1])) for own in given if own]
     else:
         raise NoSpansError
+    entity = item.get("entity") if isinstance(item.get("entity"), str) else None
     labels = found["label"] if isinstance(found["label"], list) else [found["label"]]
     return [
-        Offsets(start, end, _label(label), text if len(pieces) == 1 else None, number > 0)
+        Offsets(start, end, _label(label), text if len(pieces) == 1 else None, number > 0, entity)
         for label in labels
         for number, (start, end) in enumerate(pieces)
     ]

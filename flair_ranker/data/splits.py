@@ -7,7 +7,19 @@ from flair_ranker.errors import RankerValueError, listing
 
 SPLIT_WORDS = {
     "train": {"train", "training", "trainset"},
-    "dev": {"dev", "devel", "development", "val", "valid", "validation", "trial", "eval", "testa", "devset"},
+    "dev": {
+        "dev",
+        "devel",
+        "development",
+        "val",
+        "valid",
+        "validation",
+        "trial",
+        "eval",
+        "testa",
+        "devset",
+        "developset",
+    },
     "test": {"test", "testing", "testb", "testset"},
 }
 _DATASET_NAMES = {"train": ("train",), "dev": ("dev", "validation", "valid", "val"), "test": ("test",)}
@@ -24,7 +36,8 @@ def split_named(name: str) -> str | None:
 
 def split_of(name: str) -> str | None:
     """By the last such word in a name, so that `trial_data_train.csv` is train."""
-    return next(filter(None, map(split_named, reversed(words_of(name)))), None)
+    words = words_of(re.sub(r"(?=(train|develop|test)set)", "_", name))  # As in NCBItrainset.
+    return next(filter(None, map(split_named, reversed(words))), None)
 
 
 def choose_splits(sizes: Mapping[str, int]) -> tuple[dict[str, str], list[str]]:

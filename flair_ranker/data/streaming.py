@@ -64,7 +64,7 @@ def open_stream(file: File, options: ReadOptions, *, for_tagger: bool) -> Stream
     if json_records.is_json(sample) and not _is_object(sample.stored.lstrip().partition("\n")[0]):
         sample = file
     chosen, head, read = registry.format_of(sample, options), sample.head, partial(_lines, file, sample.encoding)
-    kind, is_utf16 = chosen.name, chosen.name == "doccano"
+    kind, is_utf16 = chosen.name, chosen.is_utf16
     is_one_word_a_line = (
         for_tagger and "\n\n" in sample.text.strip() and all(len(line.split()) == 1 for line in column.word_lines(head))
     )

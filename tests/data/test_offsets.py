@@ -99,10 +99,10 @@ def test_what_is_lost_is_counted(tmp_path):
 
 
 def test_offsets_that_miss_their_own_text_are_refused(tmp_path):
-    with pytest.raises(RankerError, match=r"line 1 of a\.jsonl, the span from 0 to 3 covers 'Ann' and not 'Anna'"):
+    with pytest.raises(RankerError, match=r"line 1 of a\.jsonl, the span from 1 to 5 covers 'nna ' and not 'Anna'"):
         load(
             tmp_path,
-            {"a.jsonl": [{"text": "Anna sings", "spans": [{"start": 0, "end": 3, "label": "X", "text": "Anna"}]}]},
+            {"a.jsonl": [{"text": "Anna sings", "spans": [{"start": 1, "end": 5, "label": "X", "text": "Anna"}]}]},
         )
 
 
@@ -131,3 +131,20 @@ def test_a_datasets_table_may_hold_offsets():
     with pytest.warns(UserWarning, match="label_column='entities'"):
         assert ModelSelector(table.rename_column("source", "label")).data.labels == {"a": 5, "b": 5}
     assert ModelSelector(table.rename_column("source", "label"), task="span_tagging").data.labels == {"PER": 5}
+
+
+@pytest.mark.parametrize("key", ["text", "entity"])
+def test_an_inclusive_end_is_known_by_the_spans_text(key, tmp_path):
+    record = {"text": "Anna sings", "spans": [{"start_idx": 0, "end_idx": 3, "type": "PER", key: "Anna"}]}
+    assert spans(load(tmp_path, {"a.jsonl": [record] * 2})) == [[("Anna", "PER")]] * 2
+
+
+def test_positions_of_words_are_refused(tmp_path):
+    with pytest.raises(RankerError, match="seem to count words"):
+        load(tmp_path, {"a.jsonl": [{"text": "Maria Lopez visited Rome", "spans": [[0, 2, "PER"], [3, 4, "LOC"]]}] * 6})
+
+
+def test_a_unit_that_nothing_decides_is_named_and_the_advice_works(tmp_path):
+    files = {"a.jsonl": [{"text": "\U0001f600\u5f20\u4f1f\u53bb\u4e86", "spans": [[2, 4, "PER"]]}] * 2}
+    assert "format='doccano'" in warned(load(tmp_path, files))
+    assert spans(load(tmp_path, files, format="doccano")) == [[("\u5f20 \u4f1f", "PER")]] * 2

@@ -9,7 +9,7 @@ from flair_ranker.data.tables.table import ReadOptions, Table
 
 
 class Evidence(IntEnum):
-    """What a format is recognised by. The formats are asked in this order."""
+    """What a format is recognised by. The formats are asked in this order, and within it by module name."""
 
     SIGNATURE = 0  # The first bytes.
     NAMES = 1  # Those of the file and of the files beside it.
@@ -26,6 +26,7 @@ class Format:
     recognises: Callable[[File], bool]
     read: Callable[[File, ReadOptions], Table | dict[str, Table]]  # A dict, if the file holds several splits.
     options: tuple[str, ...] = ("encoding",)  # Those of `ReadOptions` that apply.
+    is_utf16: bool = False  # What its offsets count in, unless they show otherwise.
     reads_files: bool = True
     reads_folders: bool = False
     companions: Callable[[File], list[File]] = lambda file: []  # The files beside it that are read with it.

@@ -5,7 +5,7 @@ import re
 from flair_ranker.data.files import File, naming
 from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.span_cells import Offsets
-from flair_ranker.data.splits import split_of
+from flair_ranker.data.splits import split_named, split_of
 from flair_ranker.data.tables.annotations import note_relations
 from flair_ranker.data.tables.table import Places, ReadOptions, Table
 from flair_ranker.errors import RankerValueError, counted, listing
@@ -18,28 +18,44 @@ def _partner(file: File) -> File | None:
     return file.beside(file.path.stem + other) if other else None
 
 
+def _files_in(folder: File) -> list[File]:
+    return [*folder.files, *(file for inner in folder.folders for file in _files_in(inner))]
+
+
 def _recognises(file: File) -> bool:
     if not file.is_folder:
         return file.suffix == ".ann" or _partner(file) is not None
-    is_converted = any(split_of(own.name) == "train" and not _partner(own) for own in file.files)
-    return any(own.suffix == ".ann" for own in file.files) and not is_converted
+    if any(own.suffix == ".ann" for own in file.files):
+        return not any(split_of(own.name) == "train" and not _partner(own) for own in file.files)  # Converted.
+    holds_collections = all(own.suffix == ".conf" or own.may_be_notice for own in file.files)
+    has_splits = any(split_named(own.name) for own in file.folders)
+    return holds_collections and not has_splits and any(map(_recognises, file.folders))
 
 
 def _read(given: File, options: ReadOptions) -> Table | dict[str, Table]:
-    files = given.files if given.is_folder else [given, *filter(None, [_partner(given)])]
+    files = _files_in(given) if given.is_folder else [given, *filter(None, [_partner(given)])]
     if orphans := [file.name for file in files if file.suffix == ".ann" and not _partner(file)]:
         raise RankerValueError(f"There is no text for {listing(orphans, most=3)}. Add a .txt file of the same name.")
-    texts = [file for file in files if file.suffix == ".txt"]
-    splits = [split_of(file.name) for file in texts]
-    if all(splits) and "train" in splits:
-        return {
-            split: _table([file for file in texts if split_of(file.name) == split])
-            for split in filter(None, set(splits))
-        }
-    table = _table(texts)
-    if given.is_folder and given.folders:
-        table.warnings.append(f"The folders {listing(own.name for own in given.folders)} are not used.")
-    return table
+    by_split: dict[str | None, list[File]] = {}
+    texts = [file for file in files if file.suffix == ".txt" and (_partner(file) or not file.may_be_notice)]
+    for file in texts:
+        named = (split_named(folder.name) for folder in file.path.parents if given.path in folder.parents)
+        by_split.setdefault(next(filter(None, named), split_of(file.name)), []).append(file)
+    others = by_split.pop(None, [])
+    if "train" not in by_split or 2 * len(others) > len(texts):
+        table = _table(texts)
+        if held_out := [file.name for split in by_split.keys() - {"train"} for file in by_split[split]]:
+            table.warnings.append(
+                f"{listing(sorted(held_out), most=3)}: read like the other texts, and not as a split. For splits, move "
+                "the files into folders called train, dev and test."
+            )
+        return table
+    tables = {str(split): _table(own) for split, own in by_split.items()}
+    if others:
+        tables["train"].warnings.append(
+            f"Not used, being in no split: {listing((own.name for own in others), most=3)}."
+        )
+    return tables
 
 
 def _table(texts: list[File]) -> Table:

@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from typing import Any
 
 from flair_ranker.data.files import File, naming
 from flair_ranker.data.formats import delimited
@@ -10,6 +11,7 @@ from flair_ranker.data.formats.json_records import first_objects, is_json, objec
 from flair_ranker.data.splits import split_of
 from flair_ranker.data.tables.annotations import note_relations, settled
 from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.errors import counted
 
 _LABELS = ("entities", "label", "labels", "annotations", "cats")
 
@@ -21,16 +23,18 @@ def _recognises(file: File) -> bool:
         return len(files) > 1 and are_exports and all(map(_recognises, files))
     if not is_json(file):
         return {"id", "text", "label", "Comments"} <= set(re.findall(r"\w+", file.head[0]))
-    return any(
-        any(name in record for name in _LABELS)
-        and (isinstance(record.get("Comments"), list) or "annotation_approver" in record or _has_offsets(record))
-        for record in first_objects(file)
+    return any(_is_record(record) for record in first_objects(file) if record.keys() & _LABELS)
+
+
+def _is_record(record: dict[str, Any]) -> bool:
+    """By what one of doccano's versions writes, and other tools do not."""
+    entities, has_list = record.get("entities"), isinstance(record.get("label"), list)
+    return (
+        isinstance(record.get("Comments"), list)
+        or "annotation_approver" in record
+        or ([*record][:2] == ["id", "data"] and isinstance(record["data"], str) and has_list)
+        or ("label" not in record and isinstance(entities, list) and "'start_offset'" in str(entities[:1]))
     )
-
-
-def _has_offsets(record: dict[str, object]) -> bool:
-    entities = record.get("entities")
-    return "label" not in record and isinstance(entities, list) and "'start_offset'" in str(entities[:1])
 
 
 def _read(file: File, options: ReadOptions) -> Table:
@@ -39,19 +43,35 @@ def _read(file: File, options: ReadOptions) -> Table:
     table.spans = next((name for name in labels if name in table.offset_columns), None)
     table.label = next((name for name in labels if name != table.spans and any(table.columns[name])), None)
     table.text = next((name for name in ("text", "data") if name in table.stored), None)
-    table.is_utf16 = True  # Its editor counts as JavaScript does.
+    cells = table.stored.get(table.label or "", ())
+    if table.spans is None and [] in cells and any(isinstance(cell, list) and len(cell) > 1 for cell in cells):
+        table.warnings.append(
+            f"An empty list says that no label applies ({counted(cells.count([]), 'text')}). If such a text is "
+            "rather unfinished, export only the approved ones."
+        )
     return note_relations(table, sum(len(own) for own in table.stored.get("relations", ()) if isinstance(own, list)))
 
 
 def _one(file: File, options: ReadOptions) -> Table:
     if is_json(file):
-        return objects_of(file)
+        table = objects_of(file)
+        if "annotations" in table.stored and "annotations" not in table.offset_columns:  # Classes, before version 1.3.
+            return replace(
+                table, stored=table.stored | {"annotations": list(map(_classes, table.stored["annotations"]))}
+            )
+        return table
     table = delimited.read(file, options)
     cells = table.stored.get("label", ())
     if "label" not in table.offset_columns and any(re.search(r"\S#[^\s#]", cell) for cell in cells):
         lists = [re.split(r"#(?=[^#])", cell) if cell.strip() else [] for cell in cells]
         return replace(table, stored=table.stored | {"label": lists})
     return table
+
+
+def _classes(cell: Any) -> Any:
+    if not isinstance(cell, list):
+        return cell
+    return [*dict.fromkeys(str(own.get("label") if isinstance(own, dict) else own) for own in cell)]
 
 
 def _joined(folder: File, options: ReadOptions) -> Table:
@@ -64,11 +84,12 @@ def _joined(folder: File, options: ReadOptions) -> Table:
         places += [f"{number} of {file.name}" for number in range(1, len(own) + 1)]
     table = Table.of(records, places=Places("record", places))
     labels = [name for name in _LABELS if name in table.stored]
-    keys = [str(record.get("id", row)) for row, record in enumerate(records)]
+    keys = [str((record.get("id", row), record.get("text", record.get("data")))) for row, record in enumerate(records)]
     is_labelled = [any(record.get(name) for name in labels) for record in records]
     labelled = {key for key, has_labels in zip(keys, is_labelled, strict=True) if has_labels}
     rows = [row for row, key in enumerate(keys) if is_labelled[row] or key not in labelled]
     return settled(table.take(rows), [keys[row] for row in rows], labels)
 
 
-FORMATS = [Format("doccano", Evidence.TOOL, _recognises, _read, delimited.OPTIONS, reads_folders=True)]
+# Its editor counts as JavaScript does.
+FORMATS = [Format("doccano", Evidence.TOOL, _recognises, _read, delimited.OPTIONS, is_utf16=True, reads_folders=True)]

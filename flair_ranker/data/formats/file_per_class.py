@@ -12,10 +12,14 @@ from flair_ranker.data.tables.table import Places, ReadOptions, Table
 _MOST_CLASSES = 200
 
 
+def _files(folder: File) -> list[File]:
+    return [file for file in folder.files if not file.path.stem.lower().startswith("readme")]
+
+
 def _classes(folder: File) -> list[str]:
     """The files' names, or their suffixes if the names are equal, as in polarity.pos and polarity.neg."""
-    stems = [file.path.stem for file in folder.files]
-    return stems if len(set(stems)) > 1 else [file.path.suffix[1:] for file in folder.files]
+    stems = [file.path.stem for file in _files(folder)]
+    return stems if len(set(stems)) > 1 else [file.path.suffix[1:] for file in _files(folder)]
 
 
 def _holds_plain_lines(file: File) -> bool:
@@ -31,7 +35,7 @@ def _holds_plain_lines(file: File) -> bool:
 
 def _recognises(folder: File) -> bool:
     """Not numbered files, which are rather the documents or the parts of a corpus."""
-    files, classes = folder.files, _classes(folder)
+    files, classes = _files(folder), _classes(folder)
     return (
         1 < len({re.sub(r"\d+", "", name) for name in classes}) == len(files) <= _MOST_CLASSES
         and not any(split_of(file.name) for file in files)
@@ -44,12 +48,17 @@ def _recognises(folder: File) -> bool:
 
 def _read(folder: File, options: ReadOptions) -> Table:
     records, places = [], []
-    for file, name in zip(folder.files, _classes(folder), strict=True):
+    for file, name in zip(_files(folder), _classes(folder), strict=True):
         with naming(file.path):
             lines = {number: line for number, line in enumerate(file.text.split("\n"), start=1) if line.strip()}
         records += [{"text": line, "label": name} for line in lines.values()]
         places += [f"{number} of {file.name}" for number in lines]
-    return Table.of(records, text="text", label="label", places=Places("line", places))
+    doubts = [
+        f"{file.name} is read as the texts of a class. If it is the data's licence, call it LICENSE."
+        for file in _files(folder)
+        if file.may_be_notice
+    ]
+    return Table.of(records, text="text", label="label", places=Places("line", places), warnings=doubts)
 
 
 FORMATS = [Format("file-per-class", Evidence.NONE, _recognises, _read, reads_files=False, reads_folders=True)]

@@ -7,10 +7,12 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from flair_ranker.data.columns import is_text_name
 from flair_ranker.data.files import File
 from flair_ranker.data.formats import delimited
 from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.formats.json_records import first_objects, is_json, objects_of
+from flair_ranker.data.span_cells import NoSpansError, spans_in
 from flair_ranker.data.tables.annotations import note_relations, settled
 from flair_ranker.data.tables.table import ReadOptions, Table
 from flair_ranker.errors import RankerValueError, counted, listing, option
@@ -45,34 +47,79 @@ def _read(file: File, options: ReadOptions) -> Table:
 
 def _from_annotations(table: Table, options: ReadOptions) -> Table:
     """An annotation without spans has an empty cell."""
+    names, nothing = [*table.stored], [None] * len(table)
     is_done = [bool(cell) for cell in table.stored.get("annotation_id", [True] * len(table))]
     stored = {name: cells for name, cells in table.stored.items() if name not in _BOOKKEEPING or name in options.names}
     for name, cells in stored.items():
         if name in table.offset_columns:
             stored[name] = [(cell or []) if done else None for cell, done in zip(cells, is_done, strict=True)]
-        elif list in set(map(type, lists := list(map(_choices, cells)))) and lists != cells:
-            stored[name] = [
-                own if isinstance(own, list) else [own] if own else [] if done else None
-                for own, done in zip(lists, is_done, strict=True)
-            ]
-            table.states_absence = True
+        elif (values := list(map(_unwrapped, cells))) != cells:
+            stored[name] = values
+            if any(isinstance(own, list) for own in values):
+                stored[name] = [
+                    own if isinstance(own, list) else [own] if own else [] if done else None
+                    for own, done in zip(values, is_done, strict=True)
+                ]
+                table.states_absence = True
     table = replace(table, stored=stored, spans=next(iter(table.offset_columns), None))
-    keys = [None if cell in (None, "") else str(cell) for cell in stored.get("id", [None] * len(table))]
-    return settled(table, keys, [*stored])
+    strings = [name for name in stored if any(isinstance(cell, str) for cell in table.columns[name])]
+    text = max(strings, key=lambda name: sum(len(cell or ()) for cell in table.columns[name]), default="")
+    if "id" in names and "annotator" in names[names.index("id") :]:  # The controls stand after the id, unless sorted.
+        controls = [name for name in names[names.index("id") + 1 :] if name in stored and name != text]
+        labels = [name for name in controls if 1 < len(set(map(str, table.columns[name]))) <= max(len(table) / 2, 5)]
+        table.label = labels[-1] if labels else None
+        _note_others(table, labels[:-1], options)
+    if sum(map(is_text_name, strings)) < 2:
+        table = _with_one_span_column(table, table.offset_columns, options)
+    ids, texts = stored.get("id", nothing), stored.get(text, nothing)  # A task's own data may bring an id that repeats.
+    keys = [None if id_ in (None, "") else str((id_, own)) for id_, own in zip(ids, texts, strict=True)]
+    return settled(table, keys, [*table.stored])
 
 
-def _choices(cell: Any) -> Any:
-    """Several choices are {"choices": [...]}, and one is its name."""
-    if isinstance(cell, str) and cell.startswith('{"choices"'):
+def _unwrapped(cell: Any) -> Any:
+    """One choice is its name. Several are {"choices": [...]}, and a rating or a taxonomy is in a list of one object."""
+    if isinstance(cell, str) and cell.startswith(('{"', '[{"')):
         with suppress(ValueError):
-            cell = json.loads(cell)
-    return cell["choices"] if isinstance(cell, dict) and "choices" in cell else cell
+            return found if (found := _unwrapped(parsed := json.loads(cell))) is not parsed else cell
+    value = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
+    return found if isinstance(value, dict) and (found := _answer(value)) is not None else cell
+
+
+def _answer(value: dict[str, Any]) -> Any:
+    """What a control says of the whole text: a list of choices, or one value. None for any other control."""
+    if "start" in value:
+        return None
+    if "choices" in value or "taxonomy" in value:
+        paths = value.get("choices") or value.get("taxonomy") or []
+        return ["/".join(own) if isinstance(own, list) else own for own in paths]
+    return next((value[key] for key in ("rating", "number", "selected") if key in value), None)
+
+
+def _with_one_span_column(table: Table, controls: list[str], options: ReadOptions) -> Table:
+    """An interface may offer its labels for one text in several groups."""
+    if len(controls) < 2 or set(controls) & set(options.names):
+        return table
+    try:
+        rows = [list(map(spans_in, cells)) for cells in zip(*map(table.stored.__getitem__, controls), strict=True)]
+    except NoSpansError:
+        return table
+    joined = [None if set(map(type, row)) == {type(None)} else [s for own in row for s in own or ()] for row in rows]
+    shared = sum(len(own) - len({span[:2] for span in own}) for own in joined if own)
+    if 4 * shared > sum(len(own or ()) for own in joined):  # A control that says more about another's spans.
+        return table
+    stored = {name: cells for name, cells in table.stored.items() if name not in controls[1:]} | {controls[0]: joined}
+    return replace(table, stored=stored, detected=[*table.detected, f"the spans of {listing(controls)} together"])
+
+
+def _note_others(table: Table, labels: list[str], options: ReadOptions) -> None:
+    if labels and not options.names:
+        table.warnings.append(f"The labels {listing(labels)} are not used. To use one, pass {option('label_column')}.")
 
 
 def _from_tasks(tasks: Table, options: ReadOptions) -> Table:
     rows, records = [], []
     kinds: dict[str, str] = {}  # For each control of the labelling interface, "spans", "choices" or "value".
-    targets: Counter[str] = Counter()
+    targets: dict[str, Any] = {}  # The field that each control is on.
     unread: Counter[str] = Counter()
     cancelled = 0
     for row, task in enumerate(tasks.records()):
@@ -82,7 +129,7 @@ def _from_tasks(tasks: Table, options: ReadOptions) -> Table:
         done = [own for own in done if own.get("ground_truth")] or done
         for annotation in sorted(done, key=lambda own: str(own.get("updated_at") or "")) or [None]:
             results = annotation and annotation.get("result")
-            targets.update(str(own.get("to_name")) for own in results or ())
+            targets |= {str(own.get("from_name", "label")): str(own.get("to_name")) for own in results or ()}
             rows.append(row)
             records.append(None if annotation is None else _controls(results or [], kinds, unread))
 
@@ -93,14 +140,13 @@ def _from_tasks(tasks: Table, options: ReadOptions) -> Table:
         if kind == "choices" and all(len(cell or ()) < 2 for cell in cells):
             cells = [cell[0] if cell else None for cell in cells]
         table.stored[name] = cells
-    table.text = next(
-        (name for name in targets if len(targets) == 1 and name in table.stored and name not in kinds), None
-    )
     table.spans = next((name for name, kind in kinds.items() if kind == "spans"), None)
     table.label = next((name for name, kind in kinds.items() if kind != "spans"), None)
+    asked = next((name for name in options.names if kinds.get(name) == "spans"), table.spans)
+    on = {targets[asked]} if asked else set(targets.values())
+    table.text = min(on) if len(on) == 1 and on <= table.stored.keys() - kinds.keys() else None
     table.states_absence = True
-    if (others := [name for name in kinds if name not in (table.spans, table.label)]) and not options.names:
-        table.warnings.append(f"The labels {listing(others)} are not used. To use one, pass {option('label_column')}.")
+    _note_others(table, [name for name, kind in kinds.items() if kind != "spans" and name != table.label], options)
     if cancelled:
         table.warnings.append(f"Left out: {counted(cancelled, 'cancelled annotation')}.")
     relations = unread.pop("relation", 0)
@@ -108,7 +154,9 @@ def _from_tasks(tasks: Table, options: ReadOptions) -> Table:
         table.warnings.append(f"Not read: {counted(unread.total(), 'result')} of the types {listing(unread)}.")
     if not kinds and not unread:
         table.label, table.stored["label"] = "label", [None] * len(table)  # Nothing is annotated.
-    return note_relations(settled(table, rows, [*kinds]), relations)
+    table = note_relations(settled(table, rows, [*kinds]), relations)
+    on_the_text = [name for name, kind in kinds.items() if kind == "spans" and targets[name] == table.text]
+    return _with_one_span_column(table, on_the_text, options)
 
 
 def _controls(results: list[dict[str, Any]], kinds: dict[str, str], unread: Counter[str]) -> dict[str, Any]:
@@ -121,14 +169,8 @@ def _controls(results: list[dict[str, Any]], kinds: dict[str, str], unread: Coun
             kinds[name] = "spans"
             span = {key: value.get(key) for key in ("start", "end", "text")}
             found.setdefault(name, []).append(span | {"labels": value.get("labels") or value.get("choices") or []})
-        elif "start" not in value and ("choices" in value or "taxonomy" in value):
-            kinds[name] = "choices"
-            paths = value.get("choices") or value.get("taxonomy") or []
-            found[name] = [own if isinstance(own, str) else "/".join(own) for own in paths]
-        elif "start" not in value and (
-            key := next((key for key in ("rating", "number", "selected") if key in value), None)
-        ):
-            kinds[name], found[name] = "value", value[key]
+        elif (answer := _answer(value)) is not None:
+            kinds[name], found[name] = "choices" if isinstance(answer, list) else "value", answer
         else:
             unread[str(result.get("type"))] += 1
     return found

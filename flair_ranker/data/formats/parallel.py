@@ -11,7 +11,7 @@ from flair_ranker.errors import RankerValueError
 
 _LABEL_WORDS = {"label", "labels", "tags", "y"}
 _TEXT_WORDS = {"text", "texts", "sentences", "words", "tokens", "x"}
-_TABLES = {".csv", ".tsv", ".jsonl", ".parquet", ".xlsx"}
+_TABLES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx"}
 _SLOT_TEXTS, _SLOTS, _INTENTS = "seq.in", "seq.out", "label"
 _MOST_FILES = 200
 

@@ -1,13 +1,15 @@
 """Prodigy's JSON Lines, as `db-out` writes them: each question with its answer."""
 
 from collections import Counter
-from collections.abc import Hashable
+from collections.abc import Container, Hashable
 from dataclasses import replace
 from typing import Any
 
+from flair_ranker.data import tags
 from flair_ranker.data.files import File
 from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.formats.json_records import first_objects, objects_of
+from flair_ranker.data.span_cells import NoSpansError, spans_in
 from flair_ranker.data.tables.annotations import note_relations, settled
 from flair_ranker.data.tables.table import ReadOptions, Table
 from flair_ranker.errors import counted
@@ -30,6 +32,11 @@ def _read(file: File, options: ReadOptions) -> Table:
     stored, nothing = table.stored, [None] * len(table)
     answers, views = list(map(str, stored.get("answer", nothing))), set(map(str, stored.get("_view_id", ())))
     keys = [None if key is None else str(key) for key in stored.get("_input_hash", nothing)]
+    # Who gave each row's spans by hand. None for a yes-or-no question about one span.
+    authors = [
+        None if view == "ner" else str(author)
+        for view, author in zip(stored.get("_view_id", nothing), stored.get("_annotator_id", nothing), strict=True)
+    ]
     relations = sum(len(own) for own in stored.get("relations", ()) if isinstance(own, list))
     is_binary = (
         "label" in stored and "accept" not in stored and (views == {"classification"} or not table.offset_columns)
@@ -57,19 +64,27 @@ def _read(file: File, options: ReadOptions) -> Table:
         if len(used) == 2:
             stored["label"] = [f"{'' if own == 'accept' else 'not '}{min(labels)}" for own in answers]
     rows = [row for row, answer in enumerate(answers) if answer in used]
-    table, keys = table.take(rows), [keys[row] for row in rows]
+    by_hand = {keys[row] for row in rows if authors[row] is not None} - {None}
+    rows = [row for row in rows if authors[row] is not None or keys[row] not in by_hand]
+    table, keys, authors = table.take(rows), [keys[row] for row in rows], [authors[row] for row in rows]
     if left_out := Counter(answer if answer in _ANSWERS else "none" for answer in answers if answer not in used):
         kinds = ", ".join(f"{counted(count, 'row')} with the answer {answer!r}" for answer, count in left_out.items())
         why = " A rejected label does not say which one is right." if is_binary and "reject" in left_out else ""
         table.warnings.append(f"Left out: {kinds}.{why}")
-    if spans and views == {"ner"}:
-        table.warnings.append("Spans were accepted one by one, so other entities in these texts may lack their label.")
-        table = _gathered(table, keys, spans)
+    if spans:
+        if None in authors:
+            table.warnings.append(
+                "Spans were accepted one by one, so other entities in these texts may lack their label."
+            )
+        in_parts = _in_parts(table.stored[spans], keys, authors)
+        table, keys = _gathered(table, keys, spans, in_parts)
+        if merged := len(in_parts & by_hand):
+            table.warnings.append(
+                f"The spans of {counted(merged, 'text')} are joined from passes for different labels."
+            )
     elif is_binary and len(used) == 1:
-        table = _gathered(table, keys, "label")
-    else:
-        table = settled(table, keys, list(filter(None, [table.spans, table.label])))
-    return note_relations(table, relations)
+        table, keys = _gathered(table, keys, "label", set(keys))
+    return note_relations(settled(table, keys, list(filter(None, [table.spans, table.label]))), relations)
 
 
 def _is_interface(name: str) -> bool:
@@ -82,18 +97,39 @@ def _accepted_spans(cell: Any) -> Any:
     return [span for span in cell if not isinstance(span, dict) or span.get("answer", "accept") == "accept"]
 
 
-def _gathered(table: Table, keys: list[str | None], name: str) -> Table:
-    """Each question asked for one label or span, so a text has all that were accepted."""
+def _in_parts(cells: list[Any], keys: list[str | None], authors: list[str | None]) -> set[str | None]:
+    """The texts whose rows add to each other: single accepted spans, or one person's passes for different labels."""
+    groups: dict[str | None, list[int]] = {}
+    for row, key in enumerate(keys):
+        groups.setdefault(key, []).append(row)
+
+    def are_passes(rows: list[int]) -> bool:
+        try:
+            passes = [spans_in(cells[row]) or [] for row in rows]
+        except NoSpansError:
+            return False
+        labels = [label for own in passes for label in {span.label for span in own}]
+        spans = [tags.Span(*span[:3]) for own in passes for span in own]
+        are_apart = len(labels) == len(set(labels)) and len(tags.without_overlaps(spans)) == len(spans)
+        return are_apart and len({authors[row] for row in rows}) == 1
+
+    return {key for key, rows in groups.items() if len(rows) > 1 and (authors[rows[0]] is None or are_passes(rows))}
+
+
+def _gathered(
+    table: Table, keys: list[str | None], name: str, in_parts: Container[str | None]
+) -> tuple[Table, list[str | None]]:
+    """One row for each text that is `in_parts`, with all that was accepted for it, and the keys of the new rows."""
     firsts: dict[Hashable, int] = {}
     found: dict[int, list[Any]] = {}
     for row, (key, cell) in enumerate(zip(keys, table.stored[name], strict=True)):
-        first = firsts.setdefault(row if key is None else key, row)
+        first = firsts.setdefault(key if key is not None and key in in_parts else row, row)
         found.setdefault(first, []).extend(cell if isinstance(cell, list) else [cell])
     if len(found) == len(table):
-        return table
+        return table, keys
     table = table.take([*found])
     table.stored[name] = [*found.values()]
-    return table
+    return table, [keys[row] for row in found]
 
 
 FORMATS = [Format("prodigy", Evidence.TOOL, _recognises, _read)]

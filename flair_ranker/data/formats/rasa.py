@@ -1,4 +1,4 @@
-"""Rasa's NLU data in YAML: examples under their intent, with entities as `[text](type)`."""
+"""Rasa's NLU data: in YAML with entities as `[text](type)`, or in the JSON of Rasa 1 with character offsets."""
 
 import json
 import re
@@ -8,6 +8,7 @@ import yaml
 
 from flair_ranker.data.files import File, naming
 from flair_ranker.data.formats.base import Evidence, Format
+from flair_ranker.data.formats.json_records import first_objects
 from flair_ranker.data.span_cells import Offsets
 from flair_ranker.data.splits import split_of
 from flair_ranker.data.tables.table import Places, ReadOptions, Table
@@ -20,16 +21,20 @@ _SUFFIXES = {".yml", ".yaml"}
 def _recognises(file: File) -> bool:
     if file.is_folder:
         return bool(file.files) and all(own.suffix in _SUFFIXES and not split_of(own.name) for own in file.files)
-    return bool(file.suffixes & _SUFFIXES) or "nlu:" in map(str.rstrip, file.head[:50])
+    return bool(file.suffixes & _SUFFIXES) or _is_json(file) or "nlu:" in map(str.rstrip, file.head[:50])
+
+
+def _is_json(file: File) -> bool:
+    return not file.is_folder and any(isinstance(own.get("rasa_nlu_data"), dict) for own in first_objects(file))
 
 
 def _read(given: File, options: ReadOptions) -> Table:
     records: list[dict[str, Any]] = []
     for file in _files_in(given):
         with naming(file.path):
-            records += [_record(example, intent) for intent, example in _examples(file)]
+            records += _from_json(file) if _is_json(file) else [_record(own, intent) for intent, own in _examples(file)]
     if not records:
-        raise RankerValueError("YAML is read as Rasa's NLU data, and this has no 'nlu' list with intents and examples.")
+        raise RankerValueError("This is read as Rasa's NLU data, and has no 'nlu' list with intents and examples.")
     spans = "entities" if any(record["entities"] for record in records) else None
     places = Places("the example", [repr(record["text"][:40]) for record in records])
     return Table.of(records, text="text", label="intent", spans=spans, places=places)
@@ -40,6 +45,16 @@ def _files_in(given: File) -> list[File]:
         return [given]
     return [own for own in given.files if own.suffix in _SUFFIXES] + [
         own for f in given.folders for own in _files_in(f)
+    ]
+
+
+def _from_json(file: File) -> list[dict[str, Any]]:
+    examples = first_objects(file)[0]["rasa_nlu_data"].get("common_examples")
+    if not isinstance(examples, list) or not all(isinstance(own, dict) and "text" in own for own in examples):
+        raise RankerValueError("'common_examples' must be a list of objects that each have a 'text'. Mend it.")
+    return [
+        {"text": str(own["text"]), "intent": own.get("intent"), "entities": own.get("entities") or []}
+        for own in examples
     ]
 
 

@@ -81,6 +81,7 @@ def read(file: File, options: ReadOptions) -> dict[str | None, Table]:
         if not any(map(len, tables.values())):
             raise RankerValueError(" ".join(["It has no examples.", *(w for t in tables.values() for w in t.warnings)]))
     for table in tables.values():
+        table.is_utf16 = chosen.is_utf16
         table.detected[:0] = [
             "table" if chosen.name in ("csv", "tsv") else chosen.name,
             *([file.encoding] if is_text else []),

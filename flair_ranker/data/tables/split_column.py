@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from flair_ranker.data.columns import is_label_name
-from flair_ranker.data.splits import SPLIT_WORDS, split_named, words_of
+from flair_ranker.data.splits import SPLIT_WORDS, split_named, split_of, words_of
 from flair_ranker.errors import counted, listing
 
 _NAMES = {"split", "splitset", "partition", "subset", "fold", "kfold"}
@@ -33,14 +33,27 @@ def find_split_column(columns: Mapping[str, Sequence[Any]], taken: Collection[st
             other = "test" if marked == "train" else "train"
             meaning = {v: marked if v.lower() in _TRUE else other if v.lower() in _FALSE else None for v in counts}
         unknown = [value for value in counts if meaning[value] is None]
-        if "train" in meaning.values() and len(counts) > 1 and (is_named or not any(unknown)):
+        has_two = len(set(filter(None, meaning.values()))) > 1
+        if (
+            "train" in meaning.values()
+            and len(counts) > 1
+            and (is_named or not any(unknown) or (has_two and len(unknown) < 3))
+        ):
             rows: dict[str, list[int]] = {split: [] for split in SPLIT_WORDS if split in meaning.values()}
             for row, cell in enumerate(cells):
                 rows.get(meaning["" if cell is None else str(cell)] or "", []).append(row)
             left_out = counted(sum(map(counts.__getitem__, unknown)), "row")
-            warning = f"Not used: {left_out} whose {name!r} is {listing(unknown)}, and not train, dev or test."
-            return SplitColumn(name, rows, [warning] if unknown else [])
-        if len(counts) > 1 and (is_named or not unknown):
+            warnings = []
+            if unknown:
+                warnings.append(
+                    f"Not used: {left_out} whose {name!r} is {listing(unknown)}, and not train, dev or test."
+                )
+            if not is_named and "train" not in map(str.lower, counts) and words[:1] != ["is"]:
+                warnings.append(f"The column {name!r} is taken to name each row's split. If it does not, remove it.")
+            return SplitColumn(name, rows, warnings)
+        names_one = any(len(words_of(value)) < 3 and split_of(value) in ("train", "test") for value in counts)
+        is_flag = bool(split_named(name)) and set(map(str.lower, counts)) <= _TRUE | _FALSE
+        if len(counts) > 1 and (is_named or not unknown or is_flag or (names_one and len(counts) < 6)):
             doubts.append(
                 f"The column {name!r} looks like a split, and is not used: it holds {listing(counts, most=4)}. To use "
                 "it, write train, dev or test in each of its cells."

@@ -8,6 +8,7 @@ from flair_ranker.data import tags
 from flair_ranker.data.columns import is_id, is_label_name
 from flair_ranker.data.splits import words_of
 from flair_ranker.data.tables.table import Places, Table, spread_out
+from flair_ranker.errors import listing, option
 
 _WORD_NAMES = {"word", "words", "token", "tokens", "form", "char", "character"}
 _SENTENCE_NAMES = {"sentence", "sent", "sentences", "sid"}
@@ -46,12 +47,16 @@ def in_sentences(table: Table) -> Table:
     for name, cells in table.columns.items():
         is_constant = name in filled and name not in (*spans, words[0]) and starts.issuperset(_changes(filled[name]))
         stored[name] = [filled[name][own.start] if is_constant else cells[own] for own in sentences]
+    entities = [name for name in spans if "B-NP" not in strings[name]] or spans  # The others are chunks.
     documents = [name for name in ids if _DOCUMENT_NAMES & set(words_of(name))]
     return replace(
         table,
         stored=stored,
         text=words[0],
-        label=spans[-1] if spans else None,
+        label=next(iter(entities), None),
+        warnings=table.warnings
+        + [f"{listing(entities)} all mark spans. The first is used unless you pass {option('label_column')}."]
+        * (len(entities) > 1),
         document_starts=set(_changes(stored[documents[0]])) if documents and len(ids) > 1 else None,
         places=table.places and Places(table.places.unit, [table.places.numbers[row] for row in firsts]),
         detected=[*table.detected, "a word in each row, sentences by " + (repr(ids[-1]) if ids else "empty rows")],

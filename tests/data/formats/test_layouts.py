@@ -15,7 +15,7 @@ import pytest
 
 from flair_ranker import ModelSelector, RankerError, load_corpus
 from flair_ranker.data import files as reading
-from tests.data.formats.reading import classes, load, warned, write
+from tests.data.formats.reading import classes, load, spans, warned, write
 
 
 def table(labels, header="text,label", start=0):
@@ -224,3 +224,43 @@ def test_a_gap_in_a_column_for_a_label_skips_its_row(tmp_path):
     corpus = load(tmp_path, {"a.csv": f"text,red,blue\nwe do not know,NA,1\n{rows}"})
     assert classes(corpus)[:3] == [[], ["red"], ["blue"]]
     assert "1 row (not annotated)" in warned(corpus)
+
+
+def test_a_class_may_be_called_license(tmp_path):
+    files = {f"{name}/{n}.txt": f"some text {n}" for name in ("license", "refund") for n in range(2)}
+    corpus = load(tmp_path, files | {"LICENSE-MIT": "The terms.", "readme.txt": "About it."})
+    assert classes(corpus) == [["license"]] * 2 + [["refund"]] * 2
+    assert "Not used" not in warned(corpus)
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "train", "warning"),
+    [
+        ("data_type", ["train", "val", "not_set"], 4, "4 rows whose 'data_type' is 'not_set'"),
+        ("part", ["train", "holdout"], 12, "'part' looks like a split"),
+        ("usage", ["Training", "PublicTest", "PrivateTest"], 12, "'usage' looks like a split"),
+        ("train", ["True", "False"], 12, "'train' looks like a split"),
+        ("team", ["training", "development"], 6, "'team' is taken to name each row's split"),
+    ],
+)
+def test_a_doubtful_split_column_is_named(name, values, train, warning, tmp_path):
+    rows = "".join(f"the text with number {n},{'ab'[n // 6]},{values[n % len(values)]}\n" for n in range(12))
+    corpus = load(tmp_path, {"a.csv": f"text,label,{name}\n{rows}"})
+    assert len(corpus.train) == train
+    assert warning in warned(corpus)
+
+
+def test_a_split_column_takes_no_row_of_a_test_file_into_train(tmp_path):
+    rows = [{"text": f"the text {n}", "label": "ab"[n // 2], "split": ["train", "test"][n % 2]} for n in range(4)]
+    corpus = load(tmp_path, {"train.jsonl": [row | {"split": "train"} for row in rows], "test.jsonl": rows})
+    assert (len(corpus.train), len(corpus.test)) == (4, 4)
+
+
+def test_a_word_in_each_row_gives_entities_and_not_chunks(tmp_path):
+    rows = "".join(f"{n},Anna,B-PER,B-NP\n{n},sings,O,B-VP\n{n},.,O,O\n" for n in range(3))
+    assert spans(load(tmp_path, {"a.csv": f"sentence_id,token,ner,chunk\n{rows}"})) == [[("Anna", "PER")]] * 3
+
+
+def test_file_per_class_is_not_offered_for_files_with_a_syntax(tmp_path):
+    with pytest.raises(RankerError, match=r"or rename them\.$"):
+        load(tmp_path, {"export.json": [{"text": "a b", "label": "x"}], "labels.json": '["x", "y"]'})

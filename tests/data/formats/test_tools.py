@@ -2,6 +2,7 @@
 
 import json
 
+import pandas
 import pytest
 
 from flair_ranker import RankerError
@@ -177,3 +178,126 @@ def test_spacy_cats_as_text_or_null(tmp_path):
     cats = [{"good": "1.0", "bad": "0.0"}, {"good": None, "bad": 1}]
     corpus = load(tmp_path, {"a.jsonl": [{"text": f"text {n} is here", "cats": own} for n, own in enumerate(cats)]})
     assert classes(corpus) == [["good"], ["bad"]]
+
+
+def flat(corpus, split="train"):
+    return [span for own in spans(corpus, split) for span in own]
+
+
+def minimal(**controls):
+    """Label Studio's JSON-MIN. The task's own id repeats."""
+    return [
+        {"text": f"Anna sings in Rome {n}", "id": n % 2}
+        | {name: make(n) for name, make in controls.items()}
+        | {"annotator": 1, "annotation_id": n + 1}
+        for n in range(6)
+    ]
+
+
+@pytest.mark.parametrize("suffix", ["jsonl", "csv"])
+@pytest.mark.parametrize(
+    ("cell", "first"), [(lambda n: [{"rating": n % 2}], "0"), (lambda n: [{"taxonomy": [["a", f"b{n % 2}"]]}], "a/b0")]
+)
+def test_label_studio_ratings_and_taxonomies_in_flat_exports(cell, first, suffix, tmp_path):
+    records = minimal(verdict=cell)
+    as_csv = pandas.DataFrame([own | {"verdict": json.dumps(own["verdict"])} for own in records]).to_csv(index=False)
+    found = classes(load(tmp_path, {f"a.{suffix}": as_csv if suffix == "csv" else records}, task="classification"))
+    assert (len(found), found[0]) == (6, [first])
+
+
+def test_label_studio_takes_the_control_and_not_a_field_named_like_labels(tmp_path):
+    corpus = load(tmp_path, {"a.jsonl": minimal(category=lambda n: "xy"[n % 2], wish=lambda n: "ab"[n % 2])})
+    assert classes(corpus)[:2] == [["a"], ["b"]]
+    assert "'category' are not used" in warned(corpus)
+
+
+@pytest.mark.parametrize(
+    ("second", "expected"), [((14, 18, "Rome", "LOC"), [("Rome", "LOC")]), ((0, 4, "Anna", "sure"), [])]
+)
+def test_label_studio_joins_groups_of_labels_but_not_remarks_on_a_span(second, expected, tmp_path):
+    records = minimal(one=lambda n: [region(0, 4, "Anna", "PER")["value"]], other=lambda n: [region(*second)["value"]])
+    corpus = load(tmp_path, {"a.jsonl": records})
+    assert spans(corpus)[0] == [("Anna", "PER"), *expected]
+    assert ("'other' are not used" in warned(corpus)) == (not expected)
+
+
+@pytest.mark.parametrize(("column", "word"), [(None, "Anna"), ("on_body", "Rome")])
+def test_label_studio_spans_count_in_the_field_that_they_are_on(column, word, tmp_path):
+    result = [
+        region(0, 4, text, "X") | {"from_name": f"on_{field}", "to_name": field}
+        for field, text in (("head", "Anna"), ("body", "Rome"))
+    ]
+    task = {"data": {"head": "Anna sings", "body": "Rome is old"}, "annotations": [{"result": result}]}
+    assert flat(load(tmp_path, {"a.jsonl": [task, task]}, label_column=column)) == [(word, "X")] * 2
+
+
+def test_what_label_studio_left_unread_is_named_in_the_error(tmp_path):
+    html = {"result": [{"type": "hypertextlabels", "value": {"start": "/p[1]", "startOffset": 0}}]}
+    with pytest.raises(RankerError, match="Not read: 12 results of the types 'hypertextlabels'"):
+        load(tmp_path, {"a.json": tasks(*[[html]] * 12)})
+
+
+@pytest.mark.parametrize(
+    ("second", "expected", "warning"),
+    [
+        ({"spans": [[14, 18, "LOC"]]}, [("Anna", "PER"), ("Rome", "LOC")], "joined from passes"),
+        ({"spans": [[0, 4, "ORG"]]}, [("Anna", "ORG")], "disagree"),
+        ({"spans": [[14, 18, "LOC"]], "_annotator_id": "b"}, [("Rome", "LOC")], "disagree"),
+        ({"spans": [[14, 18, "LOC"]], "_view_id": "ner"}, [("Anna", "PER")], ""),
+    ],
+)
+def test_prodigy_joins_only_one_persons_passes_for_different_labels(second, expected, warning, tmp_path):
+    first = {"text": "Anna sings in Rome", "answer": "accept", "_view_id": "ner_manual", "spans": [[0, 4, "PER"]]}
+    rows = [first | {"_input_hash": n} | own for own in ({}, second) for n in range(2)]
+    corpus = load(tmp_path, {"a.jsonl": rows})
+    assert spans(corpus) == [expected] * 2
+    assert warning in warned(corpus)
+
+
+def test_older_doccano_counts_in_utf16_and_its_batches_may_repeat_ids(tmp_path):
+    files = {
+        f"batch{batch}.jsonl": [
+            {"id": n, "data": f"\U0001f600\u5f20\u4f1f\u53bb{batch}{n}", "label": [[2, 4, "PER"]]} for n in range(3)
+        ]
+        for batch in range(2)
+    }
+    assert flat(load(tmp_path, files)) == [("\u5f20 \u4f1f", "PER")] * 6
+
+
+def test_doccano_counts_the_texts_that_may_be_unfinished(tmp_path):
+    labels = [["a", "b"], ["a"], ["b"], [], []]
+    records = [{"text": f"the text {n}", "label": own, "Comments": []} for n, own in enumerate(labels)]
+    assert "no label applies (2 texts)" in warned(load(tmp_path, {"a.jsonl": records}))
+
+
+def test_doccano_classes_as_objects(tmp_path):
+    records = [
+        {"text": f"the text {n}", "annotations": [{"label": n, "user": 1}], "annotation_approver": None} for n in (1, 2)
+    ]
+    assert classes(load(tmp_path, {"a.jsonl": records})) == [["1"], ["2"]]
+
+
+def test_rasa_json(tmp_path):
+    example = {"text": "to Rome", "intent": "go", "entities": [{"start": 3, "end": 7, "entity": "city", "value": "x"}]}
+    assert (
+        flat(load(tmp_path, {"a.json": {"rasa_nlu_data": {"common_examples": [example] * 2}}}))
+        == [("Rome", "city")] * 2
+    )
+
+
+@pytest.mark.parametrize(
+    ("names", "sizes", "warning"),
+    [
+        (["news/a", "news/old/a", "blogs/license_1"], (3, 0), ""),
+        (["train/news/a", "train/blogs/a", "test/news/a"], (2, 1), ""),
+        (["train_1", "train_2", "test_1", "extra"], (2, 1), "in no split: 'extra.txt'"),
+        (["a", "b", "test_1"], (3, 0), "'test_1.txt': read like the other texts"),
+    ],
+)
+def test_brat_collections(names, sizes, warning, tmp_path):
+    files = {"annotation.conf": "[entities]\nPER\n"}
+    for n, name in enumerate(names):
+        files |= {f"{name}.txt": f"Anna sings {n}", f"{name}.ann": "T1\tPER 0 4\tAnna\n"}
+    corpus = load(tmp_path, files)
+    assert (len(corpus.train), len(corpus.test or ())) == sizes
+    assert warning in warned(corpus)
