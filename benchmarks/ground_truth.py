@@ -9,8 +9,8 @@ import multiprocessing
 import os
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, as_completed, wait
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -120,6 +120,15 @@ def run(data: Path, task: str, model: str, seed: int, longer: bool) -> dict[str,
 
 def read_results(path: Path = RESULTS) -> list[dict[str, Any]]:
     return list(map(json.loads, path.read_text().splitlines())) if path.exists() else []
+
+
+def add_results(path: Path, measure: Callable[..., dict[str, Any]], calls: Iterable[tuple[Any, ...]]) -> None:
+    """Make the calls with one core each, and write each result as a line as soon as it is there."""
+    os.environ["OMP_NUM_THREADS"] = "1"
+    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
+        for future in as_completed([pool.submit(measure, *arguments) for arguments in calls]):
+            with path.open("a") as file:
+                file.write(json.dumps(future.result()) + "\n")
 
 
 def runs_left(wanted: Iterable[tuple[str, str, int]], results: Path) -> Iterator[Run]:

@@ -4,15 +4,11 @@ Three small models are trained on the six tasks with one seed. A run that the re
 """
 
 import argparse
-import json
-import multiprocessing
-import os
-from concurrent.futures import ProcessPoolExecutor, as_completed
 from itertools import product
 from pathlib import Path
 from statistics import fmean
 
-from benchmarks.ground_truth import POOL, RESULTS, TASKS, read_results, run
+from benchmarks.ground_truth import POOL, RESULTS, TASKS, add_results, read_results, run
 
 
 def main() -> None:
@@ -23,12 +19,8 @@ def main() -> None:
     parser.add_argument("--models", nargs="+", default=POOL[:-4:-1])
     args = parser.parse_args()
     done = {(row["task"], row["model"]) for row in read_results(args.results)}
-    os.environ["OMP_NUM_THREADS"] = "1"
-    with ProcessPoolExecutor(os.cpu_count(), multiprocessing.get_context("spawn")) as pool:
-        left = [(task, model) for model, task in product(args.models, args.tasks) if (task, model) not in done]
-        for future in as_completed([pool.submit(run, args.data, *key, 0, False) for key in left]):
-            with args.results.open("a") as file:
-                file.write(json.dumps(future.result()) + "\n")
+    left = [(task, model) for model, task in product(args.models, args.tasks) if (task, model) not in done]
+    add_results(args.results, run, [(args.data, *key, 0, False) for key in left])
     now = {(row["task"], row["model"]): row["score"] for row in read_results(args.results)}
     first_runs = [row for row in read_results() if not row["longer"]]
     before = {key: fmean(row["score"] for row in first_runs if (row["task"], row["model"]) == key) for key in now}

@@ -7,14 +7,31 @@ trial that benchmarks/results/trials.jsonl has is not repeated.
 import argparse
 import json
 import math
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict
+from itertools import product
 from pathlib import Path
+from typing import Any, NamedTuple
 
 import flair
 import numpy as np
+from datasets import DatasetDict
+from scipy import stats
 
-from benchmarks.agreement import agreement, mean_of
-from benchmarks.ground_truth import POOL, RESULTS, TASKS, fine_tuned, open_task, read_results
+from benchmarks.agreement import Agreement, agreement, row
+from benchmarks.choice import held_out
+from benchmarks.corpora import open_corpus
+from benchmarks.ground_truth import (
+    HELD_OUT,
+    POOL,
+    RESULTS,
+    TASKS,
+    TRAIN,
+    add_results,
+    fine_tuned,
+    open_task,
+    read_results,
+)
 from flair_ranker import ModelSelector
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.execution.local import Backend
@@ -26,65 +43,119 @@ from flair_ranker.search import trials
 from flair_ranker.training.trial import run_trial, trial_tasks
 
 TRIALS = RESULTS.with_name("trials.jsonl")
+_DEV = 600
+
+Scores = Mapping[str, PairedScore]
 
 
-def complete(data: Path, task: str, models: list[str]) -> None:
-    done = {row["model"] for row in read_results(TRIALS) if row["task"] == task}
-    tasks = ModelSelector(open_task(data, task)["train"])._tasks
+def with_dev(data: Path, task: str) -> DatasetDict:
+    """The ground truth's train examples, and as dev further ones that it does not test on, if there are any."""
+    truth = open_task(data, task)
+    tested = {str(example) for example in truth["test"]}
+    further = open_corpus(data, task)["train"].shuffle(seed=0).to_list()[TRAIN : TRAIN + HELD_OUT + _DEV]
+    dev = [example for example in further if str(example) not in tested][:_DEV]
+    return DatasetDict(train=truth["train"], **({"dev": truth["train"].from_list(dev)} if dev else {}))
+
+
+def measure(data: Path, task: str, model: str) -> dict[str, Any]:
+    flair.logger.setLevel("ERROR")
+    tasks, encoder = ModelSelector(with_dev(data, task))._tasks, Transformer(model).look_up()
     options = read_rank_options().for_backend(Backend(flair.device))
-    for model in [model for model in models if model not in done]:
-        encoder = Transformer(model).look_up()
-        score = ModelScorer(tasks, options).score(encoder, 1.0, math.inf, None)[0]
-        (frozen,) = (as_causal(score) if encoder.is_causal else score).tasks.values()
-        trial = run_trial(encoder, trial_tasks(tasks), flair.device, math.inf)
-        row = {"task": task, "model": model, "has_pairs": tasks.has_pairs, "trial": asdict(trial)}
-        row["frozen"] = {
-            "score": frozen.score,
-            "errors": frozen.errors,
-            "lowered_by": frozen.lowered_by,
-            "seconds": score.seconds,
-        }
-        with TRIALS.open("a") as file:
-            file.write(
-                json.dumps(json.loads(json.dumps(row), parse_float=lambda text: float(f"{float(text):.4g}"))) + "\n"
-            )
+    score = ModelScorer(tasks, options).score(encoder, 1.0, math.inf, None)[0]
+    (frozen,) = (as_causal(score) if encoder.is_causal else score).tasks.values()
+    found = {
+        "task": task,
+        "model": model,
+        "has_pairs": tasks.has_pairs,
+        "precision": score.precision,
+        "frozen": {"score": frozen.score, "errors": frozen.errors, "lowered_by": frozen.lowered_by},
+        "trial": asdict(run_trial(encoder, trial_tasks(tasks), flair.device, math.inf)),
+    }
+    found["frozen"]["seconds"] = score.seconds
+    return json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.4g}"))
+
+
+def complete(data: Path, tasks: Sequence[str], models: Sequence[str]) -> None:
+    done = {(own["task"], own["model"]) for own in read_results(TRIALS)}
+    add_results(TRIALS, measure, [(data, *key) for key in product(tasks, models) if key not in done])
+
+
+class Evidence(NamedTuple):
+    """Of one task. `frozen` is best first, and `rows` are in the order of the ground truth."""
+
+    rows: dict[str, dict[str, Any]]
+    frozen: Scores
+    tried: Scores
+
+    @staticmethod
+    def of(task: str, models: Sequence[str]) -> "Evidence":
+        found = {own["model"]: own for own in read_results(TRIALS) if own["task"] == task}
+        frozen, tried = (
+            {
+                name: PairedScore(own["score"], np.array(own["errors"]), own.get("lowered_by", 0))
+                for name, own in ((name, found[name][kind]) for name in models)
+            }
+            for kind in ("frozen", "trial")
+        )
+        return Evidence({n: found[n] for n in models}, dict(sorted(frozen.items(), key=lambda i: -i[1].score)), tried)
+
+    def contenders(self) -> list[str]:
+        return trials.contenders(self.frozen, has_pairs=any(own["has_pairs"] for own in self.rows.values()))
+
+    def values(self, scores: Scores) -> np.ndarray:
+        return np.array([scores[name].score for name in self.rows])
+
+    def ranked(self, names: Sequence[str], combine: Callable[[Scores, Scores], Scores] = trials.combined) -> np.ndarray:
+        return self.values({**self.frozen, **combine(self.frozen, {name: self.tried[name] for name in names})})
+
+    def seconds(self, names: Sequence[str]) -> float:
+        """For all frozen scores, and the trials of these models."""
+        frozen = sum(own["frozen"]["seconds"] for own in self.rows.values())
+        return frozen + sum(self.rows[name]["trial"]["seconds"] for name in names)
+
+
+def equally(frozen: Scores, tried: Scores) -> Scores:
+    own, trial = (np.array([table[name].score for name in tried]) for table in (frozen, tried))
+    scores = own.mean() + own.std() * (stats.zscore(own) + stats.zscore(trial)) / 2
+    return {name: PairedScore(score, None) for name, score in zip(tried, scores, strict=True)}
+
+
+WEIGHTS = {"by error": trials.combined, "equally": equally}
+CONTENDERS: dict[str, Callable[[Evidence], list[str]]] = {
+    "the contenders": Evidence.contenders,
+    "the top three": lambda evidence: list(evidence.frozen)[:3],
+    "the upper half": lambda evidence: list(evidence.frozen)[:5],
+    "all": lambda evidence: list(evidence.frozen),
+}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
-    parser.add_argument("--tasks", nargs="+", default=TASKS)
-    parser.add_argument("--models", nargs="+", choices=POOL, default=POOL[::-1])
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     args = parser.parse_args()
-    flair.logger.setLevel("ERROR")
-    print(
-        "| Task | Frozen | Trial alone | Both, all models | Both, the contenders | Contenders |\n| --- |" + " --- |" * 5
-    )
-    found = []
-    for task in args.tasks:
-        complete(args.data, task, args.models)
-        rows = {
-            row["model"]: row for row in read_results(TRIALS) if row["task"] == task and row["model"] in args.models
-        }
-        frozen, tried = (
-            {
-                name: PairedScore(row[kind]["score"], np.array(row[kind]["errors"]), row[kind].get("lowered_by", 0))
-                for name, row in rows.items()
-            }
-            for kind in ("frozen", "trial")
-        )
-        frozen = dict(sorted(frozen.items(), key=lambda item: -item[1].score))
-        names = trials.contenders(frozen, has_pairs=next(iter(rows.values()))["has_pairs"])
-        tables = [
-            frozen,
-            tried,
-            trials.combined(frozen, tried),
-            frozen | trials.combined(frozen, {n: tried[n] for n in names}),
-        ]
-        real = fine_tuned()[task].mean(axis=0)[[POOL.index(name) for name in rows]]
-        found.append([agreement(np.array([table[name].score for name in rows]), real) for table in tables])
-        print(f"| {task} |", " | ".join(" / ".join(own.cells()) for own in found[-1]), f"| {len(names)} |", flush=True)
-    print("| Mean |", " | ".join(" / ".join(mean_of(column).cells()) for column in zip(*found, strict=True)), "| |")
+    complete(args.data, args.tasks, POOL)
+    real = {task: fine_tuned()[task].mean(axis=0) for task in args.tasks}
+    evidence = {task: Evidence.of(task, POOL) for task in real}
+    settings = {
+        f"Trials for {who}, weighed {how}": {t: own.ranked(choose(own), combine) for t, own in evidence.items()}
+        for (who, choose), (how, combine) in product(CONTENDERS.items(), WEIGHTS.items())
+    }
+    methods = {
+        "Frozen features alone": {task: own.values(own.frozen) for task, own in evidence.items()},
+        "Trials alone": {task: own.values(own.tried) for task, own in evidence.items()},
+    }
+    columns = [list(real), *([task] for task in real)]
+    print("| Method | All tasks |", " | ".join(real), "|\n" + "| --- " * (1 + len(columns)) + "|")
+    for name, table in (methods | settings).items():
+        print(row(name, {task: agreement(table[task], real[task]) for task in real}, columns))
+    chosen: tuple[str, ...]
+    found: tuple[Agreement, ...]
+    chosen, found = zip(*held_out(settings, real), strict=True)
+    print(row("Chosen without each task", dict(zip(real, found, strict=True)), columns))
+    print("\nChosen:", "; ".join(chosen))
+    for who, choose in CONTENDERS.items():
+        print(f"Seconds with trials for {who}:", *(f"{own.seconds(choose(own)):.0f}" for own in evidence.values()))
 
 
 if __name__ == "__main__":
