@@ -61,6 +61,7 @@ def main() -> None:
     parser.add_argument("--corpus", default="banking77", help="one of single texts")
     parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2")
     parser.add_argument("--earlier", type=Path, help="a checkout of an earlier release")
+    parser.add_argument("--no-stock", action="store_true", help="stock Flair takes most of the time")
     parser.add_argument("--run", choices=("ours", "stock"), help=argparse.SUPPRESS)
     parser.add_argument("--folder", type=Path, help=argparse.SUPPRESS)
     args = parser.parse_args()
@@ -72,7 +73,7 @@ def main() -> None:
         return
     here = Path(__file__).parents[1]
     runs = [
-        ("Stock Flair", "stock", here),
+        *[("Stock Flair", "stock", here)] * (not args.no_stock),
         *[("Earlier release", "ours", args.earlier)] * bool(args.earlier),
         ("fine_tune", "ours", here),
     ]

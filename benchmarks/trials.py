@@ -1,24 +1,24 @@
 """What trials add to the pick: python -m benchmarks.trials DATA
 
-Every model gets a trial on every task, so that any rule for the contenders can be tested on the results afterwards. A
-trial that benchmarks/results/trials.jsonl has is not repeated.
+Narrower rules for the contenders, and other weights, are tested on the same trials. A score or a trial that
+benchmarks/results/trials.jsonl has is not repeated.
 """
 
 import argparse
 import json
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import flair
 import numpy as np
 from datasets import DatasetDict
 from scipy import stats
 
-from benchmarks.agreement import Agreement, agreement, row
+from benchmarks.agreement import agreement, row
 from benchmarks.choice import held_out
 from benchmarks.corpora import open_corpus
 from benchmarks.ground_truth import (
@@ -57,61 +57,58 @@ def with_dev(data: Path, task: str) -> DatasetDict:
     return DatasetDict(train=truth["train"], **({"dev": truth["train"].from_list(dev)} if dev else {}))
 
 
-def measure(data: Path, task: str, model: str) -> dict[str, Any]:
+def measure(data: Path, task: str, model: str, kind: str) -> dict[str, Any]:
+    """`kind` is "frozen" or "trial"."""
     flair.logger.setLevel("ERROR")
     tasks, encoder = ModelSelector(with_dev(data, task))._tasks, Transformer(model).look_up()
     options = read_rank_options().for_backend(Backend(flair.device))
-    score = ModelScorer(tasks, options).score(encoder, 1.0, math.inf, None)[0]
-    (frozen,) = (as_causal(score) if encoder.is_causal else score).tasks.values()
-    found = {
-        "task": task,
-        "model": model,
-        "has_pairs": tasks.has_pairs,
-        "precision": score.precision,
-        "frozen": {"score": frozen.score, "errors": frozen.errors, "lowered_by": frozen.lowered_by},
-        "trial": asdict(run_trial(encoder, trial_tasks(tasks), flair.device, math.inf)),
-    }
-    found["frozen"]["seconds"] = score.seconds
-    return json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.4g}"))
+    if kind == "trial":
+        found = asdict(run_trial(encoder, trial_tasks(tasks), flair.device, math.inf))
+    else:
+        score = ModelScorer(tasks, options).score(encoder, 1.0, math.inf, None)[0]
+        (own,) = (as_causal(score) if encoder.is_causal else score).tasks.values()
+        found = {"score": own.score, "errors": own.errors, "lowered_by": own.lowered_by, "seconds": score.seconds}
+    found = json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.4g}"))
+    about = {"has_pairs": tasks.has_pairs, "precision": str(options.precision)}
+    return {"task": task, "model": model, "kind": kind} | about | found
 
 
 def complete(data: Path, tasks: Sequence[str], models: Sequence[str]) -> None:
-    done = {(own["task"], own["model"]) for own in read_results(TRIALS)}
-    add_results(TRIALS, measure, [(data, *key) for key in product(tasks, models) if key not in done])
+    def add(keys: Iterable[tuple[str, str, str]]) -> None:
+        done = {(own["task"], own["model"], own["kind"]) for own in read_results(TRIALS)}
+        add_results(TRIALS, measure, [(data, *key) for key in keys if key not in done])
+
+    add(product(tasks, models, ["frozen"]))
+    add((task, model, "trial") for task in tasks for model in Evidence(task, models).contenders())
 
 
-class Evidence(NamedTuple):
-    """Of one task. `frozen` is best first, and `rows` are in the order of the ground truth."""
+class Evidence:
+    """What was measured on one task. Arrays are in the order of `models`."""
 
-    rows: dict[str, dict[str, Any]]
-    frozen: Scores
-    tried: Scores
-
-    @staticmethod
-    def of(task: str, models: Sequence[str]) -> "Evidence":
-        found = {own["model"]: own for own in read_results(TRIALS) if own["task"] == task}
-        frozen, tried = (
+    def __init__(self, task: str, models: Sequence[str]) -> None:
+        self._models = models
+        self._rows = [own for own in read_results(TRIALS) if own["task"] == task and own["model"] in models]
+        self.frozen, self.tried = (
             {
-                name: PairedScore(own["score"], np.array(own["errors"]), own.get("lowered_by", 0))
-                for name, own in ((name, found[name][kind]) for name in models)
+                own["model"]: PairedScore(own["score"], np.array(own["errors"]), own.get("lowered_by", 0))
+                for own in sorted(self._rows, key=lambda own: -own["score"])
+                if own["kind"] == kind
             }
             for kind in ("frozen", "trial")
         )
-        return Evidence({n: found[n] for n in models}, dict(sorted(frozen.items(), key=lambda i: -i[1].score)), tried)
 
     def contenders(self) -> list[str]:
-        return trials.contenders(self.frozen, has_pairs=any(own["has_pairs"] for own in self.rows.values()))
+        return trials.contenders(self.frozen, has_pairs=self._rows[0]["has_pairs"])
 
     def values(self, scores: Scores) -> np.ndarray:
-        return np.array([scores[name].score for name in self.rows])
+        return np.array([scores[name].score for name in self._models])
 
     def ranked(self, names: Sequence[str], combine: Callable[[Scores, Scores], Scores] = trials.combined) -> np.ndarray:
         return self.values({**self.frozen, **combine(self.frozen, {name: self.tried[name] for name in names})})
 
     def seconds(self, names: Sequence[str]) -> float:
         """For all frozen scores, and the trials of these models."""
-        frozen = sum(own["frozen"]["seconds"] for own in self.rows.values())
-        return frozen + sum(self.rows[name]["trial"]["seconds"] for name in names)
+        return sum(own["seconds"] for own in self._rows if own["kind"] == "frozen" or own["model"] in names)
 
 
 def equally(frozen: Scores, tried: Scores) -> Scores:
@@ -125,7 +122,6 @@ CONTENDERS: dict[str, Callable[[Evidence], list[str]]] = {
     "the contenders": Evidence.contenders,
     "the top three": lambda evidence: list(evidence.frozen)[:3],
     "the upper half": lambda evidence: list(evidence.frozen)[:5],
-    "all": lambda evidence: list(evidence.frozen),
 }
 
 
@@ -136,21 +132,16 @@ def main() -> None:
     args = parser.parse_args()
     complete(args.data, args.tasks, POOL)
     real = {task: fine_tuned()[task].mean(axis=0) for task in args.tasks}
-    evidence = {task: Evidence.of(task, POOL) for task in real}
+    evidence = {task: Evidence(task, POOL) for task in real}
     settings = {
         f"Trials for {who}, weighed {how}": {t: own.ranked(choose(own), combine) for t, own in evidence.items()}
         for (who, choose), (how, combine) in product(CONTENDERS.items(), WEIGHTS.items())
     }
-    methods = {
-        "Frozen features alone": {task: own.values(own.frozen) for task, own in evidence.items()},
-        "Trials alone": {task: own.values(own.tried) for task, own in evidence.items()},
-    }
+    methods = {"Frozen features alone": {task: own.values(own.frozen) for task, own in evidence.items()}}
     columns = [list(real), *([task] for task in real)]
     print("| Method | All tasks |", " | ".join(real), "|\n" + "| --- " * (1 + len(columns)) + "|")
     for name, table in (methods | settings).items():
         print(row(name, {task: agreement(table[task], real[task]) for task in real}, columns))
-    chosen: tuple[str, ...]
-    found: tuple[Agreement, ...]
     chosen, found = zip(*held_out(settings, real), strict=True)
     print(row("Chosen without each task", dict(zip(real, found, strict=True)), columns))
     print("\nChosen:", "; ".join(chosen))

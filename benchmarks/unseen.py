@@ -35,7 +35,7 @@ def main() -> None:
     complete(args.data, TASKS, MODELS)
 
     runs, estimates = {(own["task"], own["model"]): own for own in read_results(GROUND_TRUTH)}, read_estimates()
-    evidence = {task: Evidence.of(task, MODELS) for task in TASKS}
+    evidence = {task: Evidence(task, MODELS) for task in TASKS}
     methods = {
         "Trials": {task: own.ranked(own.contenders()) for task, own in evidence.items()},
         "Default": {task: own.values(own.frozen) for task, own in evidence.items()},

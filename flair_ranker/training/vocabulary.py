@@ -20,15 +20,18 @@ def used_rows_only(embeddings: Any, ids: Collection[int]) -> Iterator[None]:
     if not is_plain or sharers != [table] or len(ids) > _WORTHWHILE * table.num_embeddings:
         yield
         return
-    used = torch.tensor(sorted(set(ids) - {table.padding_idx}), device=table.weight.device)
+    used = torch.tensor(sorted({*ids, table.padding_idx} - {None}), device=table.weight.device)
     places = used.new_full((table.num_embeddings,), -1).index_copy_(
         0, used, torch.arange(len(used), device=used.device)
     )
     rows = torch.nn.Parameter(table.weight.data[used])
+    padding = None if table.padding_idx is None else int(places[table.padding_idx])
 
     def look_up(input: torch.Tensor) -> torch.Tensor:
-        own = places[input]
-        return torch.where(own[..., None] >= 0, functional.embedding(own.clamp(min=0), rows), table.weight[input])
+        if (own := places[input]).min() >= 0:  # As in every training step.
+            return functional.embedding(own, rows, padding)
+        trained = functional.embedding(own.clamp(min=0), rows, padding)
+        return torch.where(own[..., None] >= 0, trained, table.weight[input])
 
     def on_save(module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
         table.weight.data[used] = state.pop(prefix + _ROWS)
