@@ -1,6 +1,6 @@
 """Whether today's recipe trains as well as that of the ground truth: python -m benchmarks.retraining DATA
 
-Three small models are trained on the six tasks with one seed. A run that the results file has is not repeated.
+Four small models are trained on the six tasks with one seed. A run that the results file has is not repeated.
 """
 
 import argparse
@@ -16,7 +16,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
     parser.add_argument("--results", type=Path, default=RESULTS.with_name("retraining.jsonl"))
     parser.add_argument("--tasks", nargs="+", default=TASKS)
-    parser.add_argument("--models", nargs="+", default=POOL[:-4:-1])
+    parser.add_argument("--models", nargs="+", default=[*POOL[:-4:-1], POOL[2]])
     args = parser.parse_args()
     done = {(row["task"], row["model"]) for row in read_results(args.results)}
     left = [(task, model) for model, task in product(args.models, args.tasks) if (task, model) not in done]

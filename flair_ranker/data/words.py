@@ -2,10 +2,11 @@
 
 import unicodedata
 from collections.abc import Collection, Sequence
+from functools import lru_cache
 from itertools import accumulate, pairwise
 
 import regex
-from segtok.segmenter import split_single
+from segtok.segmenter import SENTENCE_TERMINALS, split_single
 from segtok.tokenizer import split_contractions, word_tokenizer
 
 Extent = tuple[int, int]  # Characters, from the first up to and not including the last.
@@ -21,6 +22,7 @@ _UNSPACED = (
 )
 UNSPACED = regex.compile(rf"[{_UNSPACED}]")  # The scripts that have no spaces between words.
 _PIECE = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[^{_UNSPACED}]+")
+_TERMINAL = regex.compile(f"[{SENTENCE_TERMINALS}]")
 _FULL_STOPS = "\u3002\uff01\uff1f\u0964\u061f"  # Those that need no space after them, or that Flair does not know.
 
 
@@ -34,7 +36,25 @@ def mended(text: str) -> str:
 
 
 def _by_sentence(text: str) -> list[list[str]]:
-    return [list(filter(None, split_contractions(word_tokenizer(own)))) for own in split_single(mended(text))]
+    text = mended(text)
+    is_one = text.isprintable() and not _TERMINAL.search(text[:-1])
+    return list(map(_words, [text] if is_one else split_single(text)))
+
+
+def _words(sentence: str) -> list[str]:
+    """segtok splits each run between spaces on its own, except those from the sentence's last word on."""
+    runs = sentence.split()
+    if not sentence.isprintable() or not runs:
+        return list(_segtok.__wrapped__(sentence))
+    last = len(runs) - 1
+    while last and not (runs[last][0].isascii() and runs[last][0].isalnum()):
+        last -= 1
+    return [*(word for run in runs[:last] for word in _segtok(f"{run} a")[:-1]), *_segtok(" ".join(runs[last:]))]
+
+
+@lru_cache(2**15)
+def _segtok(text: str) -> tuple[str, ...]:
+    return tuple(filter(None, split_contractions(word_tokenizer(text))))
 
 
 def split(text: str) -> tuple[str, ...]:

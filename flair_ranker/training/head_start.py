@@ -19,6 +19,10 @@ from flair_ranker.training.model import BuiltModel
 PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
 _CONFIDENCE = 0.5  # Of the calibrated logits. The fit is too good on its own examples.
+# Under a large head the encoder fits train by tiny changes, and learns features that generalise worse. So the fit is
+# smoothed, and shrunk to the size that a random head has after training.
+_LEAST_PENALTY = 3.0  # In mean eigenvalues.
+_MOST_REACH = 3.0  # The mean weight times the features' L1 norm, in logits or standard deviations of the target.
 
 
 def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
@@ -34,14 +38,10 @@ def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
 
 @torch.no_grad()
 def start_from_probe(built: BuiltModel, tasks: TaskSet, *, is_final: bool = False) -> None:
-    """A head on whose features nothing is learned stays as it is."""
+    """A head on whose features nothing is learned stays as it is. One that `is_final` gets the best fit."""
     for data, head in zip(tasks, built.heads, strict=True):
-        _fit(
-            head,
-            *_features(head_for(built.model, data), head, data),
-            is_regression=data.task.regression,
-            confidence=1 if is_final else _CONFIDENCE,
-        )
+        features, labels = _features(head_for(built.model, data), head, data)
+        _fit(head, features, labels, regresses=data.task.regression, is_final=is_final)
 
 
 def _features(model: Any, head: torch.nn.Linear, data: TaskData) -> tuple[torch.Tensor, torch.Tensor]:
@@ -80,11 +80,9 @@ def _features(model: Any, head: torch.nn.Linear, data: TaskData) -> tuple[torch.
 
 
 def _fit(
-    head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, *, is_regression: bool, confidence: float
+    head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, *, regresses: bool, is_final: bool
 ) -> None:
-    kind = (
-        TargetKind.REGRESSION if is_regression else TargetKind.CLASSES if labels.ndim == 1 else TargetKind.MULTI_LABEL
-    )
+    kind = TargetKind.REGRESSION if regresses else TargetKind.CLASSES if labels.ndim == 1 else TargetKind.MULTI_LABEL
     values = labels if kind is TargetKind.CLASSES else labels.double().reshape(len(labels), -1)
     if not (targets := Targets(kind, values, head.out_features)).varies or not features.isfinite().all():
         return
@@ -94,17 +92,22 @@ def _fit(
     ridge = HeldOutRidge(moments, FeatureRows(features, rows, rows))
     if (penalty := best_penalty(ridge)[0]) == math.inf:
         return
-    weights, bias = torch.zeros(head.weight.shape).double(), targets.dense(rows).mean(dim=0)
+    penalty = penalty if is_final else max(penalty, _LEAST_PENALTY * ridge.scale)
+    mean = targets.dense(rows).mean(dim=0)
+    weights, bias = torch.zeros(head.weight.shape).double(), mean.clone()
     fitted, bias[moments.varies] = ridge.coefficients(penalty)
     weights[moments.varies] = fitted.T
-    if kind is not TargetKind.REGRESSION:
-        outputs, mean = ridge.outputs(ridge.residuals(penalty)), targets.dense(rows).mean(dim=0)
-        odds = mean.clamp(1e-4, 1 - 1e-4)
+    prior, scale = mean, 1.0
+    if not regresses:
+        outputs, odds = ridge.outputs(ridge.residuals(penalty)), mean.clamp(1e-4, 1 - 1e-4)
         prior = odds.log() if kind is TargetKind.CLASSES else odds.logit()
         loss: Any = (
             functional.cross_entropy if kind is TargetKind.CLASSES else functional.binary_cross_entropy_with_logits
         )
-        scale = confidence * min(_SCALES, key=lambda own: float(loss(prior + own * (outputs - mean), values)))
-        weights, bias = scale * weights, prior + scale * (bias - mean)
-    head.weight.copy_(weights)
-    head.bias.copy_(bias)
+        scale = min(_SCALES, key=lambda own: float(loss(prior + own * (outputs - mean), values)))
+        scale *= 1 if is_final else _CONFIDENCE
+    if not is_final:
+        reach = weights.abs().mean() * features.abs().sum(dim=1).mean() / (values.std() if regresses else 1)
+        scale = min(scale, _MOST_REACH / float(reach))
+    head.weight.copy_(scale * weights)
+    head.bias.copy_(prior + scale * (bias - mean))

@@ -22,7 +22,7 @@ _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the u
 _FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20
 
 
-VERSION = 2  # Raise it whenever the same options come to train another model.
+VERSION = 3  # Raise it whenever the same options come to train another model.
 
 
 def recipe(built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any]) -> dict[str, Any]:

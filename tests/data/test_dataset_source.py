@@ -1,7 +1,7 @@
 import pytest
 from datasets import ClassLabel, Dataset, DatasetDict, Sequence
 from flair.data import Sentence
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector, RankerError
@@ -137,4 +137,13 @@ def test_classes_that_differ_only_in_case_are_warned_of():
 
 @given(st.text(st.characters(max_codepoint=127)) | st.text("a .'\u200b\ufe0f\x93\xe9"))
 def test_a_text_is_split_into_words_as_flair_splits_it(text):
+    assert list(Text.of(text).words) == [token.text for token in Sentence(text)]
+
+
+PIECES = [*"ab sZ19 .,;:!?'\u2019-()\"  \n\r\xa0\xe9\u6f22\u3002", "...", "n't", "m\xb2", "e.g. ", "Mr. ", " The "]
+
+
+@settings(max_examples=500)
+@given(st.lists(st.sampled_from(PIECES), max_size=14).map("".join))
+def test_punctuation_is_split_off_as_in_flair_wherever_it_stands(text):
     assert list(Text.of(text).words) == [token.text for token in Sentence(text)]

@@ -8,6 +8,7 @@ from flair_ranker.data.source import Text
 from flair_ranker.encoders.runtime.kernels import PackedKernel
 from flair_ranker.encoders.runtime.learning import TrainingKernels
 from flair_ranker.selector import ModelSelector
+from flair_ranker.training import head_start
 from flair_ranker.training.corpus import subwords
 from tests import tiny
 
@@ -60,3 +61,22 @@ def test_subwords_are_counted_as_flair_reads_them(family, tiny_model):
 def test_the_head_starts_from_the_probe(task, bert, tmp_path):
     result = tiny.selector(task, train=200, held_out=40).fine_tune(tmp_path, bert, max_epochs=1, learning_rate=0.0)
     assert result.test_score > 0.55
+
+
+@pytest.mark.parametrize("regresses", [False, True])
+def test_a_head_that_will_be_trained_starts_small(regresses):
+    """RoBERTa's texts differ little beside what they share, so their best fit has huge weights."""
+    generator, classes = torch.Generator().manual_seed(0), torch.arange(300) % 3
+    features = 1 + 0.01 * (torch.randn(300, 32, generator=generator) + 4 * torch.eye(3, 32)[classes])
+    labels, reach = 50.0 * classes if regresses else classes, {}
+    for is_final in (False, True):
+        head = torch.nn.Linear(32, 1 if regresses else 3).requires_grad_(False)
+        head_start._fit(head, features, labels, regresses=regresses, is_final=is_final)
+        reach[is_final] = head.weight.abs().mean() * 32 / (labels.std() if regresses else 1)
+        if regresses:
+            assert torch.corrcoef(torch.stack([head(features)[:, 0], labels]))[0, 1] > 0.85
+            assert head(features).mean() == pytest.approx(50, abs=0.1)
+        else:
+            assert (head(features).argmax(dim=1) == classes).float().mean() > 0.95
+    assert reach[False] == pytest.approx(3, rel=0.01)
+    assert reach[True] > 30
