@@ -14,6 +14,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ProcessPoolExecutor, as_
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import flair
 import numpy as np
@@ -97,7 +98,8 @@ def run(data: Path, task: str, model: str, seed: int, longer: bool) -> dict[str,
     flair.logger.setLevel("ERROR")
     start, observer = time.process_time(), Observer()
     selector = ModelSelector(open_task(data, task), seed=seed)
-    with tempfile.TemporaryDirectory() as folder:
+    as_without_plugins = patch("flair_ranker.training.attempt.needs_whole_table", return_value=False)
+    with tempfile.TemporaryDirectory() as folder, as_without_plugins:
         epochs: dict[str, Any] = {"max_epochs": LONGER} if longer else {}
         result = selector.fine_tune(folder, model, save_final_model=False, plugins=[observer], **epochs)
     if result.interrupted or result.test_score is None:

@@ -7,6 +7,7 @@ benchmarks/results/trials.jsonl has is not repeated.
 import argparse
 import json
 import math
+import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import product
@@ -58,16 +59,18 @@ def with_dev(data: Path, task: str) -> DatasetDict:
 
 
 def measure(data: Path, task: str, model: str, kind: str) -> dict[str, Any]:
-    """`kind` is "frozen" or "trial"."""
+    """`kind` is "frozen" or "trial". The seconds are those of the CPU."""
     flair.logger.setLevel("ERROR")
     tasks, encoder = ModelSelector(with_dev(data, task))._tasks, Transformer(model).look_up()
     options = read_rank_options().for_backend(Backend(flair.device))
+    start = time.process_time()
     if kind == "trial":
         found = asdict(run_trial(encoder, trial_tasks(tasks), flair.device, math.inf))
     else:
         score = ModelScorer(tasks, options).score(encoder, 1.0, math.inf, None)[0]
         (own,) = (as_causal(score) if encoder.is_causal else score).tasks.values()
-        found = {"score": own.score, "errors": own.errors, "lowered_by": own.lowered_by, "seconds": score.seconds}
+        found = {"score": own.score, "errors": own.errors, "lowered_by": own.lowered_by}
+    found["seconds"] = time.process_time() - start
     found = json.loads(json.dumps(found), parse_float=lambda text: float(f"{float(text):.4g}"))
     about = {"has_pairs": tasks.has_pairs, "precision": str(options.precision)}
     return {"task": task, "model": model, "kind": kind} | about | found

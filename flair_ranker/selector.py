@@ -20,19 +20,21 @@ from flair.trainers.plugins import TrainerPlugin
 from flair_ranker.analysis.layers import analyse
 from flair_ranker.data.sampling import check_limits
 from flair_ranker.encoders.base import Encoder
+from flair_ranker.encoders.catalogue import language_code
 from flair_ranker.encoders.languages import detect_language
 from flair_ranker.encoders.registry import Model, Registry, unused_name
 from flair_ranker.errors import ModelError, RankerValueError, option, whole_number
 from flair_ranker.estimators import Estimator
 from flair_ranker.isolation import isolated
 from flair_ranker.loading import sources_of
+from flair_ranker.log import log
 from flair_ranker.results.plan import Plan
 from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
 from flair_ranker.results.records import DataReport, Entry
 from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search.budget import Budget
 from flair_ranker.search.planning import plan
-from flair_ranker.search.pool import auto_pool
+from flair_ranker.search.pool import auto_pool, language_mismatch
 from flair_ranker.search.ranking import rank
 from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.tasks.detection import task_name
@@ -322,15 +324,20 @@ class ModelSelector:
         with open_base_path(base_path) as base:
             picks = self._picks(choice, options) if is_ranked else []
             encoders = {pick.encoder.name: pick.encoder for pick in picks} or self._encoders(given, options.device)
-            pool = budget.pool(encoders, self._tasks, rank_options)
-            if not is_ranked and (len(pool) > 1 or needs_ranking or rank_options.max_latency_ms is not None):
-                ranked = budget.rank(pool, self._tasks, rank_options, lambda: self._language)
-                picks = self._picks(ranked, options) if ranked else []
-            return budget.train(base, picks or [self._pick(next(iter(pool.values())), options)], self._tasks, options)
+            result = None
+            while result is None:  # Until a model loads. `pool` raises when none is left.
+                pool, ranked = budget.pool(encoders, self._tasks, rank_options, options), None
+                if not is_ranked and (len(pool) > 1 or needs_ranking or rank_options.max_latency_ms is not None):
+                    ranked = budget.rank(pool, self._tasks, rank_options, lambda: self._language)
+                if not is_ranked:
+                    picks = self._picks(ranked, options) if ranked else self._unranked(pool, options)
+                result = budget.train(base, picks, self._tasks, options)
+            return result
 
     @cached_property
     def _language(self) -> str | None:
-        return self._registry.language or detect_language([query.text for query in self._tasks.queries()])
+        given = self._registry.language
+        return language_code(given) if given else detect_language([query.text for query in self._tasks.queries()])
 
     def _encoders(self, models: Any, device: str | torch.device | None) -> dict[str, Encoder]:
         return self._registry.read(models, lambda: auto_pool(self._tasks, self._language, device))
@@ -346,9 +353,8 @@ class ModelSelector:
         is_list = isinstance(choice, Iterable) and not isinstance(choice, str)
         given: list[Any] = list(choice) if is_list else [choice]  # type: ignore[arg-type]
         if not given or not all(isinstance(model, Entry) for model in given):
-            encoder, *others = self._encoders(given, options.device).values()
-            if not is_list and not others:
-                return [self._pick(encoder, options)]
+            if len(encoders := self._encoders(given, options.device)) == 1 and not is_list:
+                return self._unranked(encoders, options)
             given = list(choice := self.rank(given, backend=options.backend, device=options.device))
         entries = sorted(dict.fromkeys(given), key=lambda entry: (-entry.examples, -entry.score))
         rankings = [choice] if isinstance(choice, Ranking) else self._rankings
@@ -358,6 +364,11 @@ class ModelSelector:
             self._pick(self._registry.encoder(e.model, e.revision, segment_ids), options, ranking, e.score)
             for e in entries
         ]
+
+    def _unranked(self, encoders: Mapping[str, Encoder], options: TrainOptions) -> list[Pick]:
+        if mismatch := language_mismatch(encoders, lambda: self._language):
+            log.warning(mismatch)
+        return [self._pick(encoder, options) for encoder in encoders.values()]
 
     def _pick(
         self, encoder: Encoder, options: TrainOptions, ranking: Ranking | None = None, estimate: float = math.nan

@@ -35,6 +35,12 @@ def listing_of(name: str) -> Listing | None:
     return catalogue().get(name) or next((own for own in catalogue().values() if own.name.endswith(f"/{name}")), None)
 
 
+def language_code(language: str) -> str:
+    """Such as "de" for "DE", "de-AT", "de_DE" or "German"."""
+    name = language.strip().lower().replace("_", "-").partition("-")[0]
+    return next((code for code, own in {"en": "english", **LANGUAGE_NAMES}.items() if own == name), name)
+
+
 def pool(language: str | None, labelled: Collection[str] = (), *, has_gpu: bool = False) -> tuple[str, ...]:
     """Models of the language, and then multilingual ones. `labelled` has "words", "texts" or "pairs"."""
     languages = ("en",) if language == "en" else (language, MULTILINGUAL)

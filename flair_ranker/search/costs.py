@@ -27,6 +27,7 @@ from flair_ranker.scoring.options import RankOptions
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
 from flair_ranker.training.head_start import PROBED_EXAMPLES
+from flair_ranker.training.options import TrainOptions
 
 _SAMPLED_TEXTS = 200
 _PADDING = 1.12  # Of the batches that we make.
@@ -53,8 +54,10 @@ def tokenizer_of(encoder: Any) -> Any:
         return None
 
 
-def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions, tokenizer: Any) -> PlannedModel:
-    """An embeddings object has no configuration to go by."""
+def estimate(
+    encoder: Encoder, tasks: TaskSet, options: RankOptions, tokenizer: Any, training: TrainOptions | None = None
+) -> PlannedModel:
+    """For the default recipe, unless `training` changes it. An embeddings object has no configuration to go by."""
     parameters = encoder.count_parameters()
     known = PlannedModel(model=encoder.name, parameters=parameters, licence=encoder.licence(), download_mb=0.0)
     if not encoder.has_layers:
@@ -64,7 +67,9 @@ def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions, tokenizer: 
     train, held_out = (
         sum(data.report.examples.get(s, 0) for data in tasks for s in own) for own in (["train"], ["dev", "test"])
     )
-    batch, epochs = recipe.schedule(train, from_probe=True)
+    given = {} if training is None else training.trainer
+    batch, epochs = recipe.schedule(train, given.get("mini_batch_size"), from_probe=True)
+    epochs = given.get("max_epochs", epochs)
     length, width, depth = float(np.mean(lengths)), encoder.width, encoder.depth
     inner = max(round((weights / depth - 4 * width**2) / (2 * width)), 1)
     rates = _time_layer(
@@ -80,7 +85,8 @@ def estimate(encoder: Encoder, tasks: TaskSet, options: RankOptions, tokenizer: 
     rows = sum(len(data.targets) for data in tasks)
     probe = (4 * rows + 20 * width) * width**2 * rates.subword / (weights / depth)  # As so many more multiplications.
     steps = epochs * math.ceil(train / batch)
-    per_step = depth * rates.step + batch * words * _PYTHON_SECONDS_A_WORD
+    is_frozen = training is not None and training.layers.frozen is not None
+    per_step = (batch * per_text if is_frozen else depth * rates.step) + batch * words * _PYTHON_SECONDS_A_WORD
     forward_passes = min(train, PROBED_EXAMPLES) + held_out + epochs * min(held_out, max(train // 10, 100))
     activations = _ACTIVATION_BYTES * min(batch * max(lengths), TOKENS_AT_ONCE) * width * depth
     if transformer.revision is not None:

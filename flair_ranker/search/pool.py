@@ -9,11 +9,19 @@ from flair_ranker.data.source import LabelLevel
 from flair_ranker.encoders import catalogue
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.failures import explain
-from flair_ranker.errors import LeftOutError, listing, option
+from flair_ranker.errors import LeftOutError, RankerError, listing, option
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log, printable
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.tasks.task_data import TaskSet
+
+
+class NoModelError(RankerError):
+    """No candidate is left. `reasons` has the cause for each, and `late` those that only lacked the time."""
+
+    def __init__(self, message: str, reasons: Mapping[str, str] | None = None, late: Iterable[str] = ()) -> None:
+        self.reasons, self.late = dict(reasons or {}), tuple(late)
+        super().__init__("\n".join([message, *(printable(f"  {name}: {why}") for name, why in self.reasons.items())]))
 
 
 def auto_pool(tasks: TaskSet, language: str | None, device: torch.device | str | None) -> Sequence[str]:

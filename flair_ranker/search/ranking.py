@@ -8,16 +8,16 @@ from dataclasses import replace
 
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.layers import LayerAggregator
-from flair_ranker.errors import RankerError, RankerValueError, option
+from flair_ranker.errors import RankerValueError, option
 from flair_ranker.estimators import Probe
 from flair_ranker.execution.backends import open_backend
-from flair_ranker.log import log, printable
+from flair_ranker.log import log
 from flair_ranker.results.public import Ranking
 from flair_ranker.results.records import Failure
 from flair_ranker.scoring.options import RankOptions, Strategy
 from flair_ranker.scoring.robustness import ROBUSTNESS_TEXTS
 from flair_ranker.search.conclusion import conclude, with_robustness
-from flair_ranker.search.pool import language_mismatch, look_up_all
+from flair_ranker.search.pool import NoModelError, language_mismatch, look_up_all
 from flair_ranker.search.race import fair_sample, fractions, race, unfairness
 from flair_ranker.search.rounds import Round, Search
 from flair_ranker.search.trials import run_trials, with_trials
@@ -59,8 +59,7 @@ def rank(
     reasons |= search.failures | dict.fromkeys(rounds[0].unfinished, late)
     failures = tuple(Failure(model=name, reason=reasons[name]) for name in encoders if name in reasons)
     if not rounds[0].scores:
-        causes = [printable(f"  {failure.model}: {failure.reason}") for failure in failures]
-        raise RankerError("\n".join(["No model could be ranked.", *causes]))
+        raise NoModelError("No model could be ranked.", {f.model: f.reason for f in failures}, rounds[0].unfinished)
     ranking = conclude(search, rounds, strategy, failures, mismatch)
     ranking = replace(ranking, warnings=(*ranking.warnings, *warnings))
     ranking = with_trials(ranking, rounds[0], trials, tasks[0].metric) if for_trials else ranking

@@ -1,7 +1,9 @@
 """A corpus read as one task, with its check and its seeded sample; and the set of tasks that one encoder serves."""
 
 import copy
+import random
 import warnings
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -86,7 +88,7 @@ class TaskData:
     def without_source(self, *, splits: dict[str, list[Example]] | None = None) -> "TaskData":
         """A copy without the user's corpus, small enough to send to another process. `splits` are for training."""
         data = copy.copy(self)
-        for name in ("_source", "_train", "_groups", "splits", "classes"):
+        for name in ("_source", "_train", "_groups", "_split_targets", "splits", "classes"):
             vars(data).pop(name, None)
         if splits is not None:
             data.splits, data.classes = splits, self.classes
@@ -139,21 +141,34 @@ class TaskData:
     @cached_property
     def splits(self) -> dict[str, list[Example]]:
         """Every usable example, for training."""
-        splits, rows = {"train": self._examples("train", self._train)}, {"train": list(self._train)}
-        for name in ("dev", "test"):
-            targets = usable(self._source, self.task, name)[0] if name in self._source.sizes else {}
-            if len(targets) >= (2 if self.task.regression else 1):
-                splits[name], rows[name] = self._examples(name, targets), list(targets)
-        return {
-            name: list(map(_placed, examples, self._source.places(name, rows[name])))
-            for name, examples in splits.items()
-        }
+        return self.parts({})
+
+    def parts(self, most: Mapping[str, int]) -> dict[str, list[Example]]:
+        """A seeded part of each split that is larger than its `most`. Only those texts are split into words."""
+        splits = {}
+        for name, targets in self._split_targets.items():
+            rows = list(targets)
+            if len(rows) > most.get(name, len(rows)):
+                rows = sorted(random.Random(self.seed).sample(rows, most[name]))
+            examples = self._examples(name, {row: targets[row] for row in rows})
+            splits[name] = list(map(_placed, examples, self._source.places(name, rows)))
+        return splits
 
     @cached_property
     def classes(self) -> list[str]:
         """The class names of all splits: Flair's tagger crashes on a dev tag that its dictionary lacks."""
-        targets = (example.target for split in self.splits.values() for example in split)
+        targets = (target for split in self._split_targets.values() for target in split.values())
         return sorted({name for target in targets for name in self.task.classes(target)})
+
+    @cached_property
+    def _split_targets(self) -> dict[str, dict[int, Any]]:
+        """By split and row."""
+        splits = {"train": self._train}
+        for name in ("dev", "test"):
+            targets = usable(self._source, self.task, name)[0] if name in self._source.sizes else {}
+            if len(targets) >= (2 if self.task.regression else 1):
+                splits[name] = targets
+        return splits
 
     def _examples(self, split: str, targets: dict[int, Any]) -> list[Example]:
         groups = [self._groups[split][row] for row in targets]

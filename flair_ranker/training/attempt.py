@@ -23,7 +23,7 @@ from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.plugins import OutcomePlugin, half_precision
 from flair_ranker.training.progress import ProgressPlugin
 from flair_ranker.training.schedule import SchedulePlugin
-from flair_ranker.training.vocabulary import used_rows_only
+from flair_ranker.training.vocabulary import needs_whole_table, used_rows_only
 
 _FEWEST_MONITORED = 100
 _FAR_FROM_ZERO = 100  # In standard deviations of the targets.
@@ -62,7 +62,9 @@ def attempt(
     if pick.limit is not None:
         held_out = sum(len(data.splits.get(name, ())) for data in tasks for name in ("dev", "test"))
         warm_up = arguments.get("warmup_fraction", 0.1) if built.encoder.is_trainable else None
-        SchedulePlugin(pick.limit, held_out, warm_up).attach_to(trainer)
+        keeps_best = not arguments["use_final_model_for_eval"]
+        held_out += keeps_best * sum(len(data.splits.get("dev", ())) for data in tasks)
+        SchedulePlugin(pick.limit, held_out, warm_up, sampler if keeps_best else None).attach_to(trainer)
         ours |= {"attach_default_scheduler": False} if built.encoder.is_trainable else {}
     if CONCISE.get():
         ProgressPlugin().attach_to(trainer)
@@ -80,7 +82,7 @@ def attempt(
             log.info(f"Going on from a checkpoint in epoch {saved['epoch']}")
         with ExitStack() as stack:
             stack.enter_context(heap_kept())
-            if built.vocabulary and not arguments.keys() & {"reduce_transformer_vocab", "multi_gpu"}:
+            if built.vocabulary and not needs_whole_table(arguments):
                 stack.enter_context(used_rows_only(built.embeddings, built.vocabulary))
             (trainer.fine_tune if built.encoder.is_trainable else trainer.train)(folder, **arguments | ours)
     finally:

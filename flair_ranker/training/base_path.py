@@ -1,5 +1,6 @@
 """The folder that a run writes to. A run works in a subfolder, and its files replace earlier ones only when it ends."""
 
+import errno
 import os
 import shutil
 from collections.abc import Iterator, Mapping
@@ -31,6 +32,7 @@ from flair_ranker.results.run_files import (
 from flair_ranker.training.checkpoints import CHECKPOINT
 
 _PREDICTIONS = ("dev.tsv", "test.tsv", "loss.tsv")
+_WRITE_FAULTS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 
 class BasePath:
@@ -133,6 +135,9 @@ def open_base_path(base_path: str | os.PathLike[str]) -> Iterator[BasePath]:
         try:
             yield base
         except OSError as error:
+            is_ours = error.filename and Path(os.fsdecode(error.filename)).resolve().is_relative_to(folder.resolve())
+            if not is_ours and (error.filename or error.errno not in _WRITE_FAULTS):
+                raise
             raise RankerError(
                 f"Cannot write to {option('base_path')} {str(folder)!r}: {error.strerror or error}. An earlier model "
                 "there is unchanged. Make room, or choose another folder."

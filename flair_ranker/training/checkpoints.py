@@ -5,6 +5,7 @@ import random
 import time
 from collections.abc import Iterator, Mapping
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -37,6 +38,7 @@ class ResumableSampler(FlairSampler):
         self.epoch = 1
         self.order: list[int] = []
         self.left_over: list[int] | None = None  # Of the epoch in which a run stopped.
+        self.is_stopped = False  # Ends the epoch after the current batch.
 
     def set_dataset(self, data_source: Any) -> None:
         self._size = len(data_source)
@@ -55,7 +57,7 @@ class ResumableSampler(FlairSampler):
             self.order = torch.randperm(self._size).tolist()
         else:
             self.order = list(range(self._size))
-        return iter(self.order)
+        return takewhile(lambda _: not self.is_stopped, self.order)
 
 
 def load_checkpoint(folder: Path, key: str) -> dict[str, Any] | None:

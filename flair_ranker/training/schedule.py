@@ -9,6 +9,7 @@ from typing import Any
 from flair.trainers.plugins import TrainerPlugin, TrainingInterrupt
 
 from flair_ranker.errors import OutOfTimeError
+from flair_ranker.training.checkpoints import ResumableSampler
 
 FINISHED = "The schedule has ended"
 _EVALUATION_COST = 0.45  # Of an example in evaluation, against one in training.
@@ -26,9 +27,13 @@ class Limit:
 class SchedulePlugin(TrainerPlugin):
     """Flair's warm-up and linear decay. Each step takes its share of the schedule that is left."""
 
-    def __init__(self, limit: Limit, held_out: int, warm_up: float | None) -> None:
-        """Time is kept back to evaluate `held_out` examples. Without `warm_up`, the rate is left to another plugin."""
+    def __init__(self, limit: Limit, held_out: int, warm_up: float | None, sampler: ResumableSampler | None) -> None:
+        """Time is kept back to evaluate `held_out` examples. Without `warm_up`, the rate is left to another plugin.
+
+        With the `sampler`, the last epoch is cut short and still evaluated, so that it can be the best one.
+        """
         super().__init__()
+        self._sampler = sampler
         self._limit, self._held_out, self._warm_up = limit, held_out, warm_up
         self.scheduler = self  # Where a checkpoint looks for a schedule's state.
         self.progress, self.steps = 0.0, 0
@@ -68,4 +73,11 @@ class SchedulePlugin(TrainerPlugin):
         self.progress += (1 - self.progress) / max(left, 1)
         is_last_of_all = self.steps >= self.planned < self._limit.steps  # Flair's loop then ends by itself.
         if left <= 1 and not is_last_of_all:
+            if self._sampler is None:
+                raise TrainingInterrupt(f"{FINISHED} after {self.steps:,} steps")
+            self._sampler.is_stopped = True
+
+    @TrainerPlugin.hook
+    def before_training_epoch(self, **epoch: Any) -> None:
+        if self._sampler is not None and self._sampler.is_stopped:
             raise TrainingInterrupt(f"{FINISHED} after {self.steps:,} steps")

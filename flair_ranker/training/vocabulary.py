@@ -1,6 +1,6 @@
 """Optimises only the rows of the vocabulary that the train split uses. The others would get no gradient anyway."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -9,6 +9,12 @@ from torch.nn import functional
 
 _ROWS = "used_rows"
 _WORTHWHILE = 0.5  # The largest share of the table for which this is done.
+
+
+def needs_whole_table(arguments: Mapping[str, Any]) -> bool:
+    """A plugin of the user's own may freeze the table, read its gradient or average it."""
+    has_own_plugins = any(not type(plugin).__module__.startswith("flair.") for plugin in arguments["plugins"])
+    return has_own_plugins or bool(arguments.keys() & {"reduce_transformer_vocab", "multi_gpu"})
 
 
 @contextmanager

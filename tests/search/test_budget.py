@@ -1,16 +1,23 @@
 """On a clock of our own, on which a step of the n-th model takes n + 1 seconds and nothing else takes any."""
 
 import json
+import shutil
 from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
+import torch
+from datasets import DatasetDict
 from flair.nn import Model
 from flair.trainers.plugins import TrainerPlugin
 
-from flair_ranker import ModelSelector, Ranking
+from flair_ranker import ModelSelector, RankerError, Ranking
 from flair_ranker.cli.main import main
+from flair_ranker.data.source import Text
+from flair_ranker.execution.local import Backend
+from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search import budget
+from flair_ranker.training.options import read_train_options
 from tests import tiny
 
 
@@ -120,3 +127,63 @@ def test_a_lone_model_is_ranked_where_its_ranking_or_its_latency_is_asked_for(gr
     assert "its latency is" in capsys.readouterr().err
     assert main([*command, "--save", str(tmp_path / "ranking.json")]) == 0
     assert Ranking.load(tmp_path / "ranking.json").best.model == graded[0]
+
+
+def test_a_large_corpus_is_cut_before_its_texts_are_split(graded, clock, tmp_path, monkeypatch):
+    selector, split, of = ModelSelector(tiny.graded_corpus(5000), max_examples=50), [], Text.of
+    monkeypatch.setattr(Text, "of", lambda *texts, **options: split.append(texts) or of(*texts, **options))
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=70, plugins=[clock])
+    assert 1200 <= len(split) < 1.5 * 16 * 70
+    assert f"{len(split):,} of the 5,000 train examples" in result.reason
+
+
+def test_a_run_that_got_only_a_few_steps_says_so(selector, graded, clock, tmp_path):
+    class Slow(TrainerPlugin):
+        @TrainerPlugin.hook
+        def before_training_batch(self, **batch):
+            clock.now += 30
+
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=100, plugins=[Slow()])
+    assert any(f"ran out after {result.steps} steps of about 100" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("seconds", [70, 1e6])
+def test_a_model_that_does_not_load_gives_way_to_the_next(seconds, selector, graded, clock, tmp_path):
+    broken = shutil.copytree(graded[-1], tmp_path / "broken")
+    (broken / "model.safetensors").write_bytes(b"cut off")
+    clock.models[0] = str(broken)
+    options = {"time_budget": seconds, "max_epochs": 1}
+    result = selector.fine_tune(tmp_path / "out", [broken, clock.models[1]], **options)
+    assert result.base_model == clock.models[1]
+    assert str(broken) in str(result.ranking or result.reason)
+    with pytest.raises(RankerError, match=r"No model can be used\.\n .*broken: "):
+        selector.fine_tune(tmp_path / "out", broken, **options)
+
+
+def test_the_estimate_follows_the_users_options(selector, graded):
+    def cost(**options):
+        encoder, tasks = selector._encoders(graded[0], None)[graded[0]].look_up(), selector._tasks
+        here = read_rank_options().for_backend(Backend(torch.device("cpu")))
+        return budget.estimate(encoder, tasks, here, None, read_train_options(tasks, **options))
+
+    assert cost(max_epochs=2, mini_batch_size=20).steps == 2 * 200 / 20 < cost().steps
+    assert cost(frozen=-1).step_seconds < cost().step_seconds
+
+
+def test_the_end_of_a_shortened_run_can_be_its_best_epoch(graded, clock, tmp_path):
+    class Evaluated(TrainerPlugin):
+        @TrainerPlugin.hook
+        def after_evaluation(self, **details):
+            self.after = len(clock.rates)
+
+    splits = tiny.graded_corpus(240).train_test_split(40, seed=0)
+    selector, last = ModelSelector(DatasetDict(train=splits["train"], dev=splits["test"])), Evaluated()
+    options = {"plugins": [clock, last], "use_final_model_for_eval": False}
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=55, **options)
+    assert (last.after, "quit early" in str(result)) == (result.steps, False)
+    assert result.steps % 14 != 0
+
+
+def test_a_head_that_replaces_fine_tuning_reads_the_layer_that_was_asked_for(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded[0], time_budget=10, top_layer=-2)
+    assert (result.frozen, "frozen layer -2" in result.reason) == (-2, True)

@@ -61,6 +61,18 @@ def test_a_pool_for_another_language_is_warned_of_and_is_the_first_remedy(listed
     assert not any("language" in warning for warning in ModelSelector(corpus(), language="en").rank(bert).warnings)
 
 
+def test_a_model_for_another_language_is_warned_of_without_a_ranking(listed, bert, monkeypatch):
+    said = []
+    monkeypatch.setattr("flair_ranker.selector.log.warning", said.append)
+    ModelSelector(corpus()).build_model(bert)
+    assert ["the language 'de'" in message for message in said] == [True]
+
+
+@pytest.mark.parametrize("language", ["DE", "de-AT", "de_DE", "German"])
+def test_a_language_may_be_spelled_in_any_usual_way(language):
+    assert [*ModelSelector(corpus(), language=language)._encoders("auto", "cpu")] == [*PRESETS["german"]]
+
+
 def test_auto_is_the_default(listed, bert):
     assert ModelSelector(corpus(), language="en").rank().best.model == bert
 

@@ -16,6 +16,7 @@ from flair_ranker.cli.main import main
 from flair_ranker.disk import write_whole
 from flair_ranker.results.run_files import is_run_file
 from flair_ranker.serving.trained import model_file
+from flair_ranker.training.base_path import open_base_path
 from tests import tiny
 
 ROWS = "text\tlabel\n" + "".join(f"{row['text']}\t{row['label']}\n" for row in tiny.graded_corpus(40))
@@ -199,3 +200,10 @@ def test_a_folder_of_a_later_release_is_left_alone(bert, tmp_path):
     (tmp_path / ".flair-ranker.json").write_text('{"format": "flair-ranker/base-path", "version": 2, "files": {}}')
     with pytest.raises(RankerError, match="later release"):
         ModelSelector(tiny.graded_corpus(40)).fine_tune(tmp_path, bert)
+
+
+def test_an_error_about_another_file_is_not_blamed_on_the_base_path(tmp_path):
+    with pytest.raises(FileNotFoundError, match="elsewhere"), open_base_path(tmp_path / "out"):
+        (tmp_path / "elsewhere").read_text()
+    with pytest.raises(RankerError, match="Cannot write"), open_base_path(tmp_path / "out"):
+        (tmp_path / "out" / "absent" / "file").write_text("")

@@ -3,6 +3,7 @@
 import pytest
 import torch
 from flair.data import Sentence
+from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker.data.source import Text
 from flair_ranker.encoders.runtime.kernels import PackedKernel
@@ -80,3 +81,15 @@ def test_a_head_that_will_be_trained_starts_small(regresses):
             assert (head(features).argmax(dim=1) == classes).float().mean() > 0.95
     assert reach[False] == pytest.approx(3, rel=0.01)
     assert reach[True] > 30
+
+
+def test_a_plugin_of_the_users_can_freeze_the_vocabulary(bert, tmp_path, monkeypatch):
+    class Freeze(TrainerPlugin):
+        @TrainerPlugin.hook
+        def after_setup(self, **parameters):
+            self.before = self.model.embeddings.model.get_input_embeddings().weight.requires_grad_(False).clone()
+
+    monkeypatch.setattr("flair_ranker.training.vocabulary._WORTHWHILE", 1)
+    selector, plugin = tiny.selector("text_classification", train=16), Freeze()
+    model = selector.fine_tune(tmp_path, bert, max_epochs=3, plugins=[plugin]).model
+    assert torch.equal(model.embeddings.model.get_input_embeddings().weight, plugin.before)
