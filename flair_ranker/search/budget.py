@@ -140,15 +140,16 @@ class Budget:
             for name, count in data.report.examples.items()
             if count > sizes.get(name, count)
         ]
-        reason += "" if result.head_only else f" It was trained for {counted(result.steps, 'step')}."
+        steps = result.steps or 0
+        reason += "" if result.head_only else f" It was trained for {counted(steps, 'step')}."
         reason += f" There was time for {' and '.join(cut)}." if cut else ""
         for name, why in (self._failures | self._left_out).items() if result.ranking is None else ():
             reason += f" {name}: {why}"
         planned = self._costs[pick.encoder.name].steps or 0
         is_late = self.left < _EVALUATION * self.total
-        if is_late and not result.head_only and result.steps < min(_FEWEST_STEPS, planned) / 2:
+        if is_late and not result.head_only and steps < min(_FEWEST_STEPS, planned) / 2:
             self._warnings.append(
-                f"The time ran out after {counted(result.steps, 'step')} of about {planned:,}, so the model is barely "
+                f"The time ran out after {counted(steps, 'step')} of about {planned:,}, so the model is barely "
                 f"trained. Raise {option('time_budget')}."
             )
         return replace(result, seconds=self.seconds, reason=reason, warnings=(*result.warnings, *self._warnings))
