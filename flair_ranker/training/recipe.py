@@ -16,7 +16,7 @@ from flair_ranker.training.model import BuiltModel
 
 _FLAIR_METRICS = {"macro_f1": ("macro avg", "f1-score"), "spearman": ("correlation", "spearman")}
 _BATCH_SIZE = 16
-_FEWEST_STEPS, _FEWEST_STEPS_FROM_PROBE = 400, 260
+_FEWEST_STEPS, _FEWEST_STEPS_FROM_PROBE = 400, 250
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of BuiltModel.head_scale.
 _FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20

@@ -25,7 +25,7 @@ def defaults(corpus, model, **options):
 def test_a_small_corpus_gets_enough_steps_and_a_large_one_three_epochs(size, bert):
     options = defaults(tiny.corpus("text_classification", train=size), bert)
     steps = math.ceil(size / options["mini_batch_size"]) * options["max_epochs"]
-    assert 260 <= steps < 600
+    assert 250 <= steps < 600
     assert options["max_epochs"] >= 3
 
 
