@@ -59,7 +59,7 @@ class DivergencePlugin(TrainerPlugin):
         if not self._losses or not self._built.encoder.is_trainable:  # Flair's `train` anneals, and keeps the best.
             return None
         # The first loss may be lower by luck, or because the head starts from the probe.
-        classes = max(2, *(head.out_features for head in self._built.heads))
+        classes = max([2, *(head.out_features for head in self._built.heads)])
         guessing = max(self._losses[0], self._built.target_spread**2 if self._built.regresses else math.log(classes))
         if (last := median(self._losses[-max(len(self._losses) // 10, 5) :])) > _BLOWN_UP * guessing:
             return f"the loss rose to {last:.3g}, where guessing gives {guessing:.3g}"

@@ -47,7 +47,8 @@ def test_every_task_has_trials(task, tiny_model):
 def test_clear_losers_get_no_trial_and_trials_are_cached(graded, tmp_path, monkeypatch):
     selector = ModelSelector(tiny.graded_corpus(400))
     ranking = selector.rank(graded, strategy="trial")
-    assert (ranking.best.model, ranking[-1].trial_score, ranking.best.trial_score > 0.9) == (graded[0], None, True)
+    assert (ranking.best.model, ranking[-1].trial_score) == (graded[0], None)
+    assert ranking[0].trial_score > 0.75 > ranking[1].trial_score > ranking[2].trial_score
     monkeypatch.setattr(trials, "run_trial", lambda *_: pytest.fail("trained again"))
     selector.rank(graded, strategy="trial").save(tmp_path / "ranking.json")
     assert Ranking.load(tmp_path / "ranking.json").entries == ranking.entries

@@ -30,6 +30,11 @@ def saving_is_cheap(monkeypatch):
     monkeypatch.setattr("flair_ranker.training.checkpoints._NEGLIGIBLE_SECONDS", 1e9)
 
 
+@pytest.fixture(autouse=True)
+def a_kill_needs_no_plugin(monkeypatch):
+    monkeypatch.setattr("flair_ranker.training.attempt.needs_whole_table", lambda arguments: False)
+
+
 def killed(selector, folder, model, *place, **options):
     with pytest.raises(Killed):
         selector.fine_tune(folder, model, plugins=[KillAt(*place)], **options)
