@@ -121,6 +121,8 @@ def heads_of(model: Any) -> list[Head]:
 @contextmanager
 def fast_model(path: Path, precision: str, device: str | None) -> Iterator[Any]:
     """On the kernels that a ranking uses, so it can only predict. One that fails on them is loaded again without."""
+    # torch describes a oneDNN kernel anew for each shape of a batch, and would keep 1,024: most of a gigabyte.
+    os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
     with isolated(0, choose_device(device)), ExitStack() as stack:
         chosen = choose_precision(precision, flair.device)
         chosen = chosen if chosen is Precision.BFLOAT16 else Precision.FLOAT32  # Some models overflow in float16.
