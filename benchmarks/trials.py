@@ -134,7 +134,8 @@ def main() -> None:
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     args = parser.parse_args()
     complete(args.data, args.tasks, POOL)
-    real = {task: fine_tuned()[task].mean(axis=0) for task in args.tasks}
+    by_seed = fine_tuned()
+    real = {task: by_seed[task].mean(axis=0) for task in args.tasks}
     evidence = {task: Evidence(task, POOL) for task in real}
     settings = {
         f"Trials for {who}, weighed {how}": {t: own.ranked(choose(own), combine) for t, own in evidence.items()}

@@ -31,7 +31,8 @@ def main() -> None:
     args = parser.parse_args()
     keys, done = list(product(TASKS, MODELS)), {(own["task"], own["model"]) for own in read_results(GROUND_TRUTH)}
     add_results(GROUND_TRUTH, run, [(args.data, *key, 0, False) for key in keys if key not in done])
-    add_results(ESTIMATES, peer, [(args.data, *key) for key in keys if key not in read_estimates()])
+    estimated = read_estimates()
+    add_results(ESTIMATES, peer, [(args.data, *key) for key in keys if key not in estimated])
     complete(args.data, TASKS, MODELS)
 
     runs, estimates = {(own["task"], own["model"]): own for own in read_results(GROUND_TRUTH)}, read_estimates()

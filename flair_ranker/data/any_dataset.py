@@ -8,7 +8,7 @@ import datasets
 from flair_ranker.data.columns import Content, named
 from flair_ranker.data.dataset_source import DatasetSource
 from flair_ranker.data.document_source import Documents, DocumentSource
-from flair_ranker.data.features import content_of, is_list, with_class_names
+from flair_ranker.data.features import content_of, is_list, item_of, with_class_names
 from flair_ranker.data.source import Source, row_of
 from flair_ranker.data.splits import choose_splits
 from flair_ranker.data.tables.roles import default_spans, find_roles, unused_columns
@@ -73,7 +73,7 @@ def _is_plain(feature: Any) -> bool:
     if isinstance(feature, dict):
         return all(map(_is_plain, feature.values()))
     if is_list(feature):
-        return _is_plain(feature[0] if isinstance(feature, list) else feature.feature)
+        return _is_plain(item_of(feature))
     return content_of(feature) is not Content.OTHER or getattr(feature, "dtype", None) == "null"
 
 

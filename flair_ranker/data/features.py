@@ -11,16 +11,16 @@ def is_list(feature: Any) -> bool:
     return isinstance(feature, list) or hasattr(feature, "feature")
 
 
-def _item(feature: Any) -> Any:
+def item_of(feature: Any) -> Any:
     return feature[0] if isinstance(feature, list) else getattr(feature, "feature", feature)
 
 
 def class_names(feature: Any) -> list[str] | None:
-    return _item(feature).names if isinstance(_item(feature), datasets.ClassLabel) else None
+    return item_of(feature).names if isinstance(item_of(feature), datasets.ClassLabel) else None
 
 
 def content_of(feature: Any) -> Content:
-    item = _item(feature)
+    item = item_of(feature)
     if isinstance(item, datasets.ClassLabel):
         return Content.CLASSES
     dtype = item.dtype if isinstance(item, datasets.Value) else ""
@@ -31,7 +31,7 @@ def content_of(feature: Any) -> Content:
 
 def with_class_names(value: Any, feature: Any) -> Any:
     """A cell or a column, with names for its class numbers at any depth. -1 is unlabelled."""
-    item = _item(feature)
+    item = item_of(feature)
     if not isinstance(item, dict | datasets.ClassLabel):
         return value
     if isinstance(value, list):

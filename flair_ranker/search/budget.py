@@ -27,7 +27,7 @@ from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
 from flair_ranker.training.base_path import BasePath
 from flair_ranker.training.building import Pick
-from flair_ranker.training.head_start import PROBED_EXAMPLES
+from flair_ranker.training.head_start import EXTRA_LAYERS, PROBED_EXAMPLES
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.options import TrainOptions
 from flair_ranker.training.schedule import Limit
@@ -37,7 +37,6 @@ _PLANNING, _RANKING, _EVALUATION = 0.1, 0.25, 0.15  # The most of the budget tha
 _PROPERLY = 0.6  # Of the recipe's steps. A smaller model that gets them beats a larger one that is cut short.
 _FEWEST_STEPS, _FEWEST_EXAMPLES = 40, 50
 _SPARE_EXAMPLES = 1.5  # Times those that the estimated steps can use. Preparing more would only cost time.
-_OWN_LAYERS = {"use_crf", "use_rnn", "decoder", "reproject_embeddings"}  # No closed form fits these.
 _SETUP_SECONDS = 1.5  # To load and to save, beside the time that follows the size.
 
 
@@ -200,7 +199,7 @@ class Budget:
             sizes["train"] = max(int(min(_SPARE_EXAMPLES * steps * batch, examples)), PROBED_EXAMPLES)
             return replace(pick, limit=Limit(deadline=self.deadline)), sizes, reason
         texts = (self.left - self._setup(name)) / (1.3 * (cost.text_seconds or 0)) - self._held_out(tasks, most)
-        if texts < min(_FEWEST_EXAMPLES, tasks.report.used) or pick.options.model.keys() & _OWN_LAYERS:
+        if texts < min(_FEWEST_EXAMPLES, tasks.report.used) or pick.options.model.keys() & {*EXTRA_LAYERS, "decoder"}:
             needed = self.total - self.left + self._setup(name) + 4 * _FEWEST_EXAMPLES * (cost.text_seconds or 0)
             raise RankerValueError(
                 f"A {option('time_budget')} of {self.total:g} s is too small to train even a head on {name}. "

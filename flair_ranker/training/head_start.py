@@ -17,6 +17,7 @@ from flair_ranker.training.corpus import ExampleDataset, chunks
 from flair_ranker.training.model import BuiltModel
 
 PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
+EXTRA_LAYERS = ("use_crf", "use_rnn", "reproject_embeddings")  # Model options with which no closed form fits the head.
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
 _CONFIDENCE = 0.5  # Of the calibrated logits. The fit is too good on its own examples.
 # Under a large head the encoder fits train by tiny changes, and learns features that generalise worse. So the fit is
@@ -28,9 +29,7 @@ _MOST_REACH = 3.0  # The mean weight times the features' L1 norm, in logits or s
 def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
     """Whether every head is one linear layer on a transformer that is fine-tuned."""
     models = [head_for(built.model, data) for data in tasks]
-    has_more = any(
-        getattr(model, name, False) for model in models for name in ("use_crf", "use_rnn", "reproject_embeddings")
-    )
+    has_more = any(getattr(model, name, False) for model in models for name in EXTRA_LAYERS)
     return (
         built.encoder.is_trainable and built.layers.frozen is None and len(built.heads) == len(tasks) and not has_more
     )
