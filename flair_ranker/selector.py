@@ -1,14 +1,14 @@
 """The whole story: read a corpus, rank models on it, and hand one to Flair's trainer.
 
-Each method reads its options and makes one call: to `search.ranking`, `analysis.layers` or `search.shortlist`, which
-trains through `training.run`.
+Each method reads its options and makes one call: to `search.ranking`, `analysis.layers`, `search.scheduler` or
+`search.shortlist`, which trains through `training.run`.
 """
 
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeAlias
 
 import flair
@@ -31,11 +31,12 @@ from flair_ranker.log import log
 from flair_ranker.results.plan import Plan
 from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
 from flair_ranker.results.records import DataReport, Entry
-from flair_ranker.scoring.options import read_rank_options
+from flair_ranker.scoring.options import RankOptions, read_rank_options
 from flair_ranker.search.budget import Budget
 from flair_ranker.search.planning import plan
 from flair_ranker.search.pool import auto_pool, language_mismatch
 from flair_ranker.search.ranking import rank
+from flair_ranker.search.scheduler import Scheduler
 from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.task_data import TaskData, TaskSet
@@ -134,7 +135,7 @@ class ModelSelector:
             max_latency_ms=max_latency_ms,
             licences=licences,
         )
-        return plan(self._encoders(models, device), self._tasks, options, self._language)
+        return plan(self._encoders(models, device, options), self._tasks, options, self._language)
 
     def rank(
         self,
@@ -175,7 +176,6 @@ class ModelSelector:
             backend: "local", or "ray" to run the models side by side, here or on a cluster.
             robustness: Also test each model's probe on lower-cased text, and on text with typos.
         """
-        encoders = self._encoders(models, device)
         options = read_rank_options(
             estimator=estimator,
             layer_aggregator=layer_aggregator,
@@ -191,7 +191,9 @@ class ModelSelector:
             backend=backend,
             robustness=robustness,
         )
-        self._rankings.append(rank(encoders, self._tasks, options, lambda: self._language))
+        self._rankings.append(
+            rank(self._encoders(models, device, options), self._tasks, options, lambda: self._language)
+        )
         return self._rankings[-1]
 
     def analyze_layers(
@@ -321,26 +323,22 @@ class ModelSelector:
         is_ranked = isinstance(choice, LayerAnalysis) or (bool(given) and all(isinstance(own, Entry) for own in given))
         ranking = {"estimator": "auto", "cache": True, **ranking, "device": options.device}
         rank_options = read_rank_options(**ranking)
+        scheduler = Scheduler(budget, self._tasks, rank_options, options, lambda: self._language)
         with open_base_path(base_path) as base:
-            picks = self._picks(choice, options) if is_ranked else []
-            encoders = {pick.encoder.name: pick.encoder for pick in picks} or self._encoders(given, options.device)
-            result = None
-            while result is None:  # Until a model loads. `pool` raises when none is left.
-                pool, ranked = budget.pool(encoders, self._tasks, rank_options, options), None
-                if not is_ranked and (len(pool) > 1 or needs_ranking or rank_options.max_latency_ms is not None):
-                    ranked = budget.rank(pool, self._tasks, rank_options, lambda: self._language)
-                if not is_ranked:
-                    picks = self._picks(ranked, options) if ranked else self._unranked(pool, options)
-                result = budget.train(base, picks, self._tasks, options)
-            return result
+            if is_ranked:
+                return scheduler.run(base, self._picks(choice, options), None)
+            picks = [self._pick(own, options) for own in self._encoders(given, options.device, rank_options).values()]
+            return scheduler.run(base, picks, partial(self._picks, options=options), needs_ranking=needs_ranking)
 
     @cached_property
     def _language(self) -> str | None:
         given = self._registry.language
         return language_code(given) if given else detect_language([query.text for query in self._tasks.queries()])
 
-    def _encoders(self, models: Any, device: str | torch.device | None) -> dict[str, Encoder]:
-        return self._registry.read(models, lambda: auto_pool(self._tasks, self._language, device))
+    def _encoders(
+        self, models: Any, device: str | torch.device | None, limits: RankOptions | None = None
+    ) -> dict[str, Encoder]:
+        return self._registry.read(models, lambda: auto_pool(self._tasks, self._language, device, limits))
 
     def _best(self, choice: Choice, **options: Any) -> Pick:
         return self._picks(choice, read_train_options(self._tasks, **options))[0]
@@ -354,7 +352,9 @@ class ModelSelector:
         given: list[Any] = list(choice) if is_list else [choice]  # type: ignore[arg-type]
         if not given or not all(isinstance(model, Entry) for model in given):
             if len(encoders := self._encoders(given, options.device)) == 1 and not is_list:
-                return self._unranked(encoders, options)
+                if mismatch := language_mismatch(encoders, lambda: self._language):
+                    log.warning(mismatch)
+                return [self._pick(encoder, options) for encoder in encoders.values()]
             given = list(choice := self.rank(given, backend=options.backend, device=options.device))
         entries = sorted(dict.fromkeys(given), key=lambda entry: (-entry.examples, -entry.score))
         rankings = [choice] if isinstance(choice, Ranking) else self._rankings
@@ -364,11 +364,6 @@ class ModelSelector:
             self._pick(self._registry.encoder(e.model, e.revision, segment_ids), options, ranking, e.score)
             for e in entries
         ]
-
-    def _unranked(self, encoders: Mapping[str, Encoder], options: TrainOptions) -> list[Pick]:
-        if mismatch := language_mismatch(encoders, lambda: self._language):
-            log.warning(mismatch)
-        return [self._pick(encoder, options) for encoder in encoders.values()]
 
     def _pick(
         self, encoder: Encoder, options: TrainOptions, ranking: Ranking | None = None, estimate: float = math.nan

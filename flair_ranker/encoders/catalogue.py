@@ -1,6 +1,6 @@
 """Well-known encoders, and the pools that are drawn from them. Within catalogue.tsv, the earlier is preferred."""
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
@@ -41,8 +41,17 @@ def language_code(language: str) -> str:
     return next((code for code, own in {"en": "english", **LANGUAGE_NAMES}.items() if own == name), name)
 
 
-def pool(language: str | None, labelled: Collection[str] = (), *, has_gpu: bool = False) -> tuple[str, ...]:
-    """Models of the language, and then multilingual ones. `labelled` has "words", "texts" or "pairs"."""
+def pool(
+    language: str | None,
+    labelled: Collection[str] = (),
+    *,
+    has_gpu: bool = False,
+    is_allowed: Callable[[Listing], bool] | None = None,
+) -> tuple[str, ...]:
+    """Models of the language, and then multilingual ones. `labelled` has "words", "texts" or "pairs".
+
+    One that is not allowed stays in, so that the ranking says why it was left out, and the next allowed one is added.
+    """
     languages = ("en",) if language == "en" else (language, MULTILINGUAL)
     fitting = [
         own
@@ -54,7 +63,8 @@ def pool(language: str | None, labelled: Collection[str] = (), *, has_gpu: bool 
     ]
     if has_gpu:  # One small model shows what size is worth.
         fitting = [fitting[0], *(own for own in fitting[1:] if own.size != "small")]
-    return tuple(own.name for own in fitting[: _POOL_ON_A_GPU if has_gpu else _POOL])
+    size = _POOL_ON_A_GPU if has_gpu else _POOL
+    return tuple(dict.fromkeys(own.name for own in [*fitting[:size], *list(filter(is_allowed, fitting))[:size]]))
 
 
 def for_domain(domain: str) -> tuple[str, ...]:

@@ -1,5 +1,6 @@
 """Which models are candidates: those that suit the corpus, can be fetched, and are within the user's limits."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import flair
@@ -24,10 +25,19 @@ class NoModelError(RankerError):
         super().__init__("\n".join([message, *(printable(f"  {name}: {why}") for name, why in self.reasons.items())]))
 
 
-def auto_pool(tasks: TaskSet, language: str | None, device: torch.device | str | None) -> Sequence[str]:
+def auto_pool(
+    tasks: TaskSet, language: str | None, device: torch.device | str | None, limits: RankOptions | None
+) -> Sequence[str]:
+    def is_allowed(own: catalogue.Listing) -> bool:
+        return limits is None or (
+            (limits.licences is None or own.licence in limits.licences)
+            and float(own.millions) * 1e6 <= (limits.max_parameters or math.inf)
+        )
+
     kinds = {LabelLevel.TEXT: "texts", LabelLevel.PAIR: "pairs"}
     has_gpu = str(flair.device if device is None else device).partition(":")[0] != "cpu"
-    names = catalogue.pool(language, {kinds.get(data.task.level, "words") for data in tasks}, has_gpu=has_gpu)
+    labelled = {kinds.get(data.task.level, "words") for data in tasks}
+    names = catalogue.pool(language, labelled, has_gpu=has_gpu, is_allowed=is_allowed)
     log.info(
         f"Candidates for {'an unknown language' if language is None else f'the language {language!r}'}: "
         f"{', '.join(names)}"
@@ -45,9 +55,15 @@ def look_up_all(
             try:
                 candidates[name] = _within_limits(encoder.look_up(needs_words=tasks.needs_words), options)
             except Exception as error:
-                reasons[name] = explain(error)
-                log.warning(printable(f"{name} failed: {reasons[name]}"))
+                reasons[name] = reported(name, error)
     return candidates, reasons
+
+
+def reported(name: str, error: BaseException) -> str:
+    """Logs a model's failure, and gives its reason."""
+    log.debug("Traceback of the failure:", exc_info=error)
+    log.warning(printable(f"{name} failed: {(reason := explain(error))}"))
+    return reason
 
 
 def _within_limits(encoder: Encoder, options: RankOptions) -> Encoder:

@@ -20,14 +20,19 @@ from flair_ranker.search.conclusion import conclude, with_robustness
 from flair_ranker.search.pool import NoModelError, language_mismatch, look_up_all
 from flair_ranker.search.race import fair_sample, fractions, race, unfairness
 from flair_ranker.search.rounds import Round, Search
-from flair_ranker.search.trials import run_trials, with_trials
+from flair_ranker.search.trials import AllowanceFor, run_trials, with_trials
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.trial import trial_tasks
 
 
 def rank(
-    encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, language: Callable[[], str | None]
+    encoders: Mapping[str, Encoder],
+    tasks: TaskSet,
+    options: RankOptions,
+    language: Callable[[], str | None],
+    allowance: AllowanceFor | None = None,
 ) -> Ranking:
+    """With a budget's `allowance`, the trials that it pays for are run whatever the strategy."""
     deadline = time.time() + (options.time_limit or math.inf)
     for data in tasks:
         options.task_scorer(data)  # An estimator that cannot score a task says so now.
@@ -41,12 +46,13 @@ def rank(
         candidates, reasons = look_up_all(encoders, tasks, options)
         if mismatch := language_mismatch(candidates, language):
             log.warning(mismatch)
-        for_trials = trial_tasks(tasks) if options.strategy is Strategy.TRIAL else None
+        wants_trials = options.strategy is Strategy.TRIAL
+        for_trials = trial_tasks(tasks) if wants_trials or allowance else None
         tasks = fair_sample(tasks, options.estimator, [own.width for own in candidates.values()]).without_source()
         search = Search(candidates, tasks, replace(options, robustness=False), backend, deadline)
         with closing(search):
             strategy, rounds, warnings = _run_rounds(search)
-        trials = run_trials(search, rounds[0], for_trials) if for_trials and rounds[0].scores else {}
+        trials = run_trials(search, rounds[0], for_trials, allowance) if for_trials and rounds[0].scores else {}
         if options.robustness:
             probe = replace(options, estimator=Probe(), aggregator=LayerAggregator.MEAN)
             tests = Search(candidates, tasks, probe, backend, deadline)
@@ -62,7 +68,7 @@ def rank(
         raise NoModelError("No model could be ranked.", {f.model: f.reason for f in failures}, rounds[0].unfinished)
     ranking = conclude(search, rounds, strategy, failures, mismatch)
     ranking = replace(ranking, warnings=(*ranking.warnings, *warnings))
-    ranking = with_trials(ranking, rounds[0], trials, tasks[0].metric) if for_trials else ranking
+    ranking = with_trials(ranking, rounds[0], trials, tasks[0].metric) if wants_trials or trials else ranking
     return with_robustness(ranking, tested, tests) if options.robustness else ranking
 
 

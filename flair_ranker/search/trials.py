@@ -1,10 +1,12 @@
 """Trains the contenders briefly, and orders them on their frozen scores and their trials together."""
 
 import logging
-from collections.abc import Mapping
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 
@@ -24,6 +26,18 @@ from flair_ranker.training.building import Pick
 from flair_ranker.training.trial import STEPS, TrialScore, run_trial
 
 _LEAST_WEIGHT = 0.05
+
+
+@dataclass(frozen=True)
+class Allowance:
+    """The trials that there is time for."""
+
+    names: Sequence[str]
+    deadline: float = math.inf
+    weights: Mapping[str, Path] = field(default_factory=dict)  # Where to keep a trial's model, to go on from it.
+
+
+AllowanceFor = Callable[[Sequence[str], Collection[str]], Allowance]  # The contenders, and those with a cached trial.
 
 
 def contenders(table: Mapping[str, PairedScore], *, has_pairs: bool) -> list[str]:
@@ -56,23 +70,33 @@ def combined(frozen: Mapping[str, PairedScore], trials: Mapping[str, PairedScore
     return {name: PairedScore(float(totals[n]), factors @ errors[:, n]) for n, name in enumerate(trials)}
 
 
-def run_trials(search: Search, last: Round, tasks: TaskSet) -> dict[str, TrialScore | str]:
+def run_trials(
+    search: Search, last: Round, tasks: TaskSet, allowance: AllowanceFor | None
+) -> dict[str, TrialScore | str]:
     """For each contender its trial, or why it has none. `tasks` are from `trial_tasks`."""
     names, cache = contenders(last.leaderboard, has_pairs=tasks.has_pairs), search.options.cache
-    trials: dict[str, TrialScore | str] = dict.fromkeys(names, f"The {option('time_limit')} came first.")
-    calls, keys = {}, {}
-    for name in names if len(names) > 1 else ():
-        encoder, device = search.candidates[name], search.options.device
-        if cache is not None and (weights := encoder.fingerprint()) is not None:
+    if len(names) < 2:
+        return {}
+    device, keys, cached = search.options.device, {}, {}
+    for name in names:
+        if cache is not None and (weights := (encoder := search.candidates[name]).fingerprint()) is not None:
             keys[name] = run.run_key(Pick(encoder), tasks, {"trial": STEPS, "device": device.type}, weights)
-        if cache is not None and name in keys and (fields := cache.get(keys[name])) is not None:
-            trials[name] = TrialScore(**fields)
-        else:
-            calls[name] = partial(run_trial, encoder, tasks, device, search.deadline)
+            if (fields := cache.get(keys[name])) is not None:
+                cached[name] = TrialScore(**fields)
+    allowed = Allowance(names, search.deadline) if allowance is None else allowance(names, cached)
+    if not allowed.names and search.options.strategy is not Strategy.TRIAL:
+        return {}
+    late = f"The {option('time_limit' if allowance is None else 'time_budget')} left no time for it."
+    trials: dict[str, TrialScore | str] = {name: cached.get(name, late) for name in names}
+    calls = {
+        name: partial(run_trial, search.candidates[name], tasks, device, allowed.deadline, allowed.weights.get(name))
+        for name in allowed.names
+        if name not in cached
+    }
     if calls:
         log.info(f"Trials of {STEPS} steps for {len(calls)} of the {len(last.scores)} models")
     with closing(Progress([search.candidates[name] for name in calls])) as progress:
-        for name, outcome in search.backend.run(dict(calls), search.deadline):
+        for name, outcome in search.backend.run(dict(calls), allowed.deadline):
             progress.advance(name, 1.0)
             if isinstance(outcome, TrialScore):
                 trials[name] = outcome
@@ -83,7 +107,7 @@ def run_trials(search: Search, last: Round, tasks: TaskSet) -> dict[str, TrialSc
             elif not isinstance(outcome, OutOfTimeError):
                 log.debug("Traceback of the failure:", exc_info=outcome)
                 trials[name] = explain(outcome)
-    return trials if len(names) > 1 else {}
+    return trials
 
 
 def with_trials(ranking: Ranking, last: Round, trials: Mapping[str, TrialScore | str], metric: str) -> Ranking:

@@ -143,6 +143,11 @@ class TaskData:
         """Every usable example, for training."""
         return self.parts({})
 
+    @property
+    def sizes(self) -> dict[str, int]:
+        """The usable examples of each split."""
+        return {name: len(targets) for name, targets in self._split_targets.items()}
+
     def parts(self, most: Mapping[str, int]) -> dict[str, list[Example]]:
         """A seeded part of each split that is larger than its `most`. Only those texts are split into words."""
         splits = {}

@@ -53,7 +53,7 @@ def attempt(
         }
     )
     is_probe_alone = pick.limit is not None and pick.limit.is_probe_alone
-    if saved is None and (is_probe_alone or (can_start_from_probe(built, tasks) and not offset)):
+    if saved is None and pick.start is None and (is_probe_alone or (can_start_from_probe(built, tasks) and not offset)):
         with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
             start_from_probe(built, tasks, is_final=is_probe_alone)
     checkpoints = CheckpointPlugin(folder, key, sampler, saved, notes)
@@ -91,6 +91,8 @@ def attempt(
         for plugin in users_plugins:  # A plugin serves one trainer at a time.
             if plugin.pluggable is trainer:
                 plugin.detach()
+    if key and outcome.is_shortened and not is_probe_alone:  # Flair skipped its last hook.
+        divergence.check(can_retry=False)
     doubts = outcome.doubts + divergence.doubts
     if (step := float(np.spacing(np.float32(abs(offset))))) > spread / 3 and offset:
         doubts.append(

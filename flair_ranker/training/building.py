@@ -3,8 +3,10 @@
 import math
 from dataclasses import dataclass, field, replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
+import torch
 from flair.trainers import ModelTrainer
 
 from flair_ranker.encoders.base import Encoder
@@ -34,6 +36,7 @@ class Pick:
     layers: LayerChoice = field(default_factory=LayerChoice)
     options: FlairOptions = field(default_factory=FlairOptions)
     limit: Limit | None = None
+    start: Path | None = None  # The weights of its trial, in place of the pretrained ones and a new head.
 
 
 def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
@@ -43,9 +46,12 @@ def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
             log.warning(f"The {name} was made for another task, {made_for}, and may not hold for this one.")
     try:
         with isolated(tasks.seed):
-            return build_model(pick.encoder.look_up(needs_words=tasks.needs_words), tasks, pick.layers, pick.options)
+            built = build_model(pick.encoder.look_up(needs_words=tasks.needs_words), tasks, pick.layers, pick.options)
     except ModelError as error:
         raise ModelError(f"Cannot build a model on {pick.encoder.name!r}. {error}") from error
+    if pick.start is not None:
+        built.model.load_state_dict(torch.load(pick.start, map_location="cpu", weights_only=True))
+    return built
 
 
 def build_trainer(pick: Pick, tasks: TaskSet) -> ModelTrainer:

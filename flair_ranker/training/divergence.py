@@ -49,7 +49,10 @@ class DivergencePlugin(TrainerPlugin):
 
     @TrainerPlugin.hook
     def after_training_loop(self) -> None:
-        if (symptom := self._symptom()) and self._will_retry:
+        self.check(can_retry=self._will_retry)
+
+    def check(self, *, can_retry: bool) -> None:
+        if (symptom := self._symptom()) and can_retry:
             raise DivergedError(_advice(symptom))
         if symptom:
             self.doubts.append(_advice(symptom))

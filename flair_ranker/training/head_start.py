@@ -12,6 +12,7 @@ from flair_ranker.estimators.inputs import TargetKind, Targets
 from flair_ranker.estimators.moments import MomentAccumulator
 from flair_ranker.estimators.probe import HeldOutRidge, best_penalty
 from flair_ranker.serving.predictor import head_for, transformers_in, words_read
+from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.corpus import ExampleDataset, chunks
 from flair_ranker.training.model import BuiltModel
@@ -37,26 +38,26 @@ def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
 
 @torch.no_grad()
 def start_from_probe(built: BuiltModel, tasks: TaskSet, *, is_final: bool = False) -> None:
-    """A head on whose features nothing is learned stays as it is. One that `is_final` gets the best fit."""
+    """A head on whose features nothing is learned stays as it is. One that `is_final` is fitted on all of train."""
     for data, head in zip(tasks, built.heads, strict=True):
-        features, labels = _features(head_for(built.model, data), head, data)
+        train = data.splits["train"]
+        examples = random.Random(data.seed).sample(train, len(train) if is_final else min(len(train), PROBED_EXAMPLES))
+        features, labels = _features(head_for(built.model, data), head, data, examples)
         _fit(head, features, labels, regresses=data.task.regression, is_final=is_final)
 
 
-def _features(model: Any, head: torch.nn.Linear, data: TaskData) -> tuple[torch.Tensor, torch.Tensor]:
+def _features(
+    model: Any, head: torch.nn.Linear, data: TaskData, examples: list[Example]
+) -> tuple[torch.Tensor, torch.Tensor]:
     """What the head reads and what it should give. With the head out of the way, Flair hands both to its loss."""
-    train = data.splits["train"]
-    examples = sorted(
-        random.Random(data.seed).sample(train, min(len(train), PROBED_EXAMPLES)), key=lambda e: e.text.length
-    )
+    examples = sorted(examples, key=lambda example: example.text.length)
     points, seen = ExampleDataset(data, examples, words_read(model), 0.0), []
 
     read: list[torch.Tensor] = []
 
     def note(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        seen.append(
-            ((features if features.ndim == 2 else read[0]).cpu(), labels.cpu())
-        )  # A regressor takes one column.
+        whole = features if features.ndim == 2 else read[0]  # A regressor takes one column.
+        seen.append((whole.cpu(), labels.cpu()))
         return features.new_zeros(())
 
     def pass_on(features: torch.Tensor) -> torch.Tensor:

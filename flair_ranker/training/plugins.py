@@ -122,7 +122,7 @@ class OutcomePlugin(TrainerPlugin):
         """`card` has the user's values for the options that Flair got others for."""
         super().__init__()
         self._card = card
-        self.interrupted = False
+        self.interrupted = self.is_shortened = False
         self.doubts: list[str] = []
 
     @TrainerPlugin.hook
@@ -139,7 +139,8 @@ class OutcomePlugin(TrainerPlugin):
         # Flair swallows Ctrl-C, and sends the same event when a plugin stops the run on purpose.
         self.interrupted = isinstance(sys.exception(), KeyboardInterrupt)
         has_annealed = "learning rate too small" in str(sys.exception()) and self._epoch > 1  # How `train` should end.
-        if not has_annealed and not str(sys.exception()).startswith(FINISHED):
+        self.is_shortened = str(sys.exception()).startswith(FINISHED)
+        if not has_annealed and not self.is_shortened:
             cause = (
                 "it was interrupted" if self.interrupted else str(sys.exception()).rstrip(".!") or "a plugin stopped it"
             )

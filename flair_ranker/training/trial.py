@@ -5,12 +5,14 @@ import tempfile
 import time
 from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 import torch
 
+from flair_ranker.disk import save_whole
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.errors import OutOfTimeError, RankerValueError
@@ -27,8 +29,7 @@ from flair_ranker.training.building import Pick, build
 from flair_ranker.training.plugins import half_precision
 from flair_ranker.training.schedule import Limit
 
-STEPS = 100
-_HELD_OUT = 600
+STEPS, HELD_OUT = 100, 600
 
 
 @dataclass(frozen=True)
@@ -47,11 +48,12 @@ def trial_tasks(tasks: TaskSet) -> TaskSet:
     for data in tasks:
         rng, train = random.Random(data.seed), data.sample
         sampled = {example.group for example in train}
-        held_out = data.splits.get("dev") or [
-            example for example in data.splits["train"] if example.group not in sampled
-        ]
-        if "dev" not in data.splits and len(held_out) < min(_HELD_OUT, len(train) // 4):
-            aside = {train[row].group for row in data.groups.examples(0, min(_HELD_OUT / len(train), 0.25))}
+        splits = data.parts(
+            {"train": 0 if "dev" in data.sizes else len(train) + 2 * HELD_OUT, "dev": HELD_OUT, "test": 0}
+        )
+        held_out = splits.get("dev") or [example for example in splits["train"] if example.group not in sampled]
+        if "dev" not in splits and len(held_out) < min(HELD_OUT, len(train) // 4):
+            aside = {train[row].group for row in data.groups.examples(0, min(HELD_OUT / len(train), 0.25))}
             held_out, train = (
                 held_out + [e for e in train if e.group in aside],
                 [e for e in train if e.group not in aside],
@@ -61,12 +63,15 @@ def trial_tasks(tasks: TaskSet) -> TaskSet:
                 f"A trial needs examples to train on and to test on, and there are only {len(data.sample)}."
             )
         parts.append(
-            data.without_source(splits={"train": train, "dev": rng.sample(held_out, min(len(held_out), _HELD_OUT))})
+            data.without_source(splits={"train": train, "dev": rng.sample(held_out, min(len(held_out), HELD_OUT))})
         )
     return TaskSet(parts)
 
 
-def run_trial(encoder: Encoder, tasks: TaskSet, device: torch.device, deadline: float) -> TrialScore:
+def run_trial(
+    encoder: Encoder, tasks: TaskSet, device: torch.device, deadline: float, weights: Path | None = None
+) -> TrialScore:
+    """The trained model's state is saved as `weights`."""
     if (start := time.time()) > deadline:
         raise OutOfTimeError
     if len(tasks) > 1 and any(data.task.regression for data in tasks):  # Flair cannot train them together.
@@ -87,6 +92,8 @@ def run_trial(encoder: Encoder, tasks: TaskSet, device: torch.device, deadline: 
         arguments = recipe.recipe(built, train, {"save_final_model": False})
         if attempt(Path(folder), pick, built, train, arguments, "", None, {"retries": 0, "losses": []})[0]:
             raise KeyboardInterrupt  # Flair swallows it.
+        if weights is not None:
+            save_whole(weights, partial(torch.save, built.model.state_dict()))
         for embeddings in transformers_in(built.model.eval()):
             stack.enter_context(tuned_forward(embeddings, half_precision(arguments.get("use_amp", False))))
         splits = [Split(head_for(built.model, data), data.task, data.metric, data.splits["dev"]) for data in tasks]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import time
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -16,7 +17,8 @@ from flair_ranker.cli.main import main
 from flair_ranker.data.source import Text
 from flair_ranker.execution.local import Backend
 from flair_ranker.scoring.options import read_rank_options
-from flair_ranker.search import budget
+from flair_ranker.search import scheduler
+from flair_ranker.training import attempt, schedule
 from flair_ranker.training.options import read_train_options
 from tests import tiny
 
@@ -35,7 +37,7 @@ class Steps(TrainerPlugin):
 @pytest.fixture
 def clock(graded, monkeypatch):
     """The best model is the costliest."""
-    steps, estimate = Steps(graded[::-1]), budget.estimate
+    steps, estimate = Steps(graded[::-1]), scheduler.estimate
 
     def costs(encoder, *rest):
         seconds = steps.models.index(encoder.name) + 1
@@ -44,15 +46,16 @@ def clock(graded, monkeypatch):
             step_seconds=seconds,
             text_seconds=0.01,
             steps=100,
-            train_seconds=100 * seconds,
-            rank_seconds=1e4,
+            rank_seconds=1,
         )
 
-    monkeypatch.setattr(budget, "estimate", costs)
+    monkeypatch.setattr(scheduler, "estimate", costs)
+    start = time.time()
     for module in ("search.budget", "training.schedule"):
-        monkeypatch.setattr(f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: steps.now))
-    monkeypatch.setattr("flair_ranker.training.trial.STEPS", 5)
-    monkeypatch.setattr(budget, "forward_cost", lambda encoder: steps.models.index(encoder.name))
+        monkeypatch.setattr(f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: start + steps.now))
+    for module in ("search.budget", "training.trial"):
+        monkeypatch.setattr(f"flair_ranker.{module}.STEPS", 10)
+    monkeypatch.setattr(scheduler, "forward_cost", lambda encoder: steps.models.index(encoder.name))
     return steps
 
 
@@ -75,6 +78,61 @@ def test_the_best_model_that_can_be_trained_properly_wins_and_its_schedule_fits(
 def test_an_ample_budget_buys_trials_and_the_whole_recipe(selector, graded, clock, tmp_path):
     result = selector.fine_tune(tmp_path, graded[:2], time_budget=1e6, plugins=[clock], max_epochs=2)
     assert (result.ranking.strategy, result.base_model, result.steps) == ("trial", graded[0], 2 * 14)
+
+
+@pytest.fixture
+def timed_trials(clock, monkeypatch):
+    """The clock runs in trials too, which take no plugins. Gives each run's model and its first and last weights."""
+    runs = []
+
+    class Timed(schedule.SchedulePlugin):
+        def weights(self):
+            return self.model.decoder.weight.detach().clone()
+
+        @TrainerPlugin.hook
+        def before_training_optimizer_step(self, **batch):
+            name = self.model.model_card["flair_ranker"]["model"]
+            clock.now += clock.models.index(name) + 1
+            if not self.steps:
+                runs.append(SimpleNamespace(model=name, first=self.weights()))
+
+        @TrainerPlugin.hook
+        def _training_finally(self):
+            runs[-1].last = self.weights()
+
+    monkeypatch.setattr(attempt, "SchedulePlugin", Timed)
+    return runs
+
+
+@pytest.mark.parametrize(
+    ("seconds", "options", "tried", "goes_on"),
+    [(450, {}, 0, False), (560, {}, 2, True), (560, {"learning_rate": 1e-3}, 2, False), (2000, {}, 3, False)],
+)
+def test_the_time_decides_how_many_get_a_trial_and_whether_the_winner_goes_on_from_it(
+    seconds, options, tried, goes_on, selector, graded, clock, timed_trials, tmp_path
+):
+    result = selector.fine_tune(tmp_path, graded, time_budget=seconds, **options)
+    *trials, final = timed_trials
+    assert [trial.model for trial in trials] == [e.model for e in result.ranking if e.trial_score is not None]
+    assert (len(trials), result.base_model, clock.now <= seconds) == (tried, graded[0], True)
+    assert any(torch.equal(trial.last, final.first) for trial in trials) == goes_on
+    assert ("went on from its trial" in result.reason, result.test_score > 0.9) == (goes_on, True)
+
+
+def test_a_head_on_frozen_features_gets_no_trials(selector, graded, clock, tmp_path):
+    assert selector.fine_tune(tmp_path, graded[:2], time_budget=1e6, frozen=-1, max_epochs=1).ranking.strategy == "full"
+
+
+@pytest.mark.filterwarnings("ignore:.*skipped")
+def test_skipped_rows_are_not_put_down_to_the_time(graded, clock, tmp_path):
+    rows = tiny.graded_corpus(1300).map(lambda row, n: {"text": "" if n >= 1100 else row["text"]}, with_indices=True)
+    result = ModelSelector(rows).fine_tune(tmp_path, graded[-1], time_budget=60, plugins=[clock])
+    assert (result.head_only, "There was time for" in result.reason) == (False, False)
+
+
+def test_a_shortened_run_that_diverged_says_so(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=70, plugins=[clock], learning_rate=0.5)
+    assert (result.steps < 70, any("Training diverged" in warning for warning in result.warnings)) == (True, True)
 
 
 def test_a_small_budget_gives_a_head_on_frozen_features_and_says_so(selector, graded, clock, tmp_path):
@@ -164,7 +222,7 @@ def test_the_estimate_follows_the_users_options(selector, graded):
     def cost(**options):
         encoder, tasks = selector._encoders(graded[0], None)[graded[0]].look_up(), selector._tasks
         here = read_rank_options().for_backend(Backend(torch.device("cpu")))
-        return budget.estimate(encoder, tasks, here, None, read_train_options(tasks, **options))
+        return scheduler.estimate(encoder, tasks, here, None, read_train_options(tasks, **options))
 
     assert cost(max_epochs=2, mini_batch_size=20).steps == 2 * 200 / 20 < cost().steps
     assert cost(frozen=-1).step_seconds < cost().step_seconds

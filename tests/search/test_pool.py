@@ -13,6 +13,7 @@ from flair_ranker.cli.main import main
 from flair_ranker.encoders import catalogue
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.presets import PRESETS
+from flair_ranker.scoring.options import read_rank_options
 from tests import tiny
 
 GERMAN = ["Das Paket ist leider viel zu spät angekommen", "Ich bin mit der Lieferung wirklich sehr zufrieden"]
@@ -48,6 +49,16 @@ def test_auto_follows_the_language_the_task_and_the_hardware():
     assert "pairs" in {own.suits for own in pool(tiny.corpus("pair_regression"), language="en")} - {
         own.suits for own in pool(english)
     }
+
+
+@pytest.mark.parametrize("limit", [{"licences": ["mit"]}, {"max_parameters": 70_000_000}])
+def test_auto_adds_a_model_for_each_that_a_limit_leaves_out(limit):
+    selector = ModelSelector(corpus(), language="en")
+    plain, limited = ([*selector._encoders("auto", "cpu", read_rank_options(**own))] for own in ({}, limit))
+    added = [catalogue.catalogue()[name] for name in limited[5:]]
+    assert limited[:5] == plain
+    assert added
+    assert all(own.licence == "mit" if "licences" in limit else int(own.millions) <= 70 for own in added)
 
 
 def test_every_preset_is_in_the_catalogue():

@@ -29,7 +29,7 @@ def _read(file: File, options: ReadOptions) -> Table:
     table = objects_of(file)
     if "answer" in options.names:
         return table
-    stored, nothing = table.stored, [None] * len(table)
+    stored, nothing, configs = table.stored, [None] * len(table), table.stored.get("config", ())
     answers, views = list(map(str, stored.get("answer", nothing))), set(map(str, stored.get("_view_id", ())))
     keys = [None if key is None else str(key) for key in stored.get("_input_hash", nothing)]
     # Who gave each row's spans by hand. None for a yes-or-no question about one span.
@@ -55,8 +55,7 @@ def _read(file: File, options: ReadOptions) -> Table:
         stored[spans] = [_accepted_spans(cell) for cell in stored[spans]]
     if "accept" in stored:
         is_multiple = any(isinstance(own, list) and len(own) > 1 for own in stored["accept"]) or any(
-            isinstance(own, dict) and own.get("choice_style") == "multiple"
-            for own in objects_of(file).stored.get("config", ())
+            isinstance(own, dict) and own.get("choice_style") == "multiple" for own in configs
         )
         table.label, table.states_absence = "accept", is_multiple
     elif is_binary:
