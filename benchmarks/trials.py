@@ -1,7 +1,7 @@
 """What trials add to the pick: python -m benchmarks.trials DATA
 
-Narrower rules for the contenders, and other weights, are tested on the same trials. A score or a trial that
-benchmarks/results/trials.jsonl has is not repeated.
+Trials at the recipe's own learning rate, narrower rules for the contenders and other weights are tested beside the
+default. A score or a trial that benchmarks/results/trials.jsonl has is not repeated.
 """
 
 import argparse
@@ -13,6 +13,7 @@ from dataclasses import asdict
 from itertools import product
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import flair
 import numpy as np
@@ -41,10 +42,12 @@ from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.scoring.prior import as_causal
 from flair_ranker.scoring.scores import PairedScore
 from flair_ranker.search import trials
+from flair_ranker.training import recipe
 from flair_ranker.training.trial import run_trial, trial_tasks
 
 TRIALS = RESULTS.with_name("trials.jsonl")
 _DEV = 600
+HASTE = {"trial": recipe.MOST_HASTE, "trial at the usual rate": 1.0}
 
 Scores = Mapping[str, PairedScore]
 
@@ -59,13 +62,14 @@ def with_dev(data: Path, task: str) -> DatasetDict:
 
 
 def measure(data: Path, task: str, model: str, kind: str) -> dict[str, Any]:
-    """`kind` is "frozen" or "trial". The seconds are those of the CPU."""
+    """`kind` is "frozen" or one of `HASTE`. The seconds are those of the CPU."""
     flair.logger.setLevel("ERROR")
     tasks, encoder = ModelSelector(with_dev(data, task))._tasks, Transformer(model).look_up()
     options = read_rank_options().for_backend(Backend(flair.device))
     start = time.process_time()
-    if kind == "trial":
-        found = asdict(run_trial(encoder, trial_tasks(tasks), flair.device, math.inf))
+    if kind in HASTE:
+        with patch.object(recipe, "MOST_HASTE", HASTE[kind]):
+            found = asdict(run_trial(encoder, trial_tasks(tasks), flair.device, math.inf))
     else:
         score = ModelScorer(tasks, options).score(encoder, 1.0, math.inf, None)[0]
         (own,) = (as_causal(score) if encoder.is_causal else score).tasks.values()
@@ -76,28 +80,29 @@ def measure(data: Path, task: str, model: str, kind: str) -> dict[str, Any]:
     return {"task": task, "model": model, "kind": kind} | about | found
 
 
-def complete(data: Path, tasks: Sequence[str], models: Sequence[str]) -> None:
+def complete(data: Path, tasks: Sequence[str], models: Sequence[str], kinds: Iterable[str] = ("trial",)) -> None:
     def add(keys: Iterable[tuple[str, str, str]]) -> None:
         done = {(own["task"], own["model"], own["kind"]) for own in read_results(TRIALS)}
         add_results(TRIALS, measure, [(data, *key) for key in keys if key not in done])
 
     add(product(tasks, models, ["frozen"]))
-    add((task, model, "trial") for task in tasks for model in Evidence(task, models).contenders())
+    add((task, model, kind) for kind in kinds for task in tasks for model in Evidence(task, models).contenders())
 
 
 class Evidence:
     """What was measured on one task. Arrays are in the order of `models`."""
 
-    def __init__(self, task: str, models: Sequence[str]) -> None:
+    def __init__(self, task: str, models: Sequence[str], trial: str = "trial") -> None:
         self._models = models
-        self._rows = [own for own in read_results(TRIALS) if own["task"] == task and own["model"] in models]
+        rows = [own for own in read_results(TRIALS) if own["task"] == task and own["model"] in models]
+        self._rows = [own for own in rows if own["kind"] in ("frozen", trial)]
         self.frozen, self.tried = (
             {
                 own["model"]: PairedScore(own["score"], np.array(own["errors"]), own.get("lowered_by", 0))
                 for own in sorted(self._rows, key=lambda own: -own["score"])
                 if own["kind"] == kind
             }
-            for kind in ("frozen", "trial")
+            for kind in ("frozen", trial)
         )
 
     def contenders(self) -> list[str]:
@@ -133,13 +138,14 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     args = parser.parse_args()
-    complete(args.data, args.tasks, POOL)
+    complete(args.data, args.tasks, POOL, HASTE)
     by_seed = fine_tuned()
     real = {task: by_seed[task].mean(axis=0) for task in args.tasks}
-    evidence = {task: Evidence(task, POOL) for task in real}
+    by_kind = {kind: {task: Evidence(task, POOL, kind) for task in real} for kind in HASTE}
+    evidence = by_kind["trial"]
     settings = {
-        f"Trials for {who}, weighed {how}": {t: own.ranked(choose(own), combine) for t, own in evidence.items()}
-        for (who, choose), (how, combine) in product(CONTENDERS.items(), WEIGHTS.items())
+        f"A {kind} for {who}, weighed {how}": {t: own.ranked(choose(own), combine) for t, own in by_kind[kind].items()}
+        for kind, (who, choose), (how, combine) in product(HASTE, CONTENDERS.items(), WEIGHTS.items())
     }
     methods = {"Frozen features alone": {task: own.values(own.frozen) for task, own in evidence.items()}}
     columns = [list(real), *([task] for task in real)]

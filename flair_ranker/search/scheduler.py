@@ -230,7 +230,8 @@ class Scheduler:
             examples = sum(data.sizes["train"] for data in tasks)
             batch = recipe.schedule(examples, self._training.trainer.get("mini_batch_size"), from_probe=True)[0]
             sizes["train"] = max(int(min(_SPARE_EXAMPLES * steps * batch, examples)), PROBED_EXAMPLES)
-            return replace(pick, limit=Limit(deadline=budget.deadline)), sizes
+            cut_to = steps if steps < price.steps else math.inf
+            return replace(pick, limit=Limit(deadline=budget.deadline, cut_to=cut_to)), sizes
         texts = (budget.left - price.setup - price.evaluation) / (1.3 * price.text)
         if texts < min(FEWEST_EXAMPLES, tasks.report.used) or pick.options.model.keys() & {*EXTRA_LAYERS, "decoder"}:
             needed = budget.total - budget.left + price.setup + 4 * FEWEST_EXAMPLES * price.text

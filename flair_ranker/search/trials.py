@@ -21,7 +21,7 @@ from flair_ranker.search.rounds import Round, Search
 from flair_ranker.serving.metrics import LOWER_IS_BETTER
 from flair_ranker.tasks.groups import BLOCKS
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import run
+from flair_ranker.training import recipe, run
 from flair_ranker.training.building import Pick
 from flair_ranker.training.trial import STEPS, TrialScore, run_trial
 
@@ -78,9 +78,10 @@ def run_trials(
     if len(names) < 2:
         return {}
     device, keys, cached = search.options.device, {}, {}
+    settings = {"trial": STEPS, "haste": recipe.MOST_HASTE, "device": device.type}
     for name in names:
         if cache is not None and (weights := (encoder := search.candidates[name]).fingerprint()) is not None:
-            keys[name] = run.run_key(Pick(encoder), tasks, {"trial": STEPS, "device": device.type}, weights)
+            keys[name] = run.run_key(Pick(encoder), tasks, settings, weights)
             if (fields := cache.get(keys[name])) is not None:
                 cached[name] = TrialScore(**fields)
     allowed = Allowance(names, search.deadline) if allowance is None else allowance(names, cached)

@@ -25,6 +25,7 @@ from flair_ranker.training.divergence import DivergedError
 from flair_ranker.training.evaluation import evaluated, metric_name
 from flair_ranker.training.log_file import log_to
 from flair_ranker.training.options import check_trainer_options
+from flair_ranker.training.schedule import Limit
 from flair_ranker.version import versions
 
 _RETRIES = 2
@@ -80,10 +81,11 @@ def fine_tune(
                 "The checkpoint in the base path is of a run with another model, data or options, and is removed."
             )
         _empty(folder)
+    cut_to = (pick.limit or Limit()).cut_to
     with log_to((log_file or folder / LOG) if is_logged else None, append=resumed):
         while True:
             try:
-                arguments = recipe.recipe(built, tasks, {**options, **notes["lowered"]})
+                arguments = recipe.recipe(built, tasks, {**options, **notes["lowered"]}, cut_to)
                 with isolated(tasks.seed):
                     interrupted, doubts = attempt(folder, pick, built, tasks, arguments, key, saved, notes)
                 break

@@ -20,6 +20,7 @@ _SAVED_BYTES_A_SECOND = 3e8
 class Limit:
     steps: float = math.inf
     deadline: float = math.inf  # For the evaluated and saved model, on the wall clock.
+    cut_to: float = math.inf  # The steps that are expected, where they are fewer than the recipe's.
     gives_up: bool = False  # At the deadline. Otherwise the schedule is fitted to it.
     is_probe_alone: bool = False  # The head is fitted in closed form, and nothing is trained further.
 

@@ -89,7 +89,7 @@ def run_trial(
         ExitStack() as stack,
     ):
         built = build(pick, train)
-        arguments = recipe.recipe(built, train, {"save_final_model": False})
+        arguments = recipe.recipe(built, train, {"save_final_model": False}, STEPS)
         if attempt(Path(folder), pick, built, train, arguments, "", None, {"retries": 0, "losses": []})[0]:
             raise KeyboardInterrupt  # Flair swallows it.
         if weights is not None:

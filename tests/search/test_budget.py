@@ -75,6 +75,13 @@ def test_the_best_model_that_can_be_trained_properly_wins_and_its_schedule_fits(
     assert "Why this model" in (tmp_path / "report.html").read_text()
 
 
+def test_a_run_that_is_cut_short_takes_up_to_twice_the_rate(selector, graded, clock, tmp_path):
+    def rate(seconds, **options):
+        return selector.fine_tune(tmp_path, graded[-1], time_budget=seconds, max_epochs=1, **options).learning_rate
+
+    assert (rate(60), rate(60, learning_rate=1e-5)) == (2 * rate(1e6), 1e-5)
+
+
 def test_an_ample_budget_buys_trials_and_the_whole_recipe(selector, graded, clock, tmp_path):
     result = selector.fine_tune(tmp_path, graded[:2], time_budget=1e6, plugins=[clock], max_epochs=2)
     assert (result.ranking.strategy, result.base_model, result.steps) == ("trial", graded[0], 2 * 14)
