@@ -119,6 +119,13 @@ class Evidence:
         return sum(own["seconds"] for own in self._rows if own["kind"] == "frozen" or own["model"] in names)
 
 
+def training_to_ranking() -> float:
+    """How many times longer today's recipe takes than a frozen score."""
+    frozen = {(own["task"], own["model"]): own["seconds"] for own in read_results(TRIALS) if own["kind"] == "frozen"}
+    runs = read_results(RESULTS.with_name("retraining.jsonl"))
+    return sum(own["cpu_seconds"] for own in runs) / sum(frozen[own["task"], own["model"]] for own in runs)
+
+
 def equally(frozen: Scores, tried: Scores) -> Scores:
     own, trial = (np.array([table[name].score for name in tried]) for table in (frozen, tried))
     scores = own.mean() + own.std() * (stats.zscore(own) + stats.zscore(trial)) / 2
@@ -155,8 +162,13 @@ def main() -> None:
     chosen, found = zip(*held_out(settings, real), strict=True)
     print(row("Chosen without each task", dict(zip(real, found, strict=True)), columns))
     print("\nChosen:", "; ".join(chosen))
-    for who, choose in CONTENDERS.items():
-        print(f"Seconds with trials for {who}:", *(f"{own.seconds(choose(own)):.0f}" for own in evidence.values()))
+    frozen, truth = sum(own.seconds([]) for own in evidence.values()), read_results()
+    spent = sum(own.seconds(own.contenders()) for own in evidence.values())
+    first_runs = sum(own["cpu_seconds"] for own in truth if own["task"] in real and not (own["seed"] or own["longer"]))
+    print(
+        f"CPU seconds: frozen scores {frozen:.0f}, with trials {spent:.0f}, one seed of the ground truth {first_runs}"
+    )
+    print(f"Today's recipe, scaled from the models that it was timed on: {frozen * training_to_ranking():.0f}")
 
 
 if __name__ == "__main__":
