@@ -48,15 +48,15 @@ class Timer(TrainerPlugin):
             group["lr"] = self._rate * min(spent / 0.1, (1 - spent) / 0.9)
 
 
-def data_point(example: dict[str, Any]) -> Any:
+def data_point(example: dict[str, Any], label_type: str = "y") -> Any:
     if "tokens" in example:
         sentence = Sentence(example["tokens"])
         for words, _, label in get_spans_from_bio(list(example["label"])):
-            sentence[words[0] : words[-1] + 1].add_label("y", label)
+            sentence[words[0] : words[-1] + 1].add_label(label_type, label)
         return sentence
     point: Any = Sentence(example["text"])
     point = DataPair(point, Sentence(example["text_pair"])) if "text_pair" in example else point
-    return point.add_label("y", example["label"])
+    return point.add_label(label_type, example["label"])
 
 
 def plain(splits: DatasetDict, folder: str, seconds: float) -> dict[str, Any]:
@@ -83,6 +83,7 @@ def one_run(data: Path, corpus: str, kind: str, seconds: float) -> dict[str, Any
     with tempfile.TemporaryDirectory() as folder:
         if kind == "plain":
             found = plain(splits, folder, seconds)
+            took = time.perf_counter() - start
         else:
             selector = ModelSelector(splits)
             result = (
@@ -91,8 +92,16 @@ def one_run(data: Path, corpus: str, kind: str, seconds: float) -> dict[str, Any
                 else selector.fine_tune(folder, selector.rank("small"))
             )
             found = {"model": result.base_model, "score": result.test_score}
-            found |= {name: getattr(result, name, None) for name in ("seconds", "reason")} if kind == "budget" else {}
-    return found | {"score": round(100 * found["score"], 2), "took": round(time.perf_counter() - start, 1)}
+            took = time.perf_counter() - start
+            if kind == "budget":  # It may have tested on a part.
+                points = [data_point(example, result.model.label_type) for example in splits["test"]]
+                found["score"] = result.model.evaluate(points, result.model.label_type).main_score
+                found |= {
+                    "seconds": {name: round(own, 1) for name, own in result.seconds.items()},
+                    "steps": result.steps,
+                }
+                found["ranked"] = len(result.ranking or ())
+    return found | {"score": round(100 * found["score"], 2), "took": round(took, 1)}
 
 
 def results() -> dict[tuple[str, str, float], dict[str, Any]]:
@@ -105,7 +114,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
     parser.add_argument("--earlier", type=Path, help="a checkout of an earlier release")
     parser.add_argument("--corpora", nargs="+", default=CORPORA)
-    parser.add_argument("--budgets", nargs="+", type=int, default=[40, 120], metavar="SECONDS")
+    parser.add_argument("--budgets", nargs="+", type=int, default=[40, 180], metavar="SECONDS")
     parser.add_argument("--run", choices=("budget", "plain", "earlier"), help=argparse.SUPPRESS)
     args = parser.parse_args()
     flair.logger.setLevel("ERROR")
@@ -113,7 +122,7 @@ def main() -> None:
         print(json.dumps(one_run(args.data, args.corpora[0], args.run, args.budgets[0])))
         return
     runs = [*product(["budget", "plain"], args.budgets), *[("earlier", 0)] * bool(args.earlier)]
-    for (kind, seconds), corpus in product(runs, args.corpora):
+    for corpus, (kind, seconds) in product(args.corpora, runs):
         if (corpus, kind, seconds) in results():
             continue
         flags = [args.data.absolute(), "--run", kind, "--corpora", corpus, "--budgets", str(seconds)]

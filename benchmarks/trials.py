@@ -1,6 +1,6 @@
 """What trials add to the pick: python -m benchmarks.trials DATA
 
-Trials at the recipe's own learning rate, narrower rules for the contenders and other weights are tested beside the
+Trials at the recipe's own learning rate, other rules for the contenders and other weights are tested beside the
 default. A score or a trial that benchmarks/results/trials.jsonl has is not repeated.
 """
 
@@ -40,7 +40,7 @@ from flair_ranker.execution.local import Backend
 from flair_ranker.scoring.model import ModelScorer
 from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.scoring.prior import as_causal
-from flair_ranker.scoring.scores import PairedScore
+from flair_ranker.scoring.scores import PairedScore, is_behind
 from flair_ranker.search import trials
 from flair_ranker.training import recipe
 from flair_ranker.training.trial import run_trial, trial_tasks
@@ -80,13 +80,14 @@ def measure(data: Path, task: str, model: str, kind: str) -> dict[str, Any]:
     return {"task": task, "model": model, "kind": kind} | about | found
 
 
-def complete(data: Path, tasks: Sequence[str], models: Sequence[str], kinds: Iterable[str] = ("trial",)) -> None:
+def complete(data: Path, tasks: Sequence[str], models: Sequence[str], *, every_setting: bool = False) -> None:
     def add(keys: Iterable[tuple[str, str, str]]) -> None:
         done = {(own["task"], own["model"], own["kind"]) for own in read_results(TRIALS)}
         add_results(TRIALS, measure, [(data, *key) for key in keys if key not in done])
 
     add(product(tasks, models, ["frozen"]))
-    add((task, model, kind) for kind in kinds for task in tasks for model in Evidence(task, models).contenders())
+    kinds, choose = (list(HASTE), Evidence.widely) if every_setting else (["trial"], Evidence.contenders)
+    add((task, model, kind) for kind in kinds for task in tasks for model in choose(Evidence(task, models)))
 
 
 class Evidence:
@@ -107,6 +108,15 @@ class Evidence:
 
     def contenders(self) -> list[str]:
         return trials.contenders(self.frozen, has_pairs=self._rows[0]["has_pairs"])
+
+    def widely(self) -> list[str]:
+        """Also the upper half, and whoever is not clearly behind."""
+        names, models = self.contenders(), list(self.frozen.values())
+        return [
+            name
+            for place, (name, model) in enumerate(self.frozen.items())
+            if name in names or place < len(models) / 2 or not is_behind(model, models[0], models)
+        ]
 
     def values(self, scores: Scores) -> np.ndarray:
         return np.array([scores[name].score for name in self._models])
@@ -137,6 +147,7 @@ CONTENDERS: dict[str, Callable[[Evidence], list[str]]] = {
     "the contenders": Evidence.contenders,
     "the top three": lambda evidence: list(evidence.frozen)[:3],
     "the upper half": lambda evidence: list(evidence.frozen)[:5],
+    "all that are close": Evidence.widely,
 }
 
 
@@ -145,7 +156,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
     parser.add_argument("--tasks", nargs="+", choices=TASKS, default=TASKS)
     args = parser.parse_args()
-    complete(args.data, args.tasks, POOL, HASTE)
+    complete(args.data, args.tasks, POOL, every_setting=True)
     by_seed = fine_tuned()
     real = {task: by_seed[task].mean(axis=0) for task in args.tasks}
     by_kind = {kind: {task: Evidence(task, POOL, kind) for task in real} for kind in HASTE}

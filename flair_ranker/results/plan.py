@@ -16,7 +16,8 @@ class PlannedModel:
         download_mb: The weights that are not in the hub's cache yet.
         rank_seconds: To load and score it, without the download.
         train_seconds: For the default `fine_tune`, with its evaluation.
-        text_seconds: With `step_seconds`, what they rest on: a text in a batch, and one of the `steps` of training.
+        text_seconds: For a text in a ranking. The times rest on it, on `evaluation_seconds` for a text in the final
+            evaluation, and on `step_seconds` for one of the `steps` of training.
         rank_mb: With `train_mb`, the peak memory of the process.
     """
 
@@ -30,6 +31,7 @@ class PlannedModel:
     train_seconds: float | None = None
     train_mb: float | None = None
     text_seconds: float | None = None
+    evaluation_seconds: float | None = None
     step_seconds: float | None = None
     steps: int | None = None
 

@@ -42,7 +42,18 @@ class Budget:
             yield
         finally:
             self.seconds[name] = self.seconds.get(name, 0.0) + time.time() - start
-            self.deadline += time.time() - start if name == "downloads" else 0
+
+    @contextmanager
+    def fetching(self) -> Iterator[None]:
+        """Only the wait counts as a download. Reading what was fetched, or was there already, is part of planning."""
+        start, working = time.time(), time.thread_time()
+        try:
+            yield
+        finally:
+            worked = min(time.thread_time() - working, seconds := time.time() - start)
+            self.deadline += seconds - worked
+            self.seconds["downloads"] = self.seconds.get("downloads", 0.0) + seconds - worked
+            self.seconds["planning"] = self.seconds.get("planning", 0.0) + worked
 
 
 class Price:
@@ -53,10 +64,10 @@ class Price:
         self.text, self.step, self.steps = plan.text_seconds or 1e-9, plan.step_seconds or 1e-9, plan.steps or 0
         self.ranking = plan.rank_seconds or 0.0
         self.setup = _SETUP_SECONDS + plan.parameters / 1e8
-        self.most_held_out = max(int(EVALUATION * total / self.text / 2 / len(tasks)), FEWEST_EXAMPLES)  # Of a split.
-        self.evaluation = self.text * sum(
-            min(data.sizes.get(split, 0), self.most_held_out) for data in tasks for split in ("dev", "test")
-        )
+        held_out = [size for data in tasks for split, size in data.sizes.items() if split != "train"]
+        seconds = plan.evaluation_seconds or 1e-9
+        self.most_held_out = max(int(EVALUATION * total / seconds / (len(held_out) or 1)), FEWEST_EXAMPLES)  # A split.
+        self.evaluation = seconds * sum(min(size, self.most_held_out) for size in held_out)
         self._probe = self.text * sum(min(data.sizes["train"], PROBED_EXAMPLES) for data in tasks)
         self._tried = self._probe + min(STEPS, self.steps) * self.step
         self.trial = self.setup + self._tried + self.text * sum(min(data.sizes["train"], HELD_OUT) for data in tasks)

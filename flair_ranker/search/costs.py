@@ -40,6 +40,7 @@ class _Rates(NamedTuple):
     """Seconds for one layer."""
 
     subword: float  # In a ranking's batches.
+    exact: float  # Likewise in float32, in which a trained model is evaluated.
     text: float  # For one text on its own.
     step: float  # Of training.
 
@@ -87,7 +88,8 @@ def estimate(
     steps = epochs * math.ceil(train / batch)
     is_frozen = training is not None and training.layers.frozen is not None
     per_step = (batch * per_text if is_frozen else depth * rates.step) + batch * words * _PYTHON_SECONDS_A_WORD
-    forward_passes = min(train, PROBED_EXAMPLES) + held_out + epochs * min(held_out, max(train // 10, 100))
+    per_held_out = depth * rates.exact * length * _PADDING + words * _PYTHON_SECONDS_A_WORD
+    forward_passes = min(train, PROBED_EXAMPLES) + epochs * min(held_out, max(train // 10, 100))
     activations = _ACTIVATION_BYTES * min(batch * max(lengths), TOKENS_AT_ONCE) * width * depth
     if transformer.revision is not None:
         size = bytes_to_download(transformer.location, transformer.revision)
@@ -97,8 +99,9 @@ def estimate(
         latency_ms=1000 * depth * rates.text,
         rank_seconds=loading + tasks.report.used * per_text + probe,
         rank_mb=(_PROCESS_BYTES + 4 * parameters + 2 * weights) / 1e6,
-        train_seconds=3 * loading + steps * per_step + forward_passes * per_text,
+        train_seconds=3 * loading + steps * per_step + forward_passes * per_text + held_out * per_held_out,
         text_seconds=per_text,
+        evaluation_seconds=per_held_out,
         step_seconds=per_step,
         steps=steps,
         train_mb=(_PROCESS_BYTES + 4 * parameters + 12 * weights + activations) / 1e6,
@@ -163,11 +166,15 @@ def _time_layer(
     few, many = min(batch, max(1024 // length, 1)), max((1024 if device.type == "cpu" else 16384) // length, 1)
     with heap_kept():
         seconds = _fastest(step) * batch / few
-    install_kernels(layer.eval(), precision.dtype if precision.is_half else torch.float32, device)
+    layer.eval()
+    with torch.inference_mode():
+        fewer = max(many // 2, 1)
+        exact = _fastest(lambda: float(run(fewer, length, False)), 2) / (fewer * length)
+    install_kernels(layer, precision.dtype if precision.is_half else torch.float32, device)
     with torch.inference_mode():
         subword = _fastest(lambda: float(run(many, length, precision.is_half))) / (many * length)
-        return _Rates(subword, _fastest(lambda: float(run(1, typical, precision.is_half))), seconds)
+        return _Rates(subword, exact, _fastest(lambda: float(run(1, typical, precision.is_half))), seconds)
 
 
-def _fastest(run: Callable[[], object]) -> float:
-    return min(timeit.repeat(run, number=1, repeat=4))
+def _fastest(run: Callable[[], object], times: int = 4) -> float:
+    return min(timeit.repeat(run, number=1, repeat=times))

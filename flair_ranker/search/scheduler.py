@@ -96,7 +96,7 @@ class Scheduler:
         """The models that are worth ranking, cheapest first. A later call passes over those that have failed."""
         budget, tasks = self._budget, self._tasks
         options = self._ranking.for_backend(Backend(choose_device(self._ranking.device)))
-        with budget.phase("downloads"):
+        with budget.fetching():
             candidates, reasons = look_up_all(
                 {name: own for name, own in encoders.items() if name not in self._failures}, tasks, options
             )
@@ -110,7 +110,7 @@ class Scheduler:
                 self._left_out[name] = f"Left out: the {option('time_budget')} had no time to estimate its cost."
             else:
                 try:
-                    with budget.phase("downloads"):
+                    with budget.fetching():
                         tokenizer = tokenizer_of(candidates[name])
                     with budget.phase("planning"), isolated(tasks.seed, options.device):
                         plan = estimate(candidates[name], tasks, options, tokenizer, self._training)
@@ -123,7 +123,7 @@ class Scheduler:
         kept = [name for name, price in prices.items() if price.trains_properly(seconds)] or [*prices][:1]
         self._left_out |= {name: too_costly for name in prices if name not in kept}
         for name in kept:
-            with budget.phase("downloads"), suppress(Exception):  # Loading will report it.
+            with budget.fetching(), suppress(Exception):  # Loading will report it.
                 list(candidates[name].download())
         return {name: encoders[name] for name in kept}
 

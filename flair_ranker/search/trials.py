@@ -25,7 +25,7 @@ from flair_ranker.training import recipe, run
 from flair_ranker.training.building import Pick
 from flair_ranker.training.trial import STEPS, TrialScore, run_trial
 
-_LEAST_WEIGHT = 0.05
+_FEWEST, _LEAST_WEIGHT = 3, 0.05
 
 
 @dataclass(frozen=True)
@@ -41,14 +41,12 @@ AllowanceFor = Callable[[Sequence[str], Collection[str]], Allowance]  # The cont
 
 
 def contenders(table: Mapping[str, PairedScore], *, has_pairs: bool) -> list[str]:
-    """The upper half, and whoever is not clearly behind. On pairs frozen features mislead, so half the best will do."""
-    models = list(table.values())
+    """The leading third. On pairs frozen features mislead, so there half the best score will do."""
+    best = max(model.score for model in table.values())
     return [
         name
         for place, (name, model) in enumerate(table.items())
-        if place < max(len(table) / 2, 2)
-        or not is_behind(model, models[0], models)
-        or (has_pairs and 2 * model.score > models[0].score > 0)
+        if place < max(len(table) // 3, _FEWEST) or (has_pairs and 2 * model.score > best > 0)
     ]
 
 
@@ -138,7 +136,7 @@ def with_trials(ranking: Ranking, last: Round, trials: Mapping[str, TrialScore |
     tied = [
         entry.model
         for entry in others
-        if entry.model in trials
+        if entry.model in (*trials, *ranking.tied)
         and not is_behind(table[entry.model], table[best.model], [table[name] for name in done])
     ]
     if len(ranking.tied) == len(others) and not any(trial.beats_baseline for trial in done.values()):

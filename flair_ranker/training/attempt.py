@@ -22,7 +22,7 @@ from flair_ranker.training.head_start import can_start_from_probe, start_from_pr
 from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.plugins import OutcomePlugin, half_precision
 from flair_ranker.training.progress import ProgressPlugin
-from flair_ranker.training.schedule import SchedulePlugin
+from flair_ranker.training.schedule import SchedulePlugin, seconds_to_finish
 from flair_ranker.training.vocabulary import needs_whole_table, used_rows_only
 
 _FEWEST_MONITORED = 100
@@ -60,11 +60,11 @@ def attempt(
     divergence = DivergencePlugin(built, will_retry=notes["retries"] > 0, losses=notes["losses"])
     outcome.attach_to(trainer)
     if pick.limit is not None:
-        held_out = sum(len(data.splits.get(name, ())) for data in tasks for name in ("dev", "test"))
         warm_up = arguments.get("warmup_fraction", 0.1) if built.encoder.is_trainable else None
         keeps_best = not arguments["use_final_model_for_eval"]
-        held_out += keeps_best * sum(len(data.splits.get("dev", ())) for data in tasks)
-        SchedulePlugin(pick.limit, held_out, warm_up, sampler if keeps_best else None).attach_to(trainer)
+        is_fitted = not (pick.limit.gives_up or is_probe_alone)
+        kept_back = seconds_to_finish(built.model, tasks, ["dev", "test", *["dev"] * keeps_best]) if is_fitted else 0
+        SchedulePlugin(pick.limit, kept_back, warm_up, sampler if keeps_best else None).attach_to(trainer)
         ours |= {"attach_default_scheduler": False} if built.encoder.is_trainable else {}
     if CONCISE.get():
         ProgressPlugin().attach_to(trainer)

@@ -2,18 +2,22 @@
 
 import math
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
 from flair.trainers.plugins import TrainerPlugin, TrainingInterrupt
 
+from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.errors import OutOfTimeError
+from flair_ranker.serving.predictor import head_for, predict, transformers_in, words_read
+from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.checkpoints import ResumableSampler
 
 FINISHED = "The schedule has ended"
-_EVALUATION_COST = 0.45  # Of an example in evaluation, against one in training.
-_SAVED_BYTES_A_SECOND = 3e8
+_SAVED_BYTES_A_SECOND, _MARGIN = 2e8, 1.2
+_TIMED_EXAMPLES, _CHECKED_EXAMPLES = 48, 100  # The check for divergence costs as much as evaluating so many.
 
 
 @dataclass(frozen=True)
@@ -25,17 +29,32 @@ class Limit:
     is_probe_alone: bool = False  # The head is fitted in closed form, and nothing is trained further.
 
 
+def seconds_to_finish(model: Any, tasks: TaskSet, splits: Sequence[str]) -> float:
+    """To check and save the model, and to evaluate these splits. That is in float32, so a step says little about it."""
+    seconds = 0.3 + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
+    with ExitStack() as stack:
+        for embeddings in transformers_in(model.eval()):
+            stack.enter_context(tuned_forward(embeddings, None))
+        for data in tasks:
+            held_out = [example for name in splits for example in data.splits.get(name, ())]
+            examples, head, start = held_out or data.splits["train"], head_for(model, data), time.time()
+            timed = examples[:: max(len(examples) // _TIMED_EXAMPLES, min(8, len(examples) // 4), 1)]
+            predict(head, [data.task.flair_point(example, head.label_type, words_read(head)) for example in timed])
+            seconds += (time.time() - start) / len(timed) * (len(held_out) + _CHECKED_EXAMPLES / len(tasks))
+    return _MARGIN * seconds
+
+
 class SchedulePlugin(TrainerPlugin):
     """Flair's warm-up and linear decay. Each step takes its share of the schedule that is left."""
 
-    def __init__(self, limit: Limit, held_out: int, warm_up: float | None, sampler: ResumableSampler | None) -> None:
-        """Time is kept back to evaluate `held_out` examples. Without `warm_up`, the rate is left to another plugin.
+    def __init__(self, limit: Limit, kept_back: float, warm_up: float | None, sampler: ResumableSampler | None) -> None:
+        """Training ends `kept_back` seconds before the deadline. Without `warm_up`, another plugin sets the rate.
 
         With the `sampler`, the last epoch is cut short and still evaluated, so that it can be the best one.
         """
         super().__init__()
         self._sampler = sampler
-        self._limit, self._held_out, self._warm_up = limit, held_out, warm_up
+        self._limit, self._kept_back, self._warm_up = limit, kept_back, warm_up
         self.scheduler = self  # Where a checkpoint looks for a schedule's state.
         self.progress, self.steps = 0.0, 0
 
@@ -49,8 +68,6 @@ class SchedulePlugin(TrainerPlugin):
     def after_setup(self, dataset_size: int, mini_batch_size: int, max_epochs: int, **others: Any) -> None:
         self.planned = min(math.ceil(dataset_size / mini_batch_size) * max_epochs, self._limit.steps)
         self._rates = [group["lr"] for group in self.trainer.optimizer.param_groups]
-        self._steps_to_evaluate = _EVALUATION_COST * self._held_out / mini_batch_size
-        self._seconds_to_save = 0.3 + sum(weight.nbytes for weight in self.model.parameters()) / _SAVED_BYTES_A_SECOND
         self._start, self._timed = time.time(), 0
 
     @TrainerPlugin.hook
@@ -66,10 +83,10 @@ class SchedulePlugin(TrainerPlugin):
         if self._limit.gives_up and now > self._limit.deadline:
             raise OutOfTimeError
         if not self._limit.gives_up:
-            seconds = self._limit.deadline - now - self._seconds_to_save
-            fitting = seconds / max((now - self._start) / self._timed, 1e-9) - self._steps_to_evaluate
+            seconds = self._limit.deadline - now - self._kept_back
+            fitting = seconds / max((now - self._start) / self._timed, 1e-9)
             # The first steps are slow, and say little about the rest.
-            left = min(left, max(fitting + 1, 1 if self._timed > 3 or seconds <= 0 else 20))
+            left = min(left, max(math.floor(min(fitting, left)) + 1, 1 if self._timed > 3 or seconds <= 0 else 20))
         self.steps += 1
         self.progress += (1 - self.progress) / max(left, 1)
         is_last_of_all = self.steps >= self.planned < self._limit.steps  # Flair's loop then ends by itself.

@@ -18,6 +18,8 @@ from flair_ranker.data.source import Text
 from flair_ranker.execution.local import Backend
 from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search import scheduler
+from flair_ranker.search.budget import Budget
+from flair_ranker.serving.predictor import predict
 from flair_ranker.training import attempt, schedule
 from flair_ranker.training.options import read_train_options
 from tests import tiny
@@ -45,6 +47,7 @@ def clock(graded, monkeypatch):
             estimate(encoder, *rest),
             step_seconds=seconds,
             text_seconds=0.01,
+            evaluation_seconds=0.01,
             steps=100,
             rank_seconds=1,
         )
@@ -52,7 +55,9 @@ def clock(graded, monkeypatch):
     monkeypatch.setattr(scheduler, "estimate", costs)
     start = time.time()
     for module in ("search.budget", "training.schedule"):
-        monkeypatch.setattr(f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: start + steps.now))
+        monkeypatch.setattr(
+            f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: start + steps.now, thread_time=lambda: 0)
+        )
     for module in ("search.budget", "training.trial"):
         monkeypatch.setattr(f"flair_ranker.{module}.STEPS", 10)
     monkeypatch.setattr(scheduler, "forward_cost", lambda encoder: steps.models.index(encoder.name))
@@ -80,6 +85,27 @@ def test_a_run_that_is_cut_short_takes_up_to_twice_the_rate(selector, graded, cl
         return selector.fine_tune(tmp_path, graded[-1], time_budget=seconds, max_epochs=1, **options).learning_rate
 
     assert (rate(60), rate(60, learning_rate=1e-5)) == (2 * rate(1e6), 1e-5)
+
+
+def test_the_time_that_evaluation_takes_is_kept_back(selector, graded, clock, tmp_path, monkeypatch):
+    def slowly(head, points):
+        clock.now += len(points)
+        predict(head, points)
+
+    for module in ("training.schedule", "serving.evaluation"):
+        monkeypatch.setattr(f"flair_ranker.{module}.predict", slowly)
+    monkeypatch.setattr(schedule, "_CHECKED_EXAMPLES", 0)
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=120, plugins=[clock])
+    assert (result.evaluation.examples, 0.9 * 120 < clock.now <= 120) == (40, True)
+
+
+def test_only_waiting_counts_as_a_download(monkeypatch):
+    times = SimpleNamespace(time=lambda: wall, thread_time=lambda: cpu)
+    monkeypatch.setattr("flair_ranker.search.budget.time", times)
+    wall = cpu = 0
+    with (budget := Budget(60)).fetching():
+        wall, cpu = 10, 3
+    assert (budget.left, budget.seconds) == (57, {"downloads": 7, "planning": 3})
 
 
 def test_an_ample_budget_buys_trials_and_the_whole_recipe(selector, graded, clock, tmp_path):
@@ -139,7 +165,7 @@ def test_skipped_rows_are_not_put_down_to_the_time(graded, clock, tmp_path):
 
 def test_a_shortened_run_that_diverged_says_so(selector, graded, clock, tmp_path):
     result = selector.fine_tune(tmp_path, graded[-1], time_budget=70, plugins=[clock], learning_rate=0.5)
-    assert (result.steps < 70, any("Training diverged" in warning for warning in result.warnings)) == (True, True)
+    assert (result.steps <= 70, any("Training diverged" in warning for warning in result.warnings)) == (True, True)
 
 
 def test_a_small_budget_gives_a_head_on_frozen_features_and_says_so(selector, graded, clock, tmp_path):
