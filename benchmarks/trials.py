@@ -10,7 +10,7 @@ import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import asdict
-from itertools import product
+from itertools import permutations, product
 from pathlib import Path
 from typing import Any
 from unittest.mock import patch
@@ -142,6 +142,16 @@ def equally(frozen: Scores, tried: Scores) -> Scores:
     return {name: PairedScore(score, None) for name, score in zip(tried, scores, strict=True)}
 
 
+def ceiling(evidence: Evidence, seeds: np.ndarray) -> tuple[float, float]:
+    """Tau against one seed of fine-tuning: with the trials, and with another seed's whole runs in their place."""
+    names, taus = evidence.contenders(), []
+    for whole, real in permutations(seeds, 2):
+        runs = {name: PairedScore(whole[POOL.index(name)], None) for name in names}
+        at_best = evidence.values({**evidence.frozen, **trials.combined(evidence.frozen, runs)})
+        taus.append([agreement(values, real).tau for values in (evidence.ranked(names), at_best)])
+    return tuple(np.mean(taus, axis=0))
+
+
 WEIGHTS = {"by error": trials.combined, "equally": equally}
 CONTENDERS: dict[str, Callable[[Evidence], list[str]]] = {
     "the contenders": Evidence.contenders,
@@ -173,6 +183,8 @@ def main() -> None:
     chosen, found = zip(*held_out(settings, real), strict=True)
     print(row("Chosen without each task", dict(zip(real, found, strict=True)), columns))
     print("\nChosen:", "; ".join(chosen))
+    tried, whole = np.mean([ceiling(own, by_seed[task]) for task, own in evidence.items()], axis=0)
+    print(f"Tau against one seed: {tried:.2f}, and {whole:.2f} with the other seed's whole runs as the trials")
     frozen, truth = sum(own.seconds([]) for own in evidence.values()), read_results()
     spent = sum(own.seconds(own.contenders()) for own in evidence.values())
     first_runs = sum(own["cpu_seconds"] for own in truth if own["task"] in real and not (own["seed"] or own["longer"]))
