@@ -60,6 +60,8 @@ def train(args: Namespace) -> Outcome:
         )
         if "save" in args and result.ranking is not None:
             result.ranking.save(args.save)
+        elif "save" in args:
+            log.warning(printable(f"There was no time to rank, so {args.save} was not written."))
     else:
         with open_base_path(args.base_path):
             ranking = _rank(selector, args, saved)

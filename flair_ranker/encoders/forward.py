@@ -1,7 +1,7 @@
 """Runs the transformer inside Flair embeddings for training and prediction: in half precision and bounded memory."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager, nullcontext
 from functools import partial
 from typing import Any
 
@@ -18,15 +18,25 @@ _TOKENS_IN_A_PART = 1024
 _MODEL_INPUTS = ("input_ids", "attention_mask", "langs", "bbox", "pixel_values")
 
 
+def transformers_in(model: torch.nn.Module) -> list[Any]:
+    return [module for module in model.modules() if isinstance(module, TransformerEmbeddings)]
+
+
 @contextmanager
-def tuned_forward(embeddings: Any, half: torch.dtype | None) -> Iterator[None]:
-    """Only the transformer takes the `half` precision. Pooling and the head stay in float32.
+def tuned_forward(model: torch.nn.Module, half: torch.dtype | None) -> Iterator[None]:
+    """Only the model's transformers take the `half` precision. Pooling and the head stay in float32.
 
     Flair's pooling fails on half-precision states, and bfloat16 cannot tell a prediction of 2018 from one of 2022.
     """
-    if not type(embeddings).__module__.startswith(("flair.", "flair_ranker.")):  # The user's class may work otherwise.
+    with ExitStack() as stack:
+        for embeddings in transformers_in(model):
+            if type(embeddings).__module__.startswith(("flair.", "flair_ranker.")):  # A user's may work otherwise.
+                stack.enter_context(_tuned(embeddings, half))
         yield
-        return
+
+
+@contextmanager
+def _tuned(embeddings: Any, half: torch.dtype | None) -> Iterator[None]:
     is_on_cpu = next(embeddings.model.parameters()).device.type == "cpu"
     embeddings._forward_tensors = partial(_forward, embeddings, half, TrainingKernels() if is_on_cpu else nullcontext())
     embeddings._add_embeddings_internal = partial(

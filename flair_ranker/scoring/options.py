@@ -53,6 +53,7 @@ class RankOptions:
     max_latency_ms: float | None = None
     licences: Collection[str] | None = None
     time_limit: float | None = None
+    is_budgeted: bool = False  # The time limit is a budget's, and not the user's own.
     backend: str = "local"
     # As they were given, until `for_backend` makes them concrete: the hardware may be on another machine.
     device: Any = None
@@ -72,6 +73,10 @@ class RankOptions:
             whole_number("max_parameters", self.max_parameters, minimum=1)
         check_precision(self.precision)
         check_backend(self.backend)
+
+    @property
+    def limit_name(self) -> str:
+        return "budget's ranking limit" if self.is_budgeted else option("time_limit")
 
     def check_latency(self, milliseconds: float) -> None:
         if self.max_latency_ms is not None and milliseconds > self.max_latency_ms:

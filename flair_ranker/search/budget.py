@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from numbers import Real
 from typing import Any
@@ -15,7 +15,6 @@ from flair_ranker.training.trial import HELD_OUT, STEPS
 
 PLANNING, RANKING, EVALUATION = 0.1, 0.25, 0.15  # The share of the budget that each may take.
 FEWEST_STEPS, FEWEST_EXAMPLES = 40, 50
-MARGIN = 1.2  # On an estimate, where time is given away that training might need.
 _PROPERLY = 0.6  # Of the recipe's steps. A smaller model that gets them beats a larger one that is cut short.
 _AMPLE_STEPS = 2000  # On a large corpus, one pass over a part of it will do.
 _SETUP_SECONDS = 1.5  # To load and to save, beside the time that follows the size.
@@ -59,18 +58,29 @@ class Budget:
 class Price:
     """The seconds that one model needs. Those of an embeddings object are unknown: it is never too costly."""
 
-    def __init__(self, plan: PlannedModel, tasks: TaskSet, total: float) -> None:
-        """`total` is the budget, which caps the evaluation."""
-        self.text, self.step, self.steps = plan.text_seconds or 1e-9, plan.step_seconds or 1e-9, plan.steps or 0
+    def __init__(self, plan: PlannedModel, tasks: TaskSet, total: float, trained_on: Collection[str]) -> None:
+        """`total` is the budget, of which the evaluation is sure of a share."""
+        text, self.step, self.steps = plan.text_seconds or 1e-9, plan.step_seconds or 1e-9, plan.steps or 0
         self.ranking = plan.rank_seconds or 0.0
         self.setup = _SETUP_SECONDS + plan.parameters / 1e8
-        held_out = [size for data in tasks for split, size in data.sizes.items() if split != "train"]
-        seconds = plan.evaluation_seconds or 1e-9
-        self.most_held_out = max(int(EVALUATION * total / seconds / (len(held_out) or 1)), FEWEST_EXAMPLES)  # A split.
-        self.evaluation = seconds * sum(min(size, self.most_held_out) for size in held_out)
-        self._probe = self.text * sum(min(data.sizes["train"], PROBED_EXAMPLES) for data in tasks)
+        self._held_out = sorted(size for data in tasks for name, size in data.sizes.items() if name not in trained_on)
+        self._evaluated_text, self._share = plan.evaluation_seconds or 0.0, EVALUATION * total
+        self.evaluation = self._evaluated_text * sum(min(size, self.most_held_out()) for size in self._held_out)
+        self.probed_text = (text + self._evaluated_text) / 2  # In the ranking's precision, but through Flair.
+        self._probe = self.probed_text * sum(min(data.sizes["train"], PROBED_EXAMPLES) for data in tasks)
         self._tried = self._probe + min(STEPS, self.steps) * self.step
-        self.trial = self.setup + self._tried + self.text * sum(min(data.sizes["train"], HELD_OUT) for data in tasks)
+        self.trial = (
+            self.setup + self._tried + self.probed_text * sum(min(data.sizes["train"], HELD_OUT) for data in tasks)
+        )
+
+    def most_held_out(self, spare: float = 0.0) -> int:
+        """For each split, from the evaluation's share and `spare` seconds. A small split leaves the others more."""
+        texts = (self._share + spare) / self._evaluated_text if self._evaluated_text else math.inf
+        for place, size in enumerate(self._held_out):
+            if size > (each := texts / (len(self._held_out) - place)):
+                return max(int(each), FEWEST_EXAMPLES)
+            texts -= size
+        return max([FEWEST_EXAMPLES, *self._held_out])
 
     def training(self, *, from_trial: bool = False) -> float:
         """For the whole recipe, of which a trial that it goes on from is a part."""

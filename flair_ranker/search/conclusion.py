@@ -70,7 +70,7 @@ def conclude(
         warnings=(
             *filter(None, [mismatch]),
             *_warnings(tasks, last, baselines, options, mismatch),
-            *_undone(tasks, rounds),
+            *_undone(tasks, rounds, search.options.limit_name),
         ),
         estimator=WITH_PRIOR if any(map(search.has_prior, entries)) else options.estimator_name,
         layer_aggregator=options.aggregator.value,
@@ -91,7 +91,7 @@ def with_robustness(ranking: Ranking, tested: Round, search: Search) -> Ranking:
             [t.robustness for t in tested.scores[entry.model].tasks.values()] if entry.model in tested.scores else [{}]
         )
         entries.append(replace(entry, robustness={name: fmean(task[name] for task in tasks) for name in tasks[0]}))
-    untested = {**search.failures, **dict.fromkeys(tested.unfinished, f"The {option('time_limit')} came first.")}
+    untested = {**search.failures, **dict.fromkeys(tested.unfinished, f"The {search.options.limit_name} came first.")}
     warnings = [f"The robustness of {name} was not tested. {reason}" for name, reason in untested.items()]
     warnings += [warning for data in search.tasks if tested.scores for warning in robustness_warnings(data)]
     return replace(ranking, entries=tuple(entries), warnings=(*ranking.warnings, *warnings))
@@ -157,9 +157,7 @@ def _warnings(
             yield f"kNN is quadratic, and scored {task!r} on a seeded {KNN_ROWS:,} of the {rows:,} rows."
 
 
-def _undone(tasks: TaskSet, rounds: Sequence[Round]) -> Iterator[str]:
+def _undone(tasks: TaskSet, rounds: Sequence[Round], limit: str) -> Iterator[str]:
     if unfinished := rounds[-1].unfinished:
         examples = tasks.examples(rounds[-1].fraction)
-        yield (
-            f"The {option('time_limit')} came before these were scored on {examples:,} examples: {listing(unfinished)}."
-        )
+        yield f"The {limit} came before these were scored on {examples:,} examples: {listing(unfinished)}."

@@ -65,10 +65,11 @@ def estimate(
         return known
     transformer: Any = encoder
     weights, (lengths, words) = _weights_in_products(transformer), _lengths(tokenizer, tasks)
+    given, trained_on = ({}, ["train"]) if training is None else (training.trainer, training.trained_on)
     train, held_out = (
-        sum(data.report.examples.get(s, 0) for data in tasks for s in own) for own in (["train"], ["dev", "test"])
+        sum(data.report.examples.get(s, 0) for data in tasks for s in own)
+        for own in (trained_on, {"dev", "test"} - {*trained_on})
     )
-    given = {} if training is None else training.trainer
     batch, epochs = recipe.schedule(train, given.get("mini_batch_size"), from_probe=True)
     epochs = given.get("max_epochs", epochs)
     length, width, depth = float(np.mean(lengths)), encoder.width, encoder.depth

@@ -1,6 +1,5 @@
 """Which models are candidates: those that suit the corpus, can be fetched, and are within the user's limits."""
 
-import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import flair
@@ -29,10 +28,7 @@ def auto_pool(
     tasks: TaskSet, language: str | None, device: torch.device | str | None, limits: RankOptions | None
 ) -> Sequence[str]:
     def is_allowed(own: catalogue.Listing) -> bool:
-        return limits is None or (
-            (limits.licences is None or own.licence in limits.licences)
-            and float(own.millions) * 1e6 <= (limits.max_parameters or math.inf)
-        )
+        return limits is None or not _broken_limit(limits, lambda: int(float(own.millions) * 1e6), lambda: own.licence)
 
     kinds = {LabelLevel.TEXT: "texts", LabelLevel.PAIR: "pairs"}
     has_gpu = str(flair.device if device is None else device).partition(":")[0] != "cpu"
@@ -67,16 +63,18 @@ def reported(name: str, error: BaseException) -> str:
 
 
 def _within_limits(encoder: Encoder, options: RankOptions) -> Encoder:
-    if (most := options.max_parameters) is not None and (size := encoder.count_parameters()) > most:
-        raise LeftOutError(f"Left out: it has {size:,} parameters, and {option('max_parameters')} is {most:,}.")
-    if options.licences is not None and not set(((licence := encoder.licence()) or "").split(", ")) <= set(
-        options.licences
-    ):
-        raise LeftOutError(
-            f"Left out: its licence is {licence or 'unknown'}, and {option('licences')} allows "
-            f"{listing(options.licences)}."
-        )
+    if why := _broken_limit(options, encoder.count_parameters, encoder.licence):
+        raise LeftOutError(f"Left out: {why}.")
     return encoder
+
+
+def _broken_limit(limits: RankOptions, parameters: Callable[[], int], licence: Callable[[], str | None]) -> str | None:
+    """A fact is asked for only where it is limited, since it may have to be fetched."""
+    if (most := limits.max_parameters) is not None and (size := parameters()) > most:
+        return f"it has {size:,} parameters, and {option('max_parameters')} is {most:,}"
+    if (allowed := limits.licences) is not None and not set(((own := licence()) or "").split(", ")) <= set(allowed):
+        return f"its licence is {own or 'unknown'}, and {option('licences')} allows {listing(allowed)}"
+    return None
 
 
 def language_mismatch(names: Iterable[str], language: Callable[[], str | None]) -> str | None:

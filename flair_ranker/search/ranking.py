@@ -61,7 +61,7 @@ def rank(
     if options.cache is not None:
         options.cache.prune()
 
-    late = f"Not scored within the {option('time_limit')} of {options.time_limit or 0:g} s."
+    late = f"Not scored within the {options.limit_name} of {options.time_limit or 0:g} s."
     reasons |= search.failures | dict.fromkeys(rounds[0].unfinished, late)
     failures = tuple(Failure(model=name, reason=reasons[name]) for name in encoders if name in reasons)
     if not rounds[0].scores:

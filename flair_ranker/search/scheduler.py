@@ -2,47 +2,39 @@
 
 import math
 import tempfile
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
+from flair_ranker.disk import digest
 from flair_ranker.encoders.base import Encoder, forward_cost
 from flair_ranker.encoders.runtime.hardware import choose_device
-from flair_ranker.errors import ModelError, RankerValueError, counted, option
+from flair_ranker.errors import ModelError, counted, option
 from flair_ranker.execution.local import Backend
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import FineTuneResult, Ranking
 from flair_ranker.results.records import Failure
 from flair_ranker.scoring.options import RankOptions, Strategy
-from flair_ranker.search.budget import (
-    EVALUATION,
-    FEWEST_EXAMPLES,
-    FEWEST_STEPS,
-    MARGIN,
-    PLANNING,
-    RANKING,
-    Budget,
-    Price,
-)
+from flair_ranker.search import reasons
+from flair_ranker.search.allotment import allot
+from flair_ranker.search.budget import EVALUATION, FEWEST_STEPS, PLANNING, RANKING, Budget, Price
 from flair_ranker.search.costs import estimate, tokenizer_of
 from flair_ranker.search.pool import NoModelError, language_mismatch, look_up_all, reported
 from flair_ranker.search.ranking import rank
 from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.search.trials import Allowance
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import recipe
 from flair_ranker.training.base_path import BasePath
 from flair_ranker.training.building import Pick
 from flair_ranker.training.flair_options import FlairOptions
-from flair_ranker.training.head_start import EXTRA_LAYERS, PROBED_EXAMPLES
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.options import TrainOptions
-from flair_ranker.training.schedule import Limit
+from flair_ranker.training.schedule import MARGIN
 
-_SPARE_EXAMPLES = 1.5  # Times those that the estimated steps can use. Preparing more would only cost time.
 _FEWEST_FOR_TRIALS = 200  # Examples. With fewer, a trial's score is mostly noise.
 
 
@@ -77,55 +69,77 @@ class Scheduler:
         needs_ranking: bool = False,
     ) -> FineTuneResult:
         """Without `picks_of`, the picks are best first already. A lone model is ranked only on request."""
-        needs_ranking |= self._ranking.max_latency_ms is not None
+        needs_ranking |= self._ranking.max_latency_ms is not None or self._ranking.robustness
         with tempfile.TemporaryDirectory() as folder:
             while True:  # Until a model loads. `_pool` raises when none is left.
-                pool = self._pool({pick.encoder.name: pick.encoder for pick in picks})
-                if picks_of is None:
-                    best_first = list(picks)
-                elif (len(pool) > 1 or needs_ranking) and (ranking := self._rank(pool, Path(folder))):
+                pool = self._pool({pick.encoder.name: pick.encoder for pick in picks}, is_ranked=picks_of is None)
+                if picks_of and (len(pool) > 1 or needs_ranking) and (ranking := self._rank(pool, Path(folder))):
                     best_first = picks_of(ranking)
                 else:
-                    best_first = [pick for name in pool for pick in picks if pick.encoder.name == name]
-                    if mismatch := language_mismatch(pool, self._language):
+                    best_first = list(picks)
+                    if picks_of and (mismatch := language_mismatch(pool, self._language)):
                         log.warning(mismatch)
-                if (result := self._train(base, best_first)) is not None:
+                if (result := self._train(base, best_first, pool)) is not None:
                     return result
 
-    def _pool(self, encoders: dict[str, Encoder]) -> dict[str, Encoder]:
-        """The models that are worth ranking, cheapest first. A later call passes over those that have failed."""
-        budget, tasks = self._budget, self._tasks
-        options = self._ranking.for_backend(Backend(choose_device(self._ranking.device)))
+    def _pool(self, encoders: dict[str, Encoder], *, is_ranked: bool) -> dict[str, Encoder]:
+        """The models that are worth ranking, or the one to train. A later call passes over those that have failed."""
+        budget, options = self._budget, self._ranking.for_backend(Backend(choose_device(self._ranking.device)))
         with budget.fetching():
-            candidates, reasons = look_up_all(
-                {name: own for name, own in encoders.items() if name not in self._failures}, tasks, options
+            candidates, failures = look_up_all(
+                {name: own for name, own in encoders.items() if name not in self._failures}, self._tasks, options
             )
-        self._failures |= reasons
+        self._failures |= failures
         self._prices = prices = {name: price for name, price in self._prices.items() if name in candidates}
-        self._left_out, too_costly = {}, f"Left out: it cannot be trained properly within the {option('time_budget')}."
-        for name in sorted(candidates.keys() - prices, key=lambda name: (forward_cost(candidates[name]), name)):
-            if prices and [*prices.values()][-1].steps_in(budget.left) < FEWEST_STEPS:
-                self._left_out[name] = too_costly
-            elif prices and budget.seconds.get("planning", 0) > PLANNING * budget.total:
-                self._left_out[name] = f"Left out: the {option('time_budget')} had no time to estimate its cost."
-            else:
-                try:
-                    with budget.fetching():
-                        tokenizer = tokenizer_of(candidates[name])
-                    with budget.phase("planning"), isolated(tasks.seed, options.device):
-                        plan = estimate(candidates[name], tasks, options, tokenizer, self._training)
-                    prices[name] = Price(plan, tasks, budget.total)
-                except Exception as error:  # Whatever went wrong, another model may still do.
-                    self._failures[name] = reported(name, error)
-        if not prices:
+        cheapest_first = sorted(candidates, key=lambda name: (forward_cost(candidates[name]), name))
+        kept = self._best_in_time(candidates, options) if is_ranked else []
+        if not kept:
+            last: Price | None = None
+            for name in cheapest_first:
+                if last and (is_ranked or last.steps_in(budget.left) < FEWEST_STEPS):
+                    break
+                if not last or self._may_plan():
+                    self._price(name, candidates[name], options)
+                last = prices.get(name, last)
+            priced, seconds = [name for name in cheapest_first if name in prices], (1 - RANKING) * budget.left
+            kept = [name for name in priced if prices[name].trains_properly(seconds)] or priced[:1]
+        if not kept:
             raise NoModelError("No model can be used.", self._failures)
-        seconds = (1 - RANKING) * budget.left
-        kept = [name for name, price in prices.items() if price.trains_properly(seconds)] or [*prices][:1]
-        self._left_out |= {name: too_costly for name in prices if name not in kept}
+        too_costly = f"Left out: it cannot be trained properly within the {option('time_budget')}."
+        unpriced = f"Left out: the {option('time_budget')} had no time to estimate its cost."
+        self._left_out = {
+            name: too_costly if name in prices or self._may_plan() else unpriced
+            for name in (takewhile(lambda name: name not in kept, candidates) if is_ranked else cheapest_first)
+            if name not in (*kept, *self._failures)
+        }
         for name in kept:
             with budget.fetching(), suppress(Exception):  # Loading will report it.
                 list(candidates[name].download())
         return {name: encoders[name] for name in kept}
+
+    def _best_in_time(self, best_first: Mapping[str, Encoder], options: RankOptions) -> list[str]:
+        """The first model that can be trained properly, if the planning gets that far."""
+        for name, encoder in best_first.items():
+            if not self._prices or self._may_plan():
+                self._price(name, encoder, options)
+            if name in self._prices and self._prices[name].trains_properly(self._budget.left):
+                return [name]
+        return []
+
+    def _may_plan(self) -> bool:
+        return self._budget.seconds.get("planning", 0) <= PLANNING * self._budget.total
+
+    def _price(self, name: str, encoder: Encoder, options: RankOptions) -> None:
+        if name in self._prices.keys() | self._failures:
+            return
+        try:
+            with self._budget.fetching():
+                tokenizer = tokenizer_of(encoder)
+            with self._budget.phase("planning"), isolated(self._tasks.seed, options.device):
+                plan = estimate(encoder, self._tasks, options, tokenizer, self._training)
+            self._prices[name] = Price(plan, self._tasks, self._budget.total, self._training.trained_on)
+        except Exception as error:  # Whatever went wrong, another model may still do.
+            self._failures[name] = reported(name, error)
 
     def _rank(self, pool: dict[str, Encoder], folder: Path) -> Ranking | None:
         """In its share of the time, or in all that training will not need. None if no model got a score."""
@@ -138,7 +152,9 @@ class Scheduler:
             wants_trials = self._training.layers.frozen is None and self._tasks.report.used >= _FEWEST_FOR_TRIALS
         limit = options.time_limit or math.inf
         allowance = partial(self._allowance, kept_back, budget.left - limit, folder) if wants_trials else None
-        options = replace(options, strategy=strategy, time_limit=max(min(seconds, limit), 1e-3))
+        options = replace(
+            options, strategy=strategy, time_limit=max(round(min(seconds, limit), 2), 0.01), is_budgeted=seconds < limit
+        )
         with budget.phase("ranking"):
             try:
                 ranking = rank(pool, self._tasks, options, self._language, allowance)
@@ -160,87 +176,52 @@ class Scheduler:
             needed = max(self._prices[name].training(from_trial=self._can_go_on and name in new) for name in names)
             kept_back = max(min(MARGIN * needed, most), least)
             if not new or MARGIN * sum(self._prices[name].trial for name in new) < self._budget.left - kept_back:
-                self._weights = {name: folder / f"{n}.pt" for n, name in enumerate(new) if self._can_go_on}
+                self._weights = {name: folder / f"{digest(name)}.pt" for name in new if self._can_go_on}
                 return Allowance(names, self._budget.deadline - kept_back, self._weights)
         return Allowance(())
 
-    def _train(self, base: BasePath, picks: Sequence[Pick]) -> FineTuneResult | None:
-        """None if no pick loads. Another pool may then do."""
+    def _train(self, base: BasePath, picks: Sequence[Pick], pool: Collection[str]) -> FineTuneResult | None:
+        """None if no pick of the pool loads. Another pool may then do."""
         budget = self._budget
         with budget.phase("training and evaluation"):
-            while picks := [pick for pick in picks if pick.encoder.name in self._prices.keys() - self._failures]:
-                pick, reason = self._choose(picks)
-                pick, sizes = self._fit(pick)
+            while usable := {p.encoder.name: p for p in picks if p.encoder.name in {*pool} - {*self._failures}}:
+                pick = self._choose(usable)
+                price = self._prices[pick.encoder.name]
+                pick, sizes = allot(pick, price, budget, self._tasks, self._training, base)
                 part = TaskSet(data.without_source(splits=data.parts(sizes)) for data in self._tasks)
+                options = self._training.on_train_alone() if pick.is_probe_alone else self._training
                 try:
-                    result = fine_tune_best(base, [pick], part, self._training)
+                    result = fine_tune_best(base, [pick], part, options)
                     break
                 except ModelError as error:
                     self._failures[pick.encoder.name] = reported(pick.encoder.name, error.__cause__ or error)
             else:
                 return None
-        steps, planned = result.steps or 0, self._prices[pick.encoder.name].steps
-        if pick.limit is not None and pick.limit.is_probe_alone:
-            reason += f" There was no time to fine-tune, so only a head was trained, on frozen layer {result.frozen}."
-        elif pick.start is not None:
-            reason += f" It went on from its trial for {counted(steps, 'more step')}."
-        else:
-            reason += f" It was trained for {counted(steps, 'step')}."
-            if budget.left < EVALUATION * budget.total and steps < min(FEWEST_STEPS, planned) / 2:
-                self._warnings.append(
-                    f"The time ran out after {counted(steps, 'step')} of about {planned:,}, so the model is barely "
-                    f"trained. Raise {option('time_budget')}."
-                )
-        cut = [
-            f"{sizes[name]:,} of the {count:,} {name} examples"
-            for data in self._tasks
-            for name, count in data.sizes.items()
-            if count > sizes[name]
+        sentences = [
+            reasons.why_chosen(pick, picks, self._failures),
+            *reasons.how_trained(pick, result, self._tasks, sizes),
+            *reasons.passed_over(self._failures | self._left_out, result),
         ]
-        reason += f" There was time for {' and '.join(cut)}." if cut else ""
-        for name, why in (self._failures | self._left_out).items() if result.ranking is None else ():
-            reason += f" {name}: {why}"
-        return replace(result, seconds=budget.seconds, reason=reason, warnings=(*result.warnings, *self._warnings))
+        warnings = (*result.warnings, *self._warnings, *self._doubts(pick, price, result.steps or 0))
+        return replace(result, seconds=budget.seconds, reason=" ".join(sentences), warnings=warnings)
 
-    def _choose(self, picks: Sequence[Pick]) -> tuple[Pick, str]:
-        """The best pick that there is time for, and why. It goes on from its trial if a fresh run would be short."""
+    def _choose(self, picks: Mapping[str, Pick]) -> Pick:
+        """The best pick that there is time for. It goes on from its trial if a fresh run would be short."""
         left, tried = self._budget.left, {name: file for name, file in self._weights.items() if file.exists()}
-        prices = {pick.encoder.name: self._prices[pick.encoder.name] for pick in picks}
+        prices = {name: self._prices[name] for name in picks}
         fitting = [name for name, price in prices.items() if price.trains_properly(left, from_trial=name in tried)]
-        name = fitting[0] if fitting else min(prices, key=lambda name: prices[name].step)
-        pick = next(pick for pick in picks if pick.encoder.name == name)
-        if (ranking := pick.ranking) is not None:
-            place = [entry.model for entry in ranking].index(name) + 1
-            evidence = "frozen features and trials" if ranking.trial_metric else "frozen features"
-            reason = f"{name} came {'first' if place == 1 else f'in place {place}'} of {len(ranking)} on {evidence}"
-            reason += "." if place == 1 else ", and was the best that could still be trained in time."
-        elif not math.isnan(pick.estimate):
-            reason = f"{name} had the best score of the models that could be trained in time."
-        elif self._left_out or len(picks) > 1:
-            reason = f"{name} was the cheapest model, and there was no time for another."
-        else:
-            reason = f"{name} was the only model{' that could be used' if self._failures else ''}."
-        return replace(pick, start=tried.get(name) if left < prices[name].training() else None), reason
+        name = (
+            fitting[0] if fitting and picks[fitting[0]].was_scored else min(prices, key=lambda name: prices[name].step)
+        )
+        return replace(picks[name], start=tried.get(name) if left < prices[name].training() < math.inf else None)
 
-    def _fit(self, pick: Pick) -> tuple[Pick, dict[str, int]]:
-        """The pick with its limit, and the most examples of each split."""
-        budget, tasks, price = self._budget, self._tasks, self._prices[pick.encoder.name]
-        sizes = dict.fromkeys(["dev", "test"], price.most_held_out)
-        if (steps := price.steps_in(budget.left, from_trial=pick.start is not None)) >= min(FEWEST_STEPS, price.steps):
-            examples = sum(data.sizes["train"] for data in tasks)
-            batch = recipe.schedule(examples, self._training.trainer.get("mini_batch_size"), from_probe=True)[0]
-            sizes["train"] = max(int(min(_SPARE_EXAMPLES * steps * batch, examples)), PROBED_EXAMPLES)
-            cut_to = steps if steps < price.steps else math.inf
-            return replace(pick, limit=Limit(deadline=budget.deadline, cut_to=cut_to)), sizes
-        texts = (budget.left - price.setup - price.evaluation) / (1.3 * price.text)
-        if texts < min(FEWEST_EXAMPLES, tasks.report.used) or pick.options.model.keys() & {*EXTRA_LAYERS, "decoder"}:
-            needed = budget.total - budget.left + price.setup + 4 * FEWEST_EXAMPLES * price.text
-            raise RankerValueError(
-                f"A {option('time_budget')} of {budget.total:g} s is too small to train even a head on "
-                f"{pick.encoder.name}. Give at least {math.ceil(max(needed, budget.total) * 1.5)} s, or a smaller "
-                "model."
+    def _doubts(self, pick: Pick, price: Price, steps: int) -> Iterator[str]:
+        is_late = self._budget.left < EVALUATION * self._budget.total
+        if pick.is_probe_alone:
+            yield from reasons.unused_by_a_head(self._training)
+        elif pick.start is None and is_late and steps < min(FEWEST_STEPS, price.steps or math.inf) / 2:
+            planned = f" of about {price.steps:,}" if price.steps else ""
+            yield (
+                f"The time ran out after {counted(steps, 'step')}{planned}, so the model is barely trained. "
+                f"Raise {option('time_budget')}."
             )
-        layer = next((own for own in (pick.layers.frozen, pick.layers.top_layer) if isinstance(own, int)), -1)
-        limit = Limit(1, budget.deadline, is_probe_alone=True)
-        head = replace(pick, layers=LayerChoice(frozen=layer), limit=limit, start=None)
-        return head, sizes | {"train": int(texts / len(tasks))}

@@ -15,7 +15,6 @@ from flair.file_utils import load_torch_state
 
 from flair_ranker.data.carving import set_aside
 from flair_ranker.disk import writable_folder
-from flair_ranker.encoders.failures import explain
 from flair_ranker.encoders.runtime.hardware import choose_device
 from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.execution.backends import open_backend
@@ -27,6 +26,7 @@ from flair_ranker.results.records import Finalist
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.search import finalists
 from flair_ranker.search.finalists import FinalistRecord
+from flair_ranker.search.pool import reported
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import building, run
 from flair_ranker.training.base_path import BasePath
@@ -167,10 +167,8 @@ class Shortlist:
             log.info(printable(f"{name} is trained. Its dev {record.metric} is {record.dev_score}"))
 
     def _fail(self, name: str, error: Exception) -> None:
-        log.debug("Traceback of the failure:", exc_info=error)
-        self._failures[name] = explain(error)
+        self._failures[name] = reported(name, error)
         self._is_bad_input &= isinstance(error, RankerValueError)
-        log.warning(printable(f"{name} failed: {self._failures[name]}"))
 
     def _winner(self) -> str:
         """A tie goes to the ranking's order."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from flair_ranker.encoders.failures import explain
-from flair_ranker.errors import OutOfTimeError, option
+from flair_ranker.errors import OutOfTimeError
 from flair_ranker.log import log
 from flair_ranker.results.public import Ranking
 from flair_ranker.scoring.options import Strategy
@@ -85,7 +85,7 @@ def run_trials(
     allowed = Allowance(names, search.deadline) if allowance is None else allowance(names, cached)
     if not allowed.names and search.options.strategy is not Strategy.TRIAL:
         return {}
-    late = f"The {option('time_limit' if allowance is None else 'time_budget')} left no time for it."
+    late = f"The {search.options.limit_name} left no time for it."
     trials: dict[str, TrialScore | str] = {name: cached.get(name, late) for name in names}
     calls = {
         name: partial(run_trial, search.candidates[name], tasks, device, allowed.deadline, allowed.weights.get(name))

@@ -8,10 +8,11 @@ from typing import Any
 import flair
 import torch
 from flair.data import Sentence
-from flair.embeddings import Embeddings, TransformerEmbeddings
+from flair.embeddings import Embeddings
 from flair.models import MultitaskModel
 
 from flair_ranker.data.neighbours import placed
+from flair_ranker.encoders.forward import transformers_in
 from flair_ranker.encoders.windows import plan_batches
 from flair_ranker.tasks.task_data import TaskData
 
@@ -21,10 +22,6 @@ PREDICTED, CARD_KEY = "predicted", "flair_ranker"
 def head_for(model: Any, data: TaskData) -> Any:
     """The part of a model that predicts this task."""
     return model.tasks[data.task_id] if isinstance(model, MultitaskModel) else model
-
-
-def transformers_in(model: torch.nn.Module) -> list[Any]:
-    return [module for module in model.modules() if isinstance(module, TransformerEmbeddings)]
 
 
 def words_read(model: Any) -> int | None:

@@ -4,7 +4,7 @@ import math
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import fmean
@@ -19,14 +19,14 @@ from flair_ranker.data.source import LabelLevel, Query, Text
 from flair_ranker.data.words import UNSPACED
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.failures import explain
-from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.encoders.forward import transformers_in, tuned_forward
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
 from flair_ranker.encoders.runtime.hardware import Precision, choose_device, choose_precision
 from flair_ranker.errors import RankerError, RankerValueError
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.run_files import BEST, FINAL, is_run_file
-from flair_ranker.serving.predictor import CARD_KEY, join_pairs_by_batch, transformers_in
+from flair_ranker.serving.predictor import CARD_KEY, join_pairs_by_batch
 from flair_ranker.tasks import detection
 from flair_ranker.tasks.base import Example, Task
 from flair_ranker.tasks.groups import identity
@@ -123,7 +123,7 @@ def fast_model(path: Path, precision: str, device: str | None) -> Iterator[Any]:
     """On the kernels that a ranking uses, so it can only predict. One that fails on them is loaded again without."""
     # torch describes a oneDNN kernel anew for each shape of a batch, and would keep 1,024: most of a gigabyte.
     os.environ.setdefault("LRU_CACHE_CAPACITY", "32")
-    with isolated(0, choose_device(device)), ExitStack() as stack:
+    with isolated(0, choose_device(device)):
         chosen = choose_precision(precision, flair.device)
         chosen = chosen if chosen is Precision.BFLOAT16 else Precision.FLOAT32  # Some models overflow in float16.
         model = load_model(path)
@@ -135,6 +135,5 @@ def fast_model(path: Path, precision: str, device: str | None) -> Iterator[Any]:
         except Exception:
             log.debug("The fast kernels failed:", exc_info=True)
             model, chosen = load_model(path), Precision.FLOAT32
-        for embeddings in transformers_in(model):
-            stack.enter_context(tuned_forward(embeddings, chosen.dtype if chosen.is_half else None))
-        yield model
+        with tuned_forward(model, chosen.dtype if chosen.is_half else None):
+            yield model

@@ -18,8 +18,9 @@ from flair_ranker.training.building import Pick, plain_trainer
 from flair_ranker.training.checkpoints import CheckpointPlugin, ResumableSampler
 from flair_ranker.training.corpus import SimilarLengthSampler
 from flair_ranker.training.divergence import DivergencePlugin
-from flair_ranker.training.head_start import can_start_from_probe, start_from_probe
+from flair_ranker.training.head_start import can_start_from_probe, fit_final_heads, start_from_probe
 from flair_ranker.training.model import BuiltModel
+from flair_ranker.training.options import splits_trained_on
 from flair_ranker.training.plugins import OutcomePlugin, half_precision
 from flair_ranker.training.progress import ProgressPlugin
 from flair_ranker.training.schedule import SchedulePlugin, seconds_to_finish
@@ -42,6 +43,12 @@ def attempt(
     """One attempt. Gives whether it was interrupted, and the reasons to doubt it. Without a `key`, no checkpoints."""
     centre, spread = tasks[0].task.head_start(tasks[0].targets)
     offset = centre if built.regresses and abs(centre) > _FAR_FROM_ZERO * spread else 0.0
+    doubts: list[str] = []
+    if pick.limit is not None and pick.is_probe_alone:
+        offset, doubts = _fit_heads(built, tasks, arguments["use_amp"], offset, pick.limit.deadline)
+    elif saved is None and pick.start is None and can_start_from_probe(built, tasks) and not offset:
+        with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
+            start_from_probe(built, tasks)
     trainer = plain_trainer(pick, built, tasks, _dev_limit(built, tasks, arguments), offset)
     sampler = ResumableSampler(arguments)
     ours = {"sampler": sampler, "create_file_logs": False} | ({} if saved is None else {"epoch": saved["epoch"] - 1})
@@ -52,18 +59,15 @@ def attempt(
             "create_file_logs": arguments.get("create_file_logs", True),
         }
     )
-    is_probe_alone = pick.limit is not None and pick.limit.is_probe_alone
-    if saved is None and pick.start is None and (is_probe_alone or (can_start_from_probe(built, tasks) and not offset)):
-        with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
-            start_from_probe(built, tasks, is_final=is_probe_alone)
     checkpoints = CheckpointPlugin(folder, key, sampler, saved, notes)
     divergence = DivergencePlugin(built, will_retry=notes["retries"] > 0, losses=notes["losses"])
     outcome.attach_to(trainer)
     if pick.limit is not None:
         warm_up = arguments.get("warmup_fraction", 0.1) if built.encoder.is_trainable else None
         keeps_best = not arguments["use_final_model_for_eval"]
-        is_fitted = not (pick.limit.gives_up or is_probe_alone)
-        kept_back = seconds_to_finish(built.model, tasks, ["dev", "test", *["dev"] * keeps_best]) if is_fitted else 0
+        is_fitted = not (pick.limit.gives_up or pick.is_probe_alone)
+        scored = [name for name in ("dev", "test", *["dev"] * keeps_best) if name not in splits_trained_on(arguments)]
+        kept_back = seconds_to_finish(built.model, tasks, scored) if is_fitted else 0
         SchedulePlugin(pick.limit, kept_back, warm_up, sampler if keeps_best else None).attach_to(trainer)
         ours |= {"attach_default_scheduler": False} if built.encoder.is_trainable else {}
     if CONCISE.get():
@@ -91,15 +95,26 @@ def attempt(
         for plugin in users_plugins:  # A plugin serves one trainer at a time.
             if plugin.pluggable is trainer:
                 plugin.detach()
-    if key and outcome.is_shortened and not is_probe_alone:  # Flair skipped its last hook.
+    if key and outcome.is_shortened and not pick.is_probe_alone:  # Flair skipped its last hook.
         divergence.check(can_retry=False)
-    doubts = outcome.doubts + divergence.doubts
+    doubts += outcome.doubts + divergence.doubts
     if (step := float(np.spacing(np.float32(abs(offset))))) > spread / 3 and offset:
         doubts.append(
             f"Flair predicts in float32, which rounds numbers near {offset:.3g} to steps of {step:g}. The scores "
             "here, and flair-ranker predict, are exact. For plain Flair, subtract a constant from the targets."
         )
     return outcome.interrupted, doubts
+
+
+def _fit_heads(
+    built: BuiltModel, tasks: TaskSet, use_amp: bool, offset: float, deadline: float
+) -> tuple[float, list[str]]:
+    """In closed form. Gives the offset with the fitted bias in it, and a warning if the time ran out."""
+    deadline -= seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
+    with tuned_forward(built.embeddings, half_precision(use_amp)), heap_kept():
+        used, given = fit_final_heads(built, tasks, offset, deadline), sum(len(d.splits["train"]) for d in tasks)
+    late = [f"The time ran out early, so the head was fitted on {used:,} of its {given:,} examples."] * (used < given)
+    return offset and offset + float(built.heads[0].bias.detach()), late
 
 
 def _dev_limit(built: BuiltModel, tasks: TaskSet, arguments: Mapping[str, Any]) -> int | None:

@@ -38,6 +38,14 @@ class Pick:
     limit: Limit | None = None
     start: Path | None = None  # The weights of its trial, in place of the pretrained ones and a new head.
 
+    @property
+    def was_scored(self) -> bool:
+        return not math.isnan(self.estimate)
+
+    @property
+    def is_probe_alone(self) -> bool:
+        return self.limit is not None and self.limit.is_probe_alone
+
 
 def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
     for name, earlier in (("ranking", pick.ranking), ("layer analysis", pick.layers.analysis)):

@@ -70,6 +70,14 @@ def load_checkpoint(folder: Path, key: str) -> dict[str, Any] | None:
         return None
 
 
+def notes_in(folder: Path) -> dict[str, Any]:
+    """Of whichever run left a checkpoint there."""
+    try:
+        return dict(torch.load(folder / CHECKPOINT, map_location="cpu", weights_only=True, mmap=True)["notes"])
+    except Exception:
+        return {}
+
+
 class CheckpointPlugin(TrainerPlugin):
     """Saves before a batch: once a minute, and at each epoch where that is cheap, in at most 5% of the time."""
 

@@ -1,7 +1,6 @@
 """The dev and test scores of a run, and the reasons to doubt them."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,7 @@ from flair_ranker.results.public import FineTuneResult
 from flair_ranker.results.records import Evaluation
 from flair_ranker.serving.evaluation import Split, evaluate
 from flair_ranker.serving.metrics import LOWER_IS_BETTER
-from flair_ranker.serving.predictor import head_for, transformers_in, words_read
+from flair_ranker.serving.predictor import head_for, words_read
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.corpus import build_corpus
 
@@ -44,9 +43,7 @@ def score_split(
     splits = [Split(head_for(model, d), d.task, d.metric, d.splits[name]) for d in tasks if name in d.splits]
     if not splits or options.get(f"train_with_{name}"):
         return None, None
-    with ExitStack() as stack:
-        for embeddings in transformers_in(model):
-            stack.enter_context(tuned_forward(embeddings, None))
+    with tuned_forward(model, None):
         evaluation = evaluate(splits, seed=tasks.seed, predictions=folder / f"{name}.tsv")
         flair.logger.info(f"Results on {name}: {evaluation.scores}\n{training_text.class_table(evaluation)}")
         if not any(map(options.get, _FLAIRS_OWN)):

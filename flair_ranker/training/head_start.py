@@ -2,22 +2,25 @@
 
 import math
 import random
+import time
 from typing import Any
 
 import torch
 from torch.nn import functional
 
+from flair_ranker.encoders.forward import transformers_in
 from flair_ranker.estimators.base import FeatureRows
 from flair_ranker.estimators.inputs import TargetKind, Targets
 from flair_ranker.estimators.moments import MomentAccumulator
 from flair_ranker.estimators.probe import HeldOutRidge, best_penalty
-from flair_ranker.serving.predictor import head_for, transformers_in, words_read
+from flair_ranker.serving.predictor import head_for, words_read
 from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.corpus import ExampleDataset, chunks
 from flair_ranker.training.model import BuiltModel
 
 PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
+_EXAMPLES_AT_ONCE, _SHARE_FOR_READING = 128, 0.9  # Under a deadline. The rest of the time is for the fit.
 EXTRA_LAYERS = ("use_crf", "use_rnn", "reproject_embeddings")  # Model options with which no closed form fits the head.
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
 _CONFIDENCE = 0.5  # Of the calibrated logits. The fit is too good on its own examples.
@@ -37,21 +40,40 @@ def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
 
 
 @torch.no_grad()
-def start_from_probe(built: BuiltModel, tasks: TaskSet, *, is_final: bool = False) -> None:
-    """A head on whose features nothing is learned stays as it is. One that `is_final` is fitted on all of train."""
+def start_from_probe(built: BuiltModel, tasks: TaskSet) -> None:
+    """A head on whose features nothing is learned stays as it is."""
     for data, head in zip(tasks, built.heads, strict=True):
         train = data.splits["train"]
-        examples = random.Random(data.seed).sample(train, len(train) if is_final else min(len(train), PROBED_EXAMPLES))
+        examples = random.Random(data.seed).sample(train, min(len(train), PROBED_EXAMPLES))
         features, labels = _features(head_for(built.model, data), head, data, examples)
-        _fit(head, features, labels, regresses=data.task.regression, is_final=is_final)
+        _fit(head, features, labels, regresses=data.task.regression, is_final=False)
+
+
+@torch.no_grad()
+def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, deadline: float) -> int:
+    """On the targets less `offset`, and on as much of train as is read before the deadline. Gives how much that was."""
+    used = 0
+    for place, (data, head) in enumerate(zip(tasks, built.heads, strict=True)):
+        until = time.time() + _SHARE_FOR_READING * (deadline - time.time()) / (len(tasks) - place)
+        train, parts = random.Random(data.seed).sample(data.splits["train"], len(data.splits["train"])), []
+        for start in range(0, len(train), _EXAMPLES_AT_ONCE):
+            examples, began = train[start : start + _EXAMPLES_AT_ONCE], time.time()
+            parts.append(_features(head_for(built.model, data), head, data, examples, offset))
+            used += len(examples)
+            if time.time() + (time.time() - began) > until:
+                break
+        features, labels = map(torch.cat, zip(*parts, strict=True))
+        head.bias.sub_(offset)
+        _fit(head, features, labels, regresses=data.task.regression, is_final=True)
+    return used
 
 
 def _features(
-    model: Any, head: torch.nn.Linear, data: TaskData, examples: list[Example]
+    model: Any, head: torch.nn.Linear, data: TaskData, examples: list[Example], offset: float = 0.0
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """What the head reads and what it should give. With the head out of the way, Flair hands both to its loss."""
     examples = sorted(examples, key=lambda example: example.text.length)
-    points, seen = ExampleDataset(data, examples, words_read(model), 0.0), []
+    points, seen = ExampleDataset(data, examples, words_read(model), offset), []
 
     read: list[torch.Tensor] = []
 

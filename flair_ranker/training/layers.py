@@ -35,6 +35,14 @@ class LayerChoice:
         """The one that the head reads. A mix takes the place of the top layer."""
         return self.frozen if isinstance(self.frozen, int) else -1
 
+    def for_head_alone(self, depth: int, tasks: TaskSet) -> int:
+        """The layer to read if fine-tuning is given up. The top ones hold less of a word's label (Liu et al. 2019)."""
+        if isinstance(self.frozen, int):
+            return self.frozen
+        if isinstance(self.top_layer, int) and self.top_layer != -1:
+            return self.top_layer
+        return -1 if tasks.needs_texts else -1 - depth // 3
+
     def settled(self, encoder: Encoder, tasks: TaskSet) -> "LayerChoice":
         """With numbers for names, from the analysis at hand or from a new one."""
         if self == LayerChoice():

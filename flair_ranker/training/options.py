@@ -3,7 +3,7 @@
 import inspect
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -34,6 +34,13 @@ class TrainOptions:
     backend: str
     device: str | torch.device | None
     trainer: Mapping[str, Any]  # For Flair's ModelTrainer. Each replaces the recipe's default.
+
+    @property
+    def trained_on(self) -> list[str]:
+        return splits_trained_on(self.trainer)
+
+    def on_train_alone(self) -> "TrainOptions":
+        return replace(self, trainer={n: own for n, own in self.trainer.items() if not n.startswith("train_with_")})
 
 
 def read_train_options(
@@ -78,6 +85,10 @@ def read_train_options(
         device=choose_device(device) if backend == "local" else device,
         trainer=trainer,
     )
+
+
+def splits_trained_on(options: Mapping[str, Any]) -> list[str]:
+    return ["train", *(name for name in ("dev", "test") if options.get(f"train_with_{name}"))]
 
 
 def is_for_fixed_features(options: Mapping[str, Any]) -> bool:

@@ -16,7 +16,7 @@ from flair_ranker.results.public import Ranking
 from flair_ranker.results.run_files import LOG_MARK
 from flair_ranker.results.storage import to_document
 from flair_ranker.results.training_text import with_layers
-from flair_ranker.serving.predictor import CARD_KEY, transformers_in
+from flair_ranker.serving.predictor import CARD_KEY
 from flair_ranker.training.corpus import SimilarLengthSampler
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import BuiltModel
@@ -66,8 +66,7 @@ class NumericsPlugin(TrainerPlugin):
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
-        for embeddings in transformers_in(self.model):
-            self._until_the_end.enter_context(tuned_forward(embeddings, half_precision(parameters["use_amp"])))
+        self._until_the_end.enter_context(tuned_forward(self.model, half_precision(parameters["use_amp"])))
         if self._offset:
             self._until_the_end.enter_context(_without_bias(self.model, self._built.heads[0], self._offset))
             self.model.model_card[CARD_KEY]["target_offset"] = self._offset

@@ -13,6 +13,7 @@ from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.corpus import SimilarLengthSampler, subwords
 from flair_ranker.training.head_start import can_start_from_probe
 from flair_ranker.training.model import BuiltModel
+from flair_ranker.training.options import splits_trained_on
 
 _FLAIR_METRICS = {"macro_f1": ("macro avg", "f1-score"), "spearman": ("correlation", "spearman")}
 _BATCH_SIZE = 16
@@ -92,7 +93,7 @@ def _for_fine_tuning(built: BuiltModel, tasks: TaskSet, options: Mapping[str, An
     def texts_in(*splits: str) -> list[Text]:
         return [e.text for name in splits for data in tasks for e in data.splits.get(name, ())]
 
-    texts = texts_in("train", *(name for name in ("dev", "test") if options.get(f"train_with_{name}")))
+    texts = texts_in(*splits_trained_on(options))
     lengths, held_out = subwords(built.embeddings, texts, built.vocabulary), texts_in("dev", "test")
     longest = max(lengths + subwords(built.embeddings, held_out))
 

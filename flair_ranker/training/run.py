@@ -66,14 +66,15 @@ def fine_tune(
 ) -> FineTuneResult:
     """Train and evaluate in a folder of the run's own, going on from a checkpoint there if it fits.
 
-    A run that diverges is started again from the pretrained weights, at a lower learning rate.
+    A run that diverges is started again from its first weights, at a lower learning rate.
     """
     check_trainer_options(options, fine_tunes=pick.encoder.is_trainable)
     built = build(pick, tasks)
     pick = replace(pick, layers=built.layers)
     key = run_key(pick, tasks, options, built.encoder.fingerprint() or _digest_of(built.model))
     saved = None if options.get("multi_gpu") else load_checkpoint(folder, key)
-    notes: dict[str, Any] = {"retries": _RETRIES, "lowered": {}, "losses": []} if saved is None else saved["notes"]
+    limit = pick.limit or Limit()
+    notes = {"retries": _RETRIES, "lowered": {}, "losses": [], **limit.notes} if saved is None else saved["notes"]
     is_logged, resumed = options.get("create_file_logs", True) and is_main_process(), saved is not None
     if saved is None:
         if (folder / CHECKPOINT).exists():
@@ -81,18 +82,17 @@ def fine_tune(
                 "The checkpoint in the base path is of a run with another model, data or options, and is removed."
             )
         _empty(folder)
-    cut_to = (pick.limit or Limit()).cut_to
     with log_to((log_file or folder / LOG) if is_logged else None, append=resumed):
         while True:
             try:
-                arguments = recipe.recipe(built, tasks, {**options, **notes["lowered"]}, cut_to)
+                arguments = recipe.recipe(built, tasks, {**options, **notes["lowered"]}, limit.cut_to)
                 with isolated(tasks.seed):
                     interrupted, doubts = attempt(folder, pick, built, tasks, arguments, key, saved, notes)
                 break
             except DivergedError as error:
                 if not notes["retries"]:
                     raise
-                notes = {"retries": notes["retries"] - 1, "lowered": recipe.lowered(built, arguments), "losses": []}
+                notes |= {"retries": notes["retries"] - 1, "lowered": recipe.lowered(built, arguments), "losses": []}
                 rate = notes["lowered"]["learning_rate"]
                 log.warning(f"{error.symptom} Starting again with {option('learning_rate', float(f'{rate:.2g}'))}.")
             for name in (CHECKPOINT, BEST, "loss.tsv"):
@@ -116,7 +116,7 @@ def fine_tune(
             versions=versions(),
             head_only=built.layers.frozen is not None or not built.encoder.is_fine_tuned,
             interrupted=interrupted,
-            steps=len(notes["losses"]),
+            steps=0 if limit.is_probe_alone else len(notes["losses"]),
             resumed=resumed,
             warnings=tuple(doubts),
             ranking=pick.ranking,

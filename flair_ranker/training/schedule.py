@@ -3,20 +3,20 @@
 import math
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from flair.trainers.plugins import TrainerPlugin, TrainingInterrupt
 
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.errors import OutOfTimeError
-from flair_ranker.serving.predictor import head_for, predict, transformers_in, words_read
+from flair_ranker.serving.predictor import head_for, predict, words_read
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.checkpoints import ResumableSampler
 
 FINISHED = "The schedule has ended"
-_SAVED_BYTES_A_SECOND, _MARGIN = 2e8, 1.2
+MARGIN = 1.2  # On an estimate of time that must not run short.
+_SAVED_BYTES_A_SECOND = 2e8
 _TIMED_EXAMPLES, _CHECKED_EXAMPLES = 48, 100  # The check for divergence costs as much as evaluating so many.
 
 
@@ -27,21 +27,22 @@ class Limit:
     cut_to: float = math.inf  # The steps that are expected, where they are fewer than the recipe's.
     gives_up: bool = False  # At the deadline. Otherwise the schedule is fitted to it.
     is_probe_alone: bool = False  # The head is fitted in closed form, and nothing is trained further.
+    notes: Mapping[str, Any] = field(default_factory=dict)  # Plain data that the run's checkpoints keep.
 
 
-def seconds_to_finish(model: Any, tasks: TaskSet, splits: Sequence[str]) -> float:
+def seconds_to_finish(model: Any, tasks: TaskSet, splits: Sequence[str], *, is_checked: bool = True) -> float:
     """To check and save the model, and to evaluate these splits. That is in float32, so a step says little about it."""
     seconds = 0.3 + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
-    with ExitStack() as stack:
-        for embeddings in transformers_in(model.eval()):
-            stack.enter_context(tuned_forward(embeddings, None))
+    with tuned_forward(model.eval(), None):
         for data in tasks:
             held_out = [example for name in splits for example in data.splits.get(name, ())]
             examples, head, start = held_out or data.splits["train"], head_for(model, data), time.time()
             timed = examples[:: max(len(examples) // _TIMED_EXAMPLES, min(8, len(examples) // 4), 1)]
             predict(head, [data.task.flair_point(example, head.label_type, words_read(head)) for example in timed])
-            seconds += (time.time() - start) / len(timed) * (len(held_out) + _CHECKED_EXAMPLES / len(tasks))
-    return _MARGIN * seconds
+            seconds += (
+                (time.time() - start) / len(timed) * (len(held_out) + is_checked * _CHECKED_EXAMPLES / len(tasks))
+            )
+    return MARGIN * seconds
 
 
 class SchedulePlugin(TrainerPlugin):
@@ -75,7 +76,7 @@ class SchedulePlugin(TrainerPlugin):
         if (warm_up := self._warm_up) is not None:
             factor = self.progress / warm_up if self.progress < warm_up else (1 - self.progress) / (1 - warm_up)
             for group, rate in zip(self.trainer.optimizer.param_groups, self._rates, strict=True):
-                group["lr"] = rate * factor
+                group["lr"] = 0.0 if self._limit.is_probe_alone else rate * factor
 
     @TrainerPlugin.hook
     def after_training_batch(self, **batch: Any) -> None:

@@ -3,7 +3,6 @@
 import random
 import tempfile
 import time
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -20,7 +19,7 @@ from flair_ranker.isolation import isolated
 from flair_ranker.log import without_flairs_log
 from flair_ranker.serving.evaluation import Split, resampled
 from flair_ranker.serving.metrics import LOWER_IS_BETTER
-from flair_ranker.serving.predictor import head_for, transformers_in
+from flair_ranker.serving.predictor import head_for
 from flair_ranker.tasks.groups import BLOCKS
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
@@ -30,6 +29,7 @@ from flair_ranker.training.plugins import half_precision
 from flair_ranker.training.schedule import Limit
 
 STEPS, HELD_OUT = 100, 600
+_SMALLEST_DEV = 50
 
 
 @dataclass(frozen=True)
@@ -43,16 +43,15 @@ class TrialScore:
 
 
 def trial_tasks(tasks: TaskSet) -> TaskSet:
-    """Train is the ranking's sample. Dev is the corpus's own, or else a part of train that shares no text with it."""
+    """Train is the ranking's sample. Dev is the corpus's own or, if that is tiny, other texts of train."""
     parts = []
     for data in tasks:
         rng, train = random.Random(data.seed), data.sample
         sampled = {example.group for example in train}
-        splits = data.parts(
-            {"train": 0 if "dev" in data.sizes else len(train) + 2 * HELD_OUT, "dev": HELD_OUT, "test": 0}
-        )
-        held_out = splits.get("dev") or [example for example in splits["train"] if example.group not in sampled]
-        if "dev" not in splits and len(held_out) < min(HELD_OUT, len(train) // 4):
+        has_dev = data.sizes.get("dev", 0) >= max(min(_SMALLEST_DEV, len(train) // 4), 2)
+        splits = data.parts({"train": 0 if has_dev else len(train) + 2 * HELD_OUT, "dev": HELD_OUT, "test": 0})
+        held_out = splits["dev"] if has_dev else [e for e in splits["train"] if e.group not in sampled]
+        if not has_dev and len(held_out) < min(HELD_OUT, len(train) // 4):
             aside = {train[row].group for row in data.groups.examples(0, min(HELD_OUT / len(train), 0.25))}
             held_out, train = (
                 held_out + [e for e in train if e.group in aside],
@@ -82,22 +81,16 @@ def run_trial(
         )
     pick = Pick(encoder, limit=Limit(STEPS, deadline, gives_up=True))
     train = TaskSet(data.without_source(splits={"train": data.splits["train"]}) for data in tasks)
-    with (
-        isolated(tasks.seed, device),
-        without_flairs_log(),
-        tempfile.TemporaryDirectory() as folder,
-        ExitStack() as stack,
-    ):
+    with isolated(tasks.seed, device), without_flairs_log(), tempfile.TemporaryDirectory() as folder:
         built = build(pick, train)
         arguments = recipe.recipe(built, train, {"save_final_model": False}, STEPS)
         if attempt(Path(folder), pick, built, train, arguments, "", None, {"retries": 0, "losses": []})[0]:
             raise KeyboardInterrupt  # Flair swallows it.
         if weights is not None:
             save_whole(weights, partial(torch.save, built.model.state_dict()))
-        for embeddings in transformers_in(built.model.eval()):
-            stack.enter_context(tuned_forward(embeddings, half_precision(arguments.get("use_amp", False))))
         splits = [Split(head_for(built.model, data), data.task, data.metric, data.splits["dev"]) for data in tasks]
-        scores, baseline = resampled(splits, tasks.seed)
+        with tuned_forward(built.model.eval(), half_precision(arguments.get("use_amp", False))):
+            scores, baseline = resampled(splits, tasks.seed)
     lead = (baseline - scores) if tasks[0].metric in LOWER_IS_BETTER else (scores - baseline)
     errors = ((scores[1 : BLOCKS + 1] - scores[1:].mean()) / BLOCKS**0.5).tolist()
     return TrialScore(float(scores[0]), errors, bool(np.percentile(lead[1:], 0.5) > 0), time.time() - start)

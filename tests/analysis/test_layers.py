@@ -50,6 +50,7 @@ def planted(monkeypatch):
 
     monkeypatch.setattr(TransformerExtractor, "_hidden_states", states)
     monkeypatch.setattr(TransformerExtractor, "optimise", lambda self, precision: None)
+    monkeypatch.setattr(TransformerExtractor, "latency", lambda self: 1.0)  # Its calls depend on the clock.
     return signal
 
 
@@ -81,7 +82,7 @@ def test_noise_has_no_best_layer_to_speak_of(bert, planted):
 @pytest.mark.parametrize("estimator", ["probe", "logme", "hscore", "knn"])
 def test_a_ranking_shows_the_scalar_mix_beside_the_uniform_one(estimator, bert, planted):
     planted[-2] = ids_of(bert, tiny.MOODS["good"])
-    ranking = ModelSelector(tiny.graded_corpus(400)).rank(bert, estimator=estimator, layer_aggregator="scalarmix")
+    ranking = ModelSelector(tiny.graded_corpus(2000)).rank(bert, estimator=estimator, layer_aggregator="scalarmix")
     weights = ranking.best.layer_weights
     assert (max(weights, key=weights.get), sum(weights.values())) == (-2, pytest.approx(1))
     assert ranking.best.interval[1] > ranking.best.score > ranking.best.uniform_score

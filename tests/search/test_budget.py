@@ -1,26 +1,32 @@
 """On a clock of our own, on which a step of the n-th model takes n + 1 seconds and nothing else takes any."""
 
 import json
+import re
 import shutil
 import time
 from dataclasses import replace
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import pytest
 import torch
 from datasets import DatasetDict
+from flair.data import Sentence
+from flair.embeddings import OneHotEmbeddings
 from flair.nn import Model
 from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker import ModelSelector, RankerError, Ranking
 from flair_ranker.cli.main import main
 from flair_ranker.data.source import Text
+from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.execution.local import Backend
+from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search import scheduler
-from flair_ranker.search.budget import Budget
+from flair_ranker.search.budget import Budget, Price
 from flair_ranker.serving.predictor import predict
-from flair_ranker.training import attempt, schedule
+from flair_ranker.training import attempt, checkpoints, head_start, schedule
 from flair_ranker.training.options import read_train_options
 from tests import tiny
 
@@ -176,7 +182,7 @@ def test_a_small_budget_gives_a_head_on_frozen_features_and_says_so(selector, gr
         True,
         True,
     )
-    assert Model.load(result.path).embeddings.fine_tune is False
+    assert (Model.load(result.path).embeddings.fine_tune, result.steps) == (False, 0)
 
 
 @pytest.mark.parametrize(
@@ -278,3 +284,117 @@ def test_the_end_of_a_shortened_run_can_be_its_best_epoch(graded, clock, tmp_pat
 def test_a_head_that_replaces_fine_tuning_reads_the_layer_that_was_asked_for(selector, graded, clock, tmp_path):
     result = selector.fine_tune(tmp_path, graded[0], time_budget=10, top_layer=-2)
     assert (result.frozen, "frozen layer -2" in result.reason) == (-2, True)
+
+
+@pytest.mark.parametrize(("options", "layer"), [({}, -2), ({"frozen": -1}, -1)])
+def test_a_head_for_words_reads_a_lower_layer(options, layer, bert, clock, tmp_path):
+    clock.models[0] = bert
+    result = tiny.selector("span_tagging").fine_tune(tmp_path, bert, time_budget=10, **options)
+    assert (result.head_only, result.frozen) == (True, layer)
+
+
+def test_a_head_for_numbers_far_from_zero_keeps_its_intercept(graded, clock, tmp_path):
+    def fitted(shift):
+        rows = tiny.graded_corpus(240).map(lambda row: {"year": shift + float(row["label"] == "good")})
+        splits = rows.remove_columns("label").train_test_split(40, seed=0)
+        result = ModelSelector(splits, label_column="year", task="regression").fine_tune(
+            tmp_path, graded[0], time_budget=10
+        )
+        Model.load(result.path).predict(point := Sentence(rows[0]["text"]), label_name="guess")
+        return result.head_only, result.evaluation.scores["rmse"], float(point.get_label("guess").value) - shift
+
+    assert fitted(2000) == pytest.approx(fitted(0), abs=0.005)
+
+
+def test_a_head_stops_reading_when_the_time_is_up(graded, clock, tmp_path, monkeypatch):
+    def slowly(model, head, data, examples, offset):
+        clock.now += len(examples) / 20  # Five times the estimate.
+        return features(model, head, data, examples, offset)
+
+    features = head_start._features
+    monkeypatch.setattr(head_start, "_features", slowly)
+    monkeypatch.setattr(head_start, "time", schedule.time)
+    result = ModelSelector(tiny.graded_corpus(1000)).fine_tune(tmp_path, graded[0], time_budget=20)
+    assert (10 < clock.now <= 20, "fitted on 256 of its 1,000" in str(result.warnings)) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("options", "unused"),
+    [
+        ({"warmup_fraction": 0.0}, None),
+        ({"model_options": {"loss_weights": "balanced"}}, "the weights of classes"),
+        ({"frozen": "trainable_mix"}, "frozen='trainable_mix'"),
+        ({"train_with_test": True}, "train_with_test"),
+    ],
+)
+def test_a_head_is_the_closed_form_and_names_what_it_did_not_use(options, unused, selector, graded, clock, tmp_path):
+    plain, result = (selector.fine_tune(tmp_path, graded[0], time_budget=10, **own) for own in ({}, options))
+    assert torch.equal(plain.model.decoder.weight, result.model.decoder.weight)
+    said = [warning for warning in result.warnings if "fitted without" in warning]
+    assert [f"without {unused}," in warning for warning in said] == [True] * (unused is not None)
+
+
+def test_a_crf_is_refused_with_a_budget_that_would_do(bert, clock, tmp_path):
+    clock.models[0], selector = bert, tiny.selector("span_tagging")
+    assert selector.fine_tune(tmp_path, bert, time_budget=10, model_options={"use_crf": False}).head_only
+    with pytest.raises(ValueError, match="use_crf needs training") as refusal:
+        selector.fine_tune(tmp_path, bert, time_budget=10, model_options={"use_crf": True})
+    seconds = int(re.search(r"at least (\d+) s", str(refusal.value))[1])
+    assert selector.fine_tune(tmp_path, bert, time_budget=seconds, model_options={"use_crf": True}, max_epochs=1).steps
+
+
+def test_a_run_on_a_part_of_the_corpus_goes_on_from_its_checkpoint(graded, clock, tmp_path, monkeypatch):
+    class Stop(TrainerPlugin):
+        @TrainerPlugin.hook
+        def after_training_batch(self, **batch):
+            if len(clock.rates) == 5:
+                raise KeyboardInterrupt
+
+    monkeypatch.setattr(checkpoints, "_SECONDS_AT_RISK", 0)
+    monkeypatch.setattr(checkpoints, "_SHARE_OF_TIME", float("inf"))
+    selector, options = ModelSelector(tiny.graded_corpus(3000), max_examples=50), {"plugins": [clock, Stop()]}
+    first = selector.fine_tune(tmp_path, graded[-1], time_budget=80, **options)
+    estimate = scheduler.estimate
+    monkeypatch.setattr(scheduler, "estimate", lambda *given: replace(estimate(*given), step_seconds=1.1))
+    monkeypatch.setattr(checkpoints, "_SECONDS_AT_RISK", 60)
+    again = selector.fine_tune(tmp_path, graded[-1], time_budget=80, **options)
+    assert (first.interrupted, "of the 3,000 train" in first.reason, again.resumed) == (True, True, True)
+
+
+def test_of_a_ranking_only_the_model_that_is_trained_is_downloaded(selector, graded, clock, tmp_path, monkeypatch):
+    ranking, fetched = selector.rank(graded), []
+    monkeypatch.setattr(Transformer, "download", lambda self: fetched.append(self.name) or ())
+    result = selector.fine_tune(tmp_path, ranking, time_budget=200, max_epochs=1)
+    assert (result.base_model, fetched) == (graded[2], [graded[2]])
+    assert f"could be trained in time. It was trained for 14 steps. {graded[0]}, {graded[1]}: Left out" in result.reason
+
+
+def test_the_time_is_blamed_only_where_it_was_the_cause(selector, graded, clock, tmp_path):
+    clock.models[-1] = broken = str(shutil.copytree(graded[0], tmp_path / "broken"))
+    ranking, options = selector.rank([broken, graded[3]]), {"time_budget": 1e308, "max_epochs": 1}
+    assert "models that were given." in selector.fine_tune(tmp_path / "out", ranking[1], **options).reason
+    (tmp_path / "broken" / "model.safetensors").write_bytes(b"cut off")
+    reason = selector.fine_tune(tmp_path / "out", ranking, **options).reason
+    assert ("models that could be used." in reason, f"{broken}: " in reason) == (True, True)
+
+
+@pytest.mark.parametrize(
+    ("spare", "trained_on", "most"),
+    [(0, ["train"], 1490), (5, ["train"], 1990), (99, ["train"], 5000), (0, ["train", "dev"], 1500)],
+)
+def test_a_held_out_split_gets_the_time_that_the_rest_leaves(spare, trained_on, most):
+    plan = PlannedModel(model="m", parameters=1, licence=None, download_mb=0, evaluation_seconds=0.01)
+    tasks = [SimpleNamespace(sizes={"train": 100, "dev": 10, "test": 5000})]
+    assert Price(plan, tasks, 100, trained_on).most_held_out(spare) == pytest.approx(most, abs=1)
+
+
+def test_spare_time_goes_to_the_test_split(graded, clock, tmp_path):
+    estimate, selector = scheduler.estimate, ModelSelector(tiny.graded_corpus(260).train_test_split(200, seed=0))
+    with patch.object(scheduler, "estimate", lambda *given: replace(estimate(*given), evaluation_seconds=1)):
+        assert selector.fine_tune(tmp_path, graded[-1], time_budget=600, max_epochs=1).evaluation.examples == 200
+
+
+def test_embeddings_objects_that_had_no_time_say_so(tmp_path):
+    corpus = tiny.corpus("span_tagging")
+    result = ModelSelector(corpus, "y").fine_tune(tmp_path, OneHotEmbeddings.from_corpus(corpus), time_budget=1e-6)
+    assert "ran out after 1 step, so" in str(result.warnings)

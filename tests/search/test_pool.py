@@ -51,14 +51,18 @@ def test_auto_follows_the_language_the_task_and_the_hardware():
     }
 
 
-@pytest.mark.parametrize("limit", [{"licences": ["mit"]}, {"max_parameters": 70_000_000}])
-def test_auto_adds_a_model_for_each_that_a_limit_leaves_out(limit):
+@pytest.mark.parametrize(
+    ("limit", "added"),
+    [
+        ({"licences": ["mit"]}, ["microsoft/deberta-v3-base"]),
+        ({"max_parameters": 70_000_000}, ["distilbert/distilbert-base-uncased"]),
+        ({"licences": ["mit", "apache-2.0"]}, []),
+    ],
+)
+def test_auto_adds_the_allowed_models_that_can_replace_those_left_out(limit, added):
     selector = ModelSelector(corpus(), language="en")
     plain, limited = ([*selector._encoders("auto", "cpu", read_rank_options(**own))] for own in ({}, limit))
-    added = [catalogue.catalogue()[name] for name in limited[5:]]
-    assert limited[:5] == plain
-    assert added
-    assert all(own.licence == "mit" if "licences" in limit else int(own.millions) <= 70 for own in added)
+    assert limited == plain + added
 
 
 def test_every_preset_is_in_the_catalogue():

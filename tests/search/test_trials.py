@@ -67,6 +67,15 @@ def test_a_trial_is_judged_on_texts_that_it_did_not_see_and_never_on_test(most):
     assert (train & dev, (train | dev) <= set(splits["train"]["text"]), len(dev) > 30) == (set(), True, True)
 
 
+@pytest.mark.parametrize(("dev", "is_used"), [(1, False), (10, False), (50, True)])
+def test_a_tiny_dev_split_gives_way_to_a_part_of_train(dev, is_used):
+    splits = tiny.graded_corpus(240 + dev).train_test_split(dev, seed=0)
+    splits["dev"] = splits.pop("test")
+    (data,) = trial_tasks(ModelSelector(splits)._tasks)
+    held_out = {" ".join(example.text.words) for example in data.splits["dev"]}
+    assert (held_out <= set(splits["dev" if is_used else "train"]["text"]), len(held_out) > 30) == (True, True)
+
+
 def test_a_trial_that_fails_costs_the_others_nothing(graded, monkeypatch):
     run_trial = trials.run_trial
     monkeypatch.setattr(

@@ -15,7 +15,7 @@ from flair.trainers import ModelTrainer
 
 from flair_ranker import ModelSelector, RankerError, load_corpus
 from flair_ranker.cli.main import main
-from flair_ranker.serving.predictor import transformers_in
+from flair_ranker.encoders.forward import transformers_in
 from tests import tiny
 
 FLERT = {"embeddings_options": {"use_context": 8, "subtoken_pooling": "first"}, "model_options": {"use_crf": True}}

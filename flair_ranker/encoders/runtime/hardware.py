@@ -4,10 +4,11 @@ import ctypes
 import os
 import platform
 import sys
-import time
+import timeit
 from collections.abc import Callable, Iterator, Sequence, Sized
 from contextlib import contextmanager
 from enum import StrEnum
+from functools import partial
 from statistics import median
 from typing import Any
 
@@ -17,6 +18,8 @@ import torch
 from flair_ranker.disk import digest
 from flair_ranker.encoders.runtime.int8 import weight_levels
 from flair_ranker.errors import RankerValueError, not_one_of, option
+
+_WARM_SECONDS = 0.06
 
 
 class Precision(StrEnum):
@@ -109,15 +112,17 @@ def heap_kept() -> Iterator[None]:
 
 
 def median_milliseconds(run: Callable[[Any], object], inputs: Sequence[Sized]) -> float:
-    """Of the inputs of about the median length, after one run that sets the kernels up."""
+    """Of the inputs of about the median length, after one run that sets the kernels up.
+
+    A small model's first calls take up to twice as long as the later ones, so it gets up to three passes.
+    """
     middle = sorted(inputs, key=len)[max(len(inputs) // 2 - 2, 0) :][:5]
     run(middle[0])
-    seconds = []
-    for one in middle:
-        start = time.perf_counter()
-        run(one)
-        seconds.append(time.perf_counter() - start)
-    return 1000 * median(seconds)
+    passes: list[list[float]] = []
+    with torch.random.fork_rng(devices=[]):  # Or a model that draws numbers would get a score that follows the clock.
+        while len(passes) < 3 and sum(map(sum, passes)) < _WARM_SECONDS:
+            passes.append([timeit.timeit(partial(run, one), number=1) for one in middle])
+    return 1000 * min(map(median, passes))
 
 
 def machine(device: torch.device) -> str:

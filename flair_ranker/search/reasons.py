@@ -1,0 +1,62 @@
+"""Tells the user why a budget chose its model, and what the time was too short for."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+
+from flair_ranker.errors import counted, option
+from flair_ranker.results.public import FineTuneResult
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training.building import Pick
+from flair_ranker.training.options import TrainOptions
+
+
+def why_chosen(pick: Pick, picks: Sequence[Pick], failed: Collection[str]) -> str:
+    """Of `picks`, which are best first if they were scored."""
+    name, names = pick.encoder.name, [own.encoder.name for own in picks]
+    others = names[: names.index(name)] if pick.was_scored else {*names} - {name}  # It was taken in their place.
+    lacked_time = any(other not in failed for other in others)
+    if not pick.was_scored:
+        if lacked_time:
+            return f"{name} was the cheapest model, and there was no time for another."
+        return f"{name} was the only model{' that could be used' if others else ''}."
+    best_of = "that could be trained in time" if lacked_time else "that could be used" if others else "that were given"
+    if (ranking := pick.ranking) is None:
+        return f"{name} had the best score of the models {best_of}."
+    place = [entry.model for entry in ranking].index(name) + 1
+    among = f"of {len(ranking)} on frozen features{' and trials' if ranking.trial_metric else ''}"
+    if place == 1:
+        return f"{name} came first {among}."
+    return f"{name} came in place {place} {among}, and was the best of the models {best_of}."
+
+
+def how_trained(pick: Pick, result: FineTuneResult, tasks: TaskSet, sizes: Mapping[str, int]) -> Iterator[str]:
+    if pick.is_probe_alone:
+        yield f"There was no time for training steps, so only a head was fitted, on frozen layer {result.frozen}."
+    elif pick.start is not None:
+        yield f"It went on from its trial for {counted(result.steps or 0, 'more step')}."
+    else:
+        yield f"It was trained for {counted(result.steps or 0, 'step')}."
+    if cut := [
+        f"{sizes[name]:,} of the {count:,} {name} examples{f' of {data.label_type!r}' if len(tasks) > 1 else ''}"
+        for data in tasks
+        for name, count in data.sizes.items()
+        if count > sizes[name]
+    ]:
+        yield f"There was time for {' and '.join(cut)}."
+
+
+def passed_over(reasons: Mapping[str, str], result: FineTuneResult) -> Iterator[str]:
+    """By cause, the models that the result's ranking does not list among its failures."""
+    listed = {failure.model for failure in getattr(result.ranking, "failures", ())}
+    for cause in dict.fromkeys(reasons.values()):
+        if names := [name for name, own in reasons.items() if own == cause and name not in listed]:
+            yield f"{', '.join(names)}: {cause}"
+
+
+def unused_by_a_head(options: TrainOptions) -> Iterator[str]:
+    """A warning for what shapes the model only in training steps."""
+    layers = {"frozen": options.layers.frozen, "top_layer": options.layers.top_layer}
+    unused = [option(name, value) for name, value in layers.items() if isinstance(value, str)]
+    unused += ["the weights of classes"] if options.flair.model.get("loss_weights") else []
+    unused += [option(f"train_with_{name}") for name in options.trained_on if name != "train"]
+    if unused:
+        yield f"The head was fitted without {' or '.join(unused)}, for lack of time. Raise {option('time_budget')}."
