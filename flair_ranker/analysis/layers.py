@@ -17,6 +17,7 @@ from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Batch, Encoder
 from flair_ranker.encoders.layers import EveryLayer
 from flair_ranker.encoders.runtime.hardware import choose_device
+from flair_ranker.errors import OutOfTimeError
 from flair_ranker.estimators import KNN, HScore, LogME, Probe
 from flair_ranker.estimators.base import FeatureRows
 from flair_ranker.execution.local import Backend
@@ -38,18 +39,23 @@ _FEWEST_OF_A_CLASS = 5
 _COMPARED = ("hscore", "logme", "knn", "probe", "measure", "compression")
 
 
-def analyse(encoder: Encoder, data: TaskData, options: RankOptions) -> LayerAnalysis:
+def analyse(encoder: Encoder, data: TaskData, options: RankOptions, deadline: float = math.inf) -> LayerAnalysis:
+    """Raises OutOfTimeError as soon as it is clear that it will miss the deadline."""
     start, options = time.perf_counter(), options.for_backend(Backend(choose_device(options.device)))
     check_mixable(data)
     scorer = _EveryLayerScorer(TaskSet([data]), options)
     with closing(Progress([encoder])) as progress:
-        scorer.embed(encoder, 1.0, math.inf, partial(progress.advance, encoder.name))
+        scorer.embed(encoder, 1.0, deadline, partial(progress.advance, encoder.name))
     raw, normalised, warnings = scorer.task_scorers[0].raw, scorer.task_scorers[0].normalised, scorer.notes
     with isolated(data.seed, options.device):
         numbers = sorted(raw.layers, reverse=True)
         log.info(f"Testing {len(numbers)} layers")
-        tests = _LayerTests(data)
-        layers, paired_scores = zip(*(tests.run(n, raw.layers[n], normalised.layers[n]) for n in numbers), strict=True)
+        tests, tested, began = _LayerTests(data), [], time.time()
+        for number in numbers:
+            tested.append(tests.run(number, raw.layers[number], normalised.layers[number]))
+            if began + (time.time() - began) / len(tested) * len(numbers) > deadline:
+                raise OutOfTimeError
+        layers, paired_scores = zip(*tested, strict=True)
         rows = torch.randperm(len(raw.layers[-1].kept().rows))[:_CKA_ROWS]
         cka = diagnostics.linear_cka([raw.layers[number].kept().features[rows] for number in numbers])
         mix = score_mix({n: normalised.layers[n].kept() for n in numbers[:-1]}, data, normalised.new_layer)

@@ -21,6 +21,7 @@ LIMITS = ("max_parameters", "max_latency_ms", "licences")
 SEARCH = (*LIMITS, "strategy", "time_limit", "cache", "backend", "robustness")
 RUNNING = ("precision", "device", "mini_batch_size")
 RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
+SCORING = ("estimator", "layer_aggregator", "precision", "strategy")  # They act only where models are scored.
 LOADING = ("language", "trust_remote_code", "segment_ids")
 SERVING = ("predict", "evaluate", "export")
 FINE_TUNING = ("time_budget", "top_k", "top_layer", "frozen", "backend", "device")

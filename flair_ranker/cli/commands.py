@@ -3,7 +3,7 @@
 import math
 import time
 from argparse import Namespace
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from flair_ranker.cli import arguments
@@ -18,6 +18,8 @@ from flair_ranker.search.budget import Budget
 from flair_ranker.selector import ModelSelector
 from flair_ranker.training.base_path import open_base_path
 from flair_ranker.training.options import read_train_options
+
+_SECONDS_TO_END = 0.7  # To print the result and leave Python.
 
 
 def plan(args: Namespace) -> Outcome:
@@ -54,6 +56,7 @@ def train(args: Namespace) -> Outcome:
     checked = read_train_options(selector._tasks, **options)  # Before the ranking, which takes long.
     if "time_budget" in args:
         budget, models = Budget(args.time_budget, time.time() - args.started), saved or vars(args).get("models", "auto")
+        budget.deadline -= _SECONDS_TO_END
         ranking_options = arguments.given(args, arguments.RANKING)
         result = selector._within(
             budget, args.base_path, models, checked, ranking_options, needs_ranking="save" in args
@@ -62,6 +65,9 @@ def train(args: Namespace) -> Outcome:
             result.ranking.save(args.save)
         elif "save" in args:
             log.warning(printable(f"There was no time to rank, so {args.save} was not written."))
+        if result.ranking is None and (unused := [option(name) for name in arguments.SCORING if name in args]):
+            warning = f"No models were ranked, so {' and '.join(unused)} had no effect."
+            result = replace(result, warnings=(*result.warnings, warning))
     else:
         with open_base_path(args.base_path):
             ranking = _rank(selector, args, saved)

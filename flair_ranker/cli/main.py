@@ -1,5 +1,7 @@
 """Runs a command: the result goes to standard output, and everything else to standard error."""
 
+import atexit
+import gc
 import json
 import os
 import sys
@@ -21,6 +23,7 @@ _MODULES = {"inspect": "inspecting", **dict.fromkeys(arguments.SERVING, "serving
 
 def main(argv: list[str] | None = None) -> int:
     args = arguments.parse(argv)
+    atexit.register(gc.freeze)  # Or Python would spend seconds at exit on collecting the objects of torch and Flair.
     context = copy_context()
     context.run(SPELLING.set, arguments.as_flag)
     try:

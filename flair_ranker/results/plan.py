@@ -74,6 +74,8 @@ class Plan:
         notes = [
             f"Ranking them all takes {'under 1' if seconds < 1 else f'about {seconds:,.0f}'} s, after "
             f"{megabytes:,.0f} MB of downloads. Training is for one model."
+            if models
+            else "No model can be used."
         ]
         notes += [
             *(f"Warning: {own}" for own in self.warnings),

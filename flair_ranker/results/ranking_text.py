@@ -26,21 +26,21 @@ def columns(ranking: RankingRecord) -> dict[str, list[str]]:
     table = {
         "Rank": [str(rank) for rank in range(1, len(ranking) + 1)],
         "Model": [entry.model for entry in ranking],
-        "Score": [f"{entry.score:.4f}" for entry in ranking],
+        "Score": [f"{entry.score:z.4f}" for entry in ranking],
         "95%": ["-" if e.interval is None else f"+/-{e.interval[1] - e.score:.4f}" for e in ranking],
     }
     if ranking.trial_metric is not None:
-        table["Frozen"] = [f"{entry.frozen_score:.4f}" for entry in ranking]
+        table["Frozen"] = [f"{entry.frozen_score:z.4f}" for entry in ranking]
         table[f"Trial {METRIC_NAMES[ranking.trial_metric]}"] = [
             "-" if e.trial_score is None else f"{e.trial_score:.4g}" for e in ranking
         ]
     # The space keeps a label type apart from the fixed headings.
-    table |= {f" {task}": [f"{e.task_scores[task]:.4f}" for e in ranking] for task in ranking.best.task_scores}
+    table |= {f" {task}": [f"{e.task_scores[task]:z.4f}" for e in ranking] for task in ranking.best.task_scores}
     for baseline in ranking.baselines:
         heading = f" {baseline.label_type} {baseline.metric}" if ranking.data.tasks else capital(baseline.metric)
         table[heading] = [f"{e.task_measures.get(baseline.label_type, e.measure):z.3f}" for e in ranking]
     if ranking.best.uniform_score is not None:
-        table["Uniform mix"] = ["-" if e.uniform_score is None else f"{e.uniform_score:.4f}" for e in ranking]
+        table["Uniform mix"] = ["-" if e.uniform_score is None else f"{e.uniform_score:z.4f}" for e in ranking]
     for variant in dict.fromkeys(variant for entry in ranking for variant in entry.robustness):
         table[capital(variant)] = [f"{e.robustness[variant]:.3f}" if e.robustness else "-" for e in ranking]
     if ranking.strategy == "race":
@@ -80,7 +80,7 @@ def verdict(ranking: RankingRecord) -> Iterator[str]:
 def explanations(ranking: RankingRecord) -> Iterator[str]:
     for baseline in ranking.baselines:
         task = f" for {baseline.label_type!r}" if ranking.data.tasks else ""
-        yield f"Bag-of-words baseline{task}: score {baseline.score:.4f}, {baseline.metric} {baseline.measure:z.3f}."
+        yield f"Bag-of-words baseline{task}: score {baseline.score:z.4f}, {baseline.metric} {baseline.measure:z.3f}."
     if ranking.trial_metric is not None:
         yield "Score weighs the frozen score and that of a brief training, for the models that had such a trial."
     if ranking.best.uniform_score is not None:

@@ -78,10 +78,10 @@ class RankOptions:
     def limit_name(self) -> str:
         return "budget's ranking limit" if self.is_budgeted else option("time_limit")
 
-    def check_latency(self, milliseconds: float) -> None:
+    def check_latency(self, milliseconds: float, name: str = "latency") -> None:
         if self.max_latency_ms is not None and milliseconds > self.max_latency_ms:
             limit = f"{option('max_latency_ms')} is {self.max_latency_ms:g}"
-            raise LeftOutError(f"Left out: its latency is {milliseconds:.3g} ms for a text, and {limit}.")
+            raise LeftOutError(f"Left out: its {name} is {milliseconds:.3g} ms for a text, and {limit}.")
 
     def for_backend(self, backend: Backend, deadline: float = math.inf) -> "RankOptions":
         return replace(self, device=backend.device, precision=backend.precision(self.precision, deadline))

@@ -34,13 +34,18 @@ class Budget:
     def left(self) -> float:
         return self.deadline - time.time()
 
+    def after(self, seconds: float) -> float:
+        return time.time() + seconds
+
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        start = time.time()
+        """A phase within it is not counted twice."""
+        self.seconds.setdefault(name, 0.0)
+        start, counted = time.time(), sum(self.seconds.values())
         try:
             yield
         finally:
-            self.seconds[name] = self.seconds.get(name, 0.0) + time.time() - start
+            self.seconds[name] += time.time() - start - (sum(self.seconds.values()) - counted)
 
     @contextmanager
     def fetching(self) -> Iterator[None]:
@@ -55,23 +60,29 @@ class Budget:
             self.seconds["planning"] = self.seconds.get("planning", 0.0) + worked
 
 
+def _probed_text(plan: PlannedModel) -> float:
+    """In the ranking's precision, but through Flair."""
+    return ((plan.text_seconds or 1e-9) + (plan.evaluation_seconds or 0.0)) / 2
+
+
 class Price:
     """The seconds that one model needs. Those of an embeddings object are unknown: it is never too costly."""
 
-    def __init__(self, plan: PlannedModel, tasks: TaskSet, total: float, trained_on: Collection[str]) -> None:
-        """`total` is the budget, of which the evaluation is sure of a share."""
-        text, self.step, self.steps = plan.text_seconds or 1e-9, plan.step_seconds or 1e-9, plan.steps or 0
-        self.ranking = plan.rank_seconds or 0.0
+    def __init__(
+        self, plan: PlannedModel, default: PlannedModel, tasks: TaskSet, total: float, trained_on: Collection[str]
+    ) -> None:
+        """A trial follows the `default` recipe. `total` is the budget, of which the evaluation is sure of a share."""
+        self.step, self.steps = plan.step_seconds or 1e-9, plan.steps or 0
+        self.ranking = default.rank_seconds or 0.0
         self.setup = _SETUP_SECONDS + plan.parameters / 1e8
         self._held_out = sorted(size for data in tasks for name, size in data.sizes.items() if name not in trained_on)
         self._evaluated_text, self._share = plan.evaluation_seconds or 0.0, EVALUATION * total
         self.evaluation = self._evaluated_text * sum(min(size, self.most_held_out()) for size in self._held_out)
-        self.probed_text = (text + self._evaluated_text) / 2  # In the ranking's precision, but through Flair.
-        self._probe = self.probed_text * sum(min(data.sizes["train"], PROBED_EXAMPLES) for data in tasks)
-        self._tried = self._probe + min(STEPS, self.steps) * self.step
-        self.trial = (
-            self.setup + self._tried + self.probed_text * sum(min(data.sizes["train"], HELD_OUT) for data in tasks)
-        )
+        probed, judged = (sum(min(data.sizes["train"], most) for data in tasks) for most in (PROBED_EXAMPLES, HELD_OUT))
+        self.probed_text = _probed_text(plan)
+        self._probe = self.probed_text * probed
+        self._tried = _probed_text(default) * probed + min(STEPS, default.steps or 0) * (default.step_seconds or 0.0)
+        self.trial = self.setup + self._tried + _probed_text(default) * judged
 
     def most_held_out(self, spare: float = 0.0) -> int:
         """For each split, from the evaluation's share and `spare` seconds. A small split leaves the others more."""

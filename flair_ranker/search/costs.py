@@ -30,6 +30,7 @@ from flair_ranker.training.head_start import PROBED_EXAMPLES
 from flair_ranker.training.options import TrainOptions
 
 _SAMPLED_TEXTS = 200
+_FLAIRS_CONTEXT = 64  # Words on each side.
 _PADDING = 1.12  # Of the batches that we make.
 _PROCESS_BYTES, _LOADED_BYTES_A_SECOND = 0.85e9, 1e9
 _ACTIVATION_BYTES = 130  # Kept for the backward pass, for each subword, layer and dimension.
@@ -65,6 +66,8 @@ def estimate(
         return known
     transformer: Any = encoder
     weights, (lengths, words) = _weights_in_products(transformer), _lengths(tokenizer, tasks)
+    if training is not None and (context := _context_words(training, tasks)):
+        lengths, words = [round(own + context * fmean(lengths) / words) for own in lengths], words + context
     given, trained_on = ({}, ["train"]) if training is None else (training.trainer, training.trained_on)
     train, held_out = (
         sum(data.report.examples.get(s, 0) for data in tasks for s in own)
@@ -121,6 +124,15 @@ def _weights_in_products(transformer: Transformer) -> int:
         * transformer.depth
         // getattr(model.config, "num_hidden_groups", transformer.depth)
     )
+
+
+def _context_words(training: TrainOptions, tasks: TaskSet) -> int:
+    """That Flair adds around a text. A batch is padded to its longest, so the dropout of context saves little."""
+    context = training.flair.embeddings.get("use_context", False)
+    few = {"train": 20, "dev": 0, "test": 0}
+    if not context or not any(example.place for data in tasks for example in data.parts(few)["train"]):
+        return 0
+    return 2 * (_FLAIRS_CONTEXT if context is True else int(context))
 
 
 def _lengths(tokenizer: Any, tasks: TaskSet) -> tuple[list[int], float]:

@@ -27,7 +27,7 @@ def plan(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, 
             try:
                 own = estimate(encoder, tasks, options, tokenizer_of(encoder))
                 if (own.latency_ms or 0) > _LATENCY_MARGIN * (options.max_latency_ms or math.inf):
-                    options.check_latency(own.latency_ms or 0)
+                    options.check_latency(own.latency_ms or 0, "estimated latency")
                 planned.append(own)
             except Exception as error:
                 reasons[name] = explain(error)

@@ -6,6 +6,7 @@ from flair_ranker.errors import counted, option
 from flair_ranker.results.public import FineTuneResult
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.building import Pick
+from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.options import TrainOptions
 
 
@@ -35,13 +36,15 @@ def how_trained(pick: Pick, result: FineTuneResult, tasks: TaskSet, sizes: Mappi
         yield f"It went on from its trial for {counted(result.steps or 0, 'more step')}."
     else:
         yield f"It was trained for {counted(result.steps or 0, 'step')}."
+    fitted_on = pick.limit.fitted_on if pick.limit else []
+    given = [{**sizes, "train": count} for count in fitted_on] or [sizes] * len(tasks)
     if cut := [
-        f"{sizes[name]:,} of the {count:,} {name} examples{f' of {data.label_type!r}' if len(tasks) > 1 else ''}"
-        for data in tasks
+        f"{own[name]:,} of the {count:,} {name} examples{f' of {data.label_type!r}' if len(tasks) > 1 else ''}"
+        for data, own in zip(tasks, given, strict=True)
         for name, count in data.sizes.items()
-        if count > sizes[name]
+        if count > own[name]
     ]:
-        yield f"There was time for {' and '.join(cut)}."
+        yield f"For lack of time, it was given {' and '.join(filter(None, [', '.join(cut[:-1]), cut[-1]]))}."
 
 
 def passed_over(reasons: Mapping[str, str], result: FineTuneResult) -> Iterator[str]:
@@ -52,11 +55,23 @@ def passed_over(reasons: Mapping[str, str], result: FineTuneResult) -> Iterator[
             yield f"{', '.join(names)}: {cause}"
 
 
-def unused_by_a_head(options: TrainOptions) -> Iterator[str]:
+def _by_name(layers: LayerChoice) -> list[str]:
+    given = {"frozen": layers.frozen, "top_layer": layers.top_layer}
+    return [option(name, value) for name, value in given.items() if isinstance(value, str)]
+
+
+def not_analysed(layers: LayerChoice) -> str:
+    return (
+        f"There was no time for a layer analysis, so {_by_name(layers)[0]} was not used. "
+        f"Raise {option('time_budget')}, or give a layer's number."
+    )
+
+
+def unused_by_a_head(layers: LayerChoice, options: TrainOptions) -> Iterator[str]:
     """A warning for what shapes the model only in training steps."""
-    layers = {"frozen": options.layers.frozen, "top_layer": options.layers.top_layer}
-    unused = [option(name, value) for name, value in layers.items() if isinstance(value, str)]
+    unused = _by_name(layers)
     unused += ["the weights of classes"] if options.flair.model.get("loss_weights") else []
+    unused += [option(name) for name in ("learning_rate", "max_epochs") if name in options.trainer]
     unused += [option(f"train_with_{name}") for name in options.trained_on if name != "train"]
     if unused:
         yield f"The head was fitted without {' or '.join(unused)}, for lack of time. Raise {option('time_budget')}."

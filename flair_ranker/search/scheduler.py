@@ -3,7 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
@@ -12,7 +12,7 @@ from pathlib import Path
 from flair_ranker.disk import digest
 from flair_ranker.encoders.base import Encoder, forward_cost
 from flair_ranker.encoders.runtime.hardware import choose_device
-from flair_ranker.errors import ModelError, counted, option
+from flair_ranker.errors import ModelError, OutOfTimeError, counted, option
 from flair_ranker.execution.local import Backend
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
@@ -20,8 +20,8 @@ from flair_ranker.results.public import FineTuneResult, Ranking
 from flair_ranker.results.records import Failure
 from flair_ranker.scoring.options import RankOptions, Strategy
 from flair_ranker.search import reasons
-from flair_ranker.search.allotment import allot
-from flair_ranker.search.budget import EVALUATION, FEWEST_STEPS, PLANNING, RANKING, Budget, Price
+from flair_ranker.search.allotment import allot, for_head_alone
+from flair_ranker.search.budget import FEWEST_STEPS, PLANNING, RANKING, Budget, Price
 from flair_ranker.search.costs import estimate, tokenizer_of
 from flair_ranker.search.pool import NoModelError, language_mismatch, look_up_all, reported
 from flair_ranker.search.ranking import rank
@@ -36,6 +36,7 @@ from flair_ranker.training.options import TrainOptions
 from flair_ranker.training.schedule import MARGIN
 
 _FEWEST_FOR_TRIALS = 200  # Examples. With fewer, a trial's score is mostly noise.
+_RANKINGS_IN_AN_ANALYSIS = 2  # At the least.
 
 
 class Scheduler:
@@ -57,8 +58,7 @@ class Scheduler:
         self._warnings: list[str] = []
         self._weights: dict[str, Path] = {}  # Where each trial may have left its model.
         # A trial follows the default recipe, so only a run of that recipe can go on from it.
-        is_plain = training.layers == LayerChoice() and training.flair == FlairOptions()
-        self._can_go_on = is_plain and training.trainer.keys() <= {"max_epochs"}
+        self._can_go_on = training.layers == LayerChoice() and training.flair == FlairOptions() and not training.trainer
 
     def run(
         self,
@@ -136,16 +136,22 @@ class Scheduler:
             with self._budget.fetching():
                 tokenizer = tokenizer_of(encoder)
             with self._budget.phase("planning"), isolated(self._tasks.seed, options.device):
-                plan = estimate(encoder, self._tasks, options, tokenizer, self._training)
-            self._prices[name] = Price(plan, self._tasks, self._budget.total, self._training.trained_on)
+                default = estimate(encoder, self._tasks, options, tokenizer)
+                plan = (
+                    default if self._can_go_on else estimate(encoder, self._tasks, options, tokenizer, self._training)
+                )
+            self._prices[name] = Price(plan, default, self._tasks, self._budget.total, self._training.trained_on)
         except Exception as error:  # Whatever went wrong, another model may still do.
             self._failures[name] = reported(name, error)
 
+    def _seconds_for_choosing(self, prices: Sequence[Price]) -> float:
+        """A share of the time that is left, or all that training will not need."""
+        return max(RANKING * self._budget.left, self._budget.left - MARGIN * max(own.training() for own in prices))
+
     def _rank(self, pool: dict[str, Encoder], folder: Path) -> Ranking | None:
-        """In its share of the time, or in all that training will not need. None if no model got a score."""
+        """None if no model got a score."""
         budget, options, prices = self._budget, self._ranking, [self._prices[name] for name in pool]
-        kept_back = (1 - RANKING) * budget.left
-        seconds = budget.left - min(MARGIN * max(price.training() for price in prices), kept_back)
+        kept_back, seconds = (1 - RANKING) * budget.left, self._seconds_for_choosing(prices)
         strategy, wants_trials = options.strategy, options.strategy is Strategy.TRIAL
         if strategy is Strategy.AUTO and seconds > 1.5 * sum(price.ranking for price in prices):
             strategy = Strategy.FULL  # Otherwise its time limit makes it a race.
@@ -160,9 +166,12 @@ class Scheduler:
                 ranking = rank(pool, self._tasks, options, self._language, allowance)
             except NoModelError as error:
                 self._failures |= {name: why for name, why in error.reasons.items() if name not in error.late}
-                unmeasured = " No latency was measured." * (options.max_latency_ms is not None)
-                if error.late:
-                    self._warnings = [f"There was no time to rank, so the cheapest model was trained.{unmeasured}"]
+                if options.max_latency_ms is not None:
+                    limit_name = option("time_budget" if options.is_budgeted else "time_limit")
+                    unmeasured = f"Left out: there was no time to measure its latency. Raise {limit_name}."
+                    self._failures |= dict.fromkeys(error.late, unmeasured)
+                elif error.late:
+                    self._warnings = ["There was no time to rank, so the cheapest model was trained."]
                 return None
         left_out = (Failure(model=name, reason=why) for name, why in (self._failures | self._left_out).items())
         return replace(ranking, failures=(*ranking.failures, *left_out))
@@ -177,33 +186,56 @@ class Scheduler:
             kept_back = max(min(MARGIN * needed, most), least)
             if not new or MARGIN * sum(self._prices[name].trial for name in new) < self._budget.left - kept_back:
                 self._weights = {name: folder / f"{digest(name)}.pt" for name in new if self._can_go_on}
-                return Allowance(names, self._budget.deadline - kept_back, self._weights)
+                timed = partial(self._budget.phase, "trials") if new else nullcontext
+                return Allowance(names, self._budget.deadline - kept_back, self._weights, timed)
         return Allowance(())
 
     def _train(self, base: BasePath, picks: Sequence[Pick], pool: Collection[str]) -> FineTuneResult | None:
         """None if no pick of the pool loads. Another pool may then do."""
-        budget = self._budget
-        with budget.phase("training and evaluation"):
-            while usable := {p.encoder.name: p for p in picks if p.encoder.name in {*pool} - {*self._failures}}:
-                pick = self._choose(usable)
-                price = self._prices[pick.encoder.name]
-                pick, sizes = allot(pick, price, budget, self._tasks, self._training, base)
-                part = TaskSet(data.without_source(splits=data.parts(sizes)) for data in self._tasks)
-                options = self._training.on_train_alone() if pick.is_probe_alone else self._training
-                try:
-                    result = fine_tune_best(base, [pick], part, options)
-                    break
-                except ModelError as error:
-                    self._failures[pick.encoder.name] = reported(pick.encoder.name, error.__cause__ or error)
-            else:
-                return None
+        while usable := {p.encoder.name: p for p in picks if p.encoder.name in {*pool} - {*self._failures}}:
+            chosen = self._choose(usable)
+            price = self._prices[chosen.encoder.name]
+            try:
+                layers, unused = self._analysed(chosen, price)
+                with self._budget.phase("training and evaluation"):
+                    pick, sizes, result = self._trained(base, replace(chosen, layers=layers), price)
+                break
+            except ModelError as error:
+                self._failures[chosen.encoder.name] = reported(chosen.encoder.name, error.__cause__ or error)
+        else:
+            return None
+        unused += reasons.unused_by_a_head(layers, self._training) if pick.is_probe_alone else ()
         sentences = [
             reasons.why_chosen(pick, picks, self._failures),
             *reasons.how_trained(pick, result, self._tasks, sizes),
             *reasons.passed_over(self._failures | self._left_out, result),
         ]
-        warnings = (*result.warnings, *self._warnings, *self._doubts(pick, price, result.steps or 0))
-        return replace(result, seconds=budget.seconds, reason=" ".join(sentences), warnings=warnings)
+        warnings = (*result.warnings, *self._warnings, *unused, *self._doubts(pick, price, result))
+        return replace(result, seconds=self._budget.seconds, reason=" ".join(sentences), warnings=warnings)
+
+    def _analysed(self, pick: Pick, price: Price) -> tuple[LayerChoice, list[str]]:
+        """Its layers by number, and a warning if there was no time to find them."""
+        if not pick.layers.lacks_analysis or not pick.encoder.has_layers:
+            return pick.layers, []
+        encoder, tasks = pick.encoder.look_up(needs_words=self._tasks.needs_words), self._tasks
+        if (seconds := self._seconds_for_choosing([price])) > _RANKINGS_IN_AN_ANALYSIS * price.ranking:
+            device = choose_device(self._training.device)
+            with suppress(OutOfTimeError), self._budget.phase("layer analysis"), isolated(tasks.seed, device):
+                return pick.layers.settled(encoder, tasks, self._budget.after(seconds)), []
+        frozen = None if pick.layers.frozen is None else pick.layers.for_head_alone(encoder.depth, tasks)
+        return LayerChoice(frozen=frozen), [reasons.not_analysed(pick.layers)]
+
+    def _trained(self, base: BasePath, pick: Pick, price: Price) -> tuple[Pick, dict[str, int], FineTuneResult]:
+        """With the pick as it was run, and the most examples of each split."""
+
+        def run(pick: Pick, sizes: dict[str, int]) -> tuple[Pick, dict[str, int], FineTuneResult]:
+            part = TaskSet(data.without_source(splits=data.parts(sizes)) for data in self._tasks)
+            options = self._training.on_train_alone() if pick.is_probe_alone else self._training
+            return pick, sizes, fine_tune_best(base, [pick], part, options)
+
+        with suppress(OutOfTimeError):  # The loaded model is slower than its estimate, and would get too few steps.
+            return run(*allot(pick, price, self._budget, self._tasks, self._training, base))
+        return run(*for_head_alone(pick, price, self._budget, self._tasks))
 
     def _choose(self, picks: Mapping[str, Pick]) -> Pick:
         """The best pick that there is time for. It goes on from its trial if a fresh run would be short."""
@@ -215,11 +247,10 @@ class Scheduler:
         )
         return replace(picks[name], start=tried.get(name) if left < prices[name].training() < math.inf else None)
 
-    def _doubts(self, pick: Pick, price: Price, steps: int) -> Iterator[str]:
-        is_late = self._budget.left < EVALUATION * self._budget.total
-        if pick.is_probe_alone:
-            yield from reasons.unused_by_a_head(self._training)
-        elif pick.start is None and is_late and steps < min(FEWEST_STEPS, price.steps or math.inf) / 2:
+    def _doubts(self, pick: Pick, price: Price, result: FineTuneResult) -> Iterator[str]:
+        steps, is_late = result.steps or 0, self._budget.left < self._budget.total / 2 and not result.interrupted
+        is_afresh = pick.start is None and not pick.is_probe_alone
+        if is_afresh and is_late and steps < min(FEWEST_STEPS, price.steps or math.inf) / 2:
             planned = f" of about {price.steps:,}" if price.steps else ""
             yield (
                 f"The time ran out after {counted(steps, 'step')}{planned}, so the model is barely trained. "

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
-from contextlib import closing
+from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
@@ -35,6 +35,7 @@ class Allowance:
     names: Sequence[str]
     deadline: float = math.inf
     weights: Mapping[str, Path] = field(default_factory=dict)  # Where to keep a trial's model, to go on from it.
+    timed: Callable[[], AbstractContextManager[None]] = nullcontext
 
 
 AllowanceFor = Callable[[Sequence[str], Collection[str]], Allowance]  # The contenders, and those with a cached trial.
@@ -94,7 +95,7 @@ def run_trials(
     }
     if calls:
         log.info(f"Trials of {STEPS} steps for {len(calls)} of the {len(last.scores)} models")
-    with closing(Progress([search.candidates[name] for name in calls])) as progress:
+    with allowed.timed(), closing(Progress([search.candidates[name] for name in calls])) as progress:
         for name, outcome in search.backend.run(dict(calls), allowed.deadline):
             progress.advance(name, 1.0)
             if isinstance(outcome, TrialScore):

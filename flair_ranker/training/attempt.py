@@ -1,5 +1,7 @@
 """One run of Flair's trainer, with our plugins around it."""
 
+import math
+import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
@@ -11,6 +13,7 @@ import numpy as np
 from flair_ranker.disk import save_whole
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.encoders.runtime.hardware import heap_kept
+from flair_ranker.errors import OutOfTimeError
 from flair_ranker.log import CONCISE, log
 from flair_ranker.results.run_files import BEST
 from flair_ranker.tasks.task_data import TaskSet
@@ -23,7 +26,7 @@ from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.options import splits_trained_on
 from flair_ranker.training.plugins import OutcomePlugin, half_precision
 from flair_ranker.training.progress import ProgressPlugin
-from flair_ranker.training.schedule import SchedulePlugin, seconds_to_finish
+from flair_ranker.training.schedule import Limit, SchedulePlugin, seconds_to_finish
 from flair_ranker.training.vocabulary import needs_whole_table, used_rows_only
 
 _FEWEST_MONITORED = 100
@@ -43,12 +46,18 @@ def attempt(
     """One attempt. Gives whether it was interrupted, and the reasons to doubt it. Without a `key`, no checkpoints."""
     centre, spread = tasks[0].task.head_start(tasks[0].targets)
     offset = centre if built.regresses and abs(centre) > _FAR_FROM_ZERO * spread else 0.0
-    doubts: list[str] = []
-    if pick.limit is not None and pick.is_probe_alone:
-        offset, doubts = _fit_heads(built, tasks, arguments["use_amp"], offset, pick.limit.deadline)
+    limit, keeps_best = pick.limit or Limit(), not arguments["use_final_model_for_eval"]
+    is_fitted = pick.limit is not None and not (limit.gives_up or limit.is_probe_alone)
+    scored = [name for name in ("dev", "test", *["dev"] * keeps_best) if name not in splits_trained_on(arguments)]
+    kept_back = seconds_to_finish(built.model, tasks, scored) if is_fitted else 0
+    start_by = limit.deadline - kept_back - limit.least_seconds if is_fitted else math.inf
+    if saved is None and limit.least_seconds and time.time() > start_by:
+        raise OutOfTimeError
+    if limit.is_probe_alone:
+        offset = _fit_heads(built, tasks, arguments["use_amp"], offset, limit)
     elif saved is None and pick.start is None and can_start_from_probe(built, tasks) and not offset:
         with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
-            start_from_probe(built, tasks)
+            start_from_probe(built, tasks, limit.cut_to, start_by)
     trainer = plain_trainer(pick, built, tasks, _dev_limit(built, tasks, arguments), offset)
     sampler = ResumableSampler(arguments)
     ours = {"sampler": sampler, "create_file_logs": False} | ({} if saved is None else {"epoch": saved["epoch"] - 1})
@@ -64,11 +73,7 @@ def attempt(
     outcome.attach_to(trainer)
     if pick.limit is not None:
         warm_up = arguments.get("warmup_fraction", 0.1) if built.encoder.is_trainable else None
-        keeps_best = not arguments["use_final_model_for_eval"]
-        is_fitted = not (pick.limit.gives_up or pick.is_probe_alone)
-        scored = [name for name in ("dev", "test", *["dev"] * keeps_best) if name not in splits_trained_on(arguments)]
-        kept_back = seconds_to_finish(built.model, tasks, scored) if is_fitted else 0
-        SchedulePlugin(pick.limit, kept_back, warm_up, sampler if keeps_best else None).attach_to(trainer)
+        SchedulePlugin(limit, kept_back, warm_up, sampler if keeps_best else None).attach_to(trainer)
         ours |= {"attach_default_scheduler": False} if built.encoder.is_trainable else {}
     if CONCISE.get():
         ProgressPlugin().attach_to(trainer)
@@ -97,7 +102,7 @@ def attempt(
                 plugin.detach()
     if key and outcome.is_shortened and not pick.is_probe_alone:  # Flair skipped its last hook.
         divergence.check(can_retry=False)
-    doubts += outcome.doubts + divergence.doubts
+    doubts = outcome.doubts + divergence.doubts
     if (step := float(np.spacing(np.float32(abs(offset))))) > spread / 3 and offset:
         doubts.append(
             f"Flair predicts in float32, which rounds numbers near {offset:.3g} to steps of {step:g}. The scores "
@@ -106,15 +111,12 @@ def attempt(
     return outcome.interrupted, doubts
 
 
-def _fit_heads(
-    built: BuiltModel, tasks: TaskSet, use_amp: bool, offset: float, deadline: float
-) -> tuple[float, list[str]]:
-    """In closed form. Gives the offset with the fitted bias in it, and a warning if the time ran out."""
-    deadline -= seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
+def _fit_heads(built: BuiltModel, tasks: TaskSet, use_amp: bool, offset: float, limit: Limit) -> float:
+    """In closed form. Gives the offset with the fitted bias in it."""
+    deadline = limit.deadline - seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
     with tuned_forward(built.embeddings, half_precision(use_amp)), heap_kept():
-        used, given = fit_final_heads(built, tasks, offset, deadline), sum(len(d.splits["train"]) for d in tasks)
-    late = [f"The time ran out early, so the head was fitted on {used:,} of its {given:,} examples."] * (used < given)
-    return offset and offset + float(built.heads[0].bias.detach()), late
+        limit.fitted_on[:] = fit_final_heads(built, tasks, offset, deadline)
+    return offset and offset + float(built.heads[0].bias.detach())
 
 
 def _dev_limit(built: BuiltModel, tasks: TaskSet, arguments: Mapping[str, Any]) -> int | None:

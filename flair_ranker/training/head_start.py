@@ -3,7 +3,8 @@
 import math
 import random
 import time
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, NamedTuple
 
 import torch
 from torch.nn import functional
@@ -20,14 +21,23 @@ from flair_ranker.training.corpus import ExampleDataset, chunks
 from flair_ranker.training.model import BuiltModel
 
 PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
-_EXAMPLES_AT_ONCE, _SHARE_FOR_READING = 128, 0.9  # Under a deadline. The rest of the time is for the fit.
+_FIRST_EXAMPLES, _SHARE_FOR_READING = 64, 0.9  # Under a deadline. The rest of the time is for the fit.
 EXTRA_LAYERS = ("use_crf", "use_rnn", "reproject_embeddings")  # Model options with which no closed form fits the head.
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
-_CONFIDENCE = 0.5  # Of the calibrated logits. The fit is too good on its own examples.
-# Under a large head the encoder fits train by tiny changes, and learns features that generalise worse. So the fit is
-# smoothed, and shrunk to the size that a random head has after training.
-_LEAST_PENALTY = 3.0  # In mean eigenvalues.
-_MOST_REACH = 3.0  # The mean weight times the features' L1 norm, in logits or standard deviations of the target.
+
+
+class _Shrinkage(NamedTuple):
+    confidence: float  # Of the calibrated logits.
+    least_penalty: float  # In mean eigenvalues.
+    most_reach: float  # The mean weight times the features' L1 norm, in logits or standard deviations of the target.
+
+
+# The fit is too good on its own examples. Under a large head the encoder fits train by tiny changes, and learns
+# features that generalise worse. So the fit is smoothed, and shrunk to the size that a random head has after training.
+_GENTLE = _Shrinkage(0.5, 3.0, 3.0)
+# With one label for each text, so few steps do not let the head grow back, and would end below a head alone.
+_BRIEF, _BRIEF_STEPS = _Shrinkage(1.0, 0.3, 10.0), 100
+_FINAL = _Shrinkage(1.0, 0.0, math.inf)
 
 
 def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
@@ -40,32 +50,48 @@ def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
 
 
 @torch.no_grad()
-def start_from_probe(built: BuiltModel, tasks: TaskSet) -> None:
-    """A head on whose features nothing is learned stays as it is."""
-    for data, head in zip(tasks, built.heads, strict=True):
-        train = data.splits["train"]
-        examples = random.Random(data.seed).sample(train, min(len(train), PROBED_EXAMPLES))
-        features, labels = _features(head_for(built.model, data), head, data, examples)
-        _fit(head, features, labels, regresses=data.task.regression, is_final=False)
+def start_from_probe(built: BuiltModel, tasks: TaskSet, steps: float = math.inf, deadline: float = math.inf) -> None:
+    """For a run that is cut to `steps`. A head on whose features nothing is learned stays as it is."""
+    for data, head, until in zip(tasks, built.heads, _deadlines(deadline, len(tasks)), strict=True):
+        features, labels, _ = _read(built, head, data, PROBED_EXAMPLES, 0.0, until)
+        is_brief = steps < _BRIEF_STEPS and TaskSet([data]).needs_texts
+        _fit(head, features, labels, _BRIEF if is_brief else _GENTLE, regresses=data.task.regression)
 
 
 @torch.no_grad()
-def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, deadline: float) -> int:
+def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, deadline: float) -> list[int]:
     """On the targets less `offset`, and on as much of train as is read before the deadline. Gives how much that was."""
-    used = 0
-    for place, (data, head) in enumerate(zip(tasks, built.heads, strict=True)):
-        until = time.time() + _SHARE_FOR_READING * (deadline - time.time()) / (len(tasks) - place)
-        train, parts = random.Random(data.seed).sample(data.splits["train"], len(data.splits["train"])), []
-        for start in range(0, len(train), _EXAMPLES_AT_ONCE):
-            examples, began = train[start : start + _EXAMPLES_AT_ONCE], time.time()
-            parts.append(_features(head_for(built.model, data), head, data, examples, offset))
-            used += len(examples)
-            if time.time() + (time.time() - began) > until:
-                break
-        features, labels = map(torch.cat, zip(*parts, strict=True))
+    used = []
+    for data, head, until in zip(tasks, built.heads, _deadlines(deadline, len(tasks)), strict=True):
+        features, labels, count = _read(built, head, data, len(data.splits["train"]), offset, until)
+        used.append(count)
         head.bias.sub_(offset)
-        _fit(head, features, labels, regresses=data.task.regression, is_final=True)
+        _fit(head, features, labels, _FINAL, regresses=data.task.regression)
     return used
+
+
+def _deadlines(deadline: float, tasks: int) -> Iterator[float]:
+    """For each task's reading, from the time that is left when its turn comes."""
+    for left in range(tasks, 0, -1):
+        yield time.time() + _SHARE_FOR_READING * (deadline - time.time()) / left
+
+
+def _read(
+    built: BuiltModel, head: torch.nn.Linear, data: TaskData, most: int, offset: float, deadline: float
+) -> tuple[torch.Tensor, torch.Tensor, int]:
+    """The features and labels of a seeded sample of train, and how many examples there was time for.
+
+    A large part needs less padding than a small one, so each takes two thirds of the time that is left.
+    """
+    train = random.Random(data.seed).sample(data.splits["train"], min(len(data.splits["train"]), most))
+    parts, used, began = [], 0, time.time()
+    size = len(train) if deadline == math.inf else _FIRST_EXAMPLES
+    while size >= min(_BATCH_SIZE, len(train) - used) > 0:
+        parts.append(_features(head_for(built.model, data), head, data, train[used : used + size], offset))
+        used = min(used + size, len(train))
+        size = int(min(2 / 3 * (deadline - time.time()) * used / max(time.time() - began, 1e-9), len(train)))
+    features, labels = map(torch.cat, zip(*parts, strict=True))
+    return features, labels, used
 
 
 def _features(
@@ -102,7 +128,7 @@ def _features(
 
 
 def _fit(
-    head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, *, regresses: bool, is_final: bool
+    head: torch.nn.Linear, features: torch.Tensor, labels: torch.Tensor, shrinkage: _Shrinkage, *, regresses: bool
 ) -> None:
     kind = TargetKind.REGRESSION if regresses else TargetKind.CLASSES if labels.ndim == 1 else TargetKind.MULTI_LABEL
     values = labels if kind is TargetKind.CLASSES else labels.double().reshape(len(labels), -1)
@@ -114,7 +140,7 @@ def _fit(
     ridge = HeldOutRidge(moments, FeatureRows(features, rows, rows))
     if (penalty := best_penalty(ridge)[0]) == math.inf:
         return
-    penalty = penalty if is_final else max(penalty, _LEAST_PENALTY * ridge.scale)
+    penalty = max(penalty, shrinkage.least_penalty * ridge.scale)
     mean = targets.dense(rows).mean(dim=0)
     weights, bias = torch.zeros(head.weight.shape).double(), mean.clone()
     fitted, bias[moments.varies] = ridge.coefficients(penalty)
@@ -127,9 +153,8 @@ def _fit(
             functional.cross_entropy if kind is TargetKind.CLASSES else functional.binary_cross_entropy_with_logits
         )
         scale = min(_SCALES, key=lambda own: float(loss(prior + own * (outputs - mean), values)))
-        scale *= 1 if is_final else _CONFIDENCE
-    if not is_final:
-        reach = weights.abs().mean() * features.abs().sum(dim=1).mean() / (values.std() if regresses else 1)
-        scale = min(scale, _MOST_REACH / float(reach))
+        scale *= shrinkage.confidence
+    reach = weights.abs().mean() * features.abs().sum(dim=1).mean() / (values.std() if regresses else 1)
+    scale = min(scale, shrinkage.most_reach / float(reach))
     head.weight.copy_(scale * weights)
     head.bias.copy_(prior + scale * (bias - mean))

@@ -1,5 +1,6 @@
 """Which of a model's layers training uses, and whether they change."""
 
+import math
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
@@ -35,6 +36,10 @@ class LayerChoice:
         """The one that the head reads. A mix takes the place of the top layer."""
         return self.frozen if isinstance(self.frozen, int) else -1
 
+    @property
+    def lacks_analysis(self) -> bool:
+        return self.analysis is None and (self.top_layer in _FROM_ANALYSIS or self.frozen in _FROM_ANALYSIS)
+
     def for_head_alone(self, depth: int, tasks: TaskSet) -> int:
         """The layer to read if fine-tuning is given up. The top ones hold less of a word's label (Liu et al. 2019)."""
         if isinstance(self.frozen, int):
@@ -43,7 +48,7 @@ class LayerChoice:
             return self.top_layer
         return -1 if tasks.needs_texts else -1 - depth // 3
 
-    def settled(self, encoder: Encoder, tasks: TaskSet) -> "LayerChoice":
+    def settled(self, encoder: Encoder, tasks: TaskSet, deadline: float = math.inf) -> "LayerChoice":
         """With numbers for names, from the analysis at hand or from a new one."""
         if self == LayerChoice():
             return self
@@ -53,7 +58,7 @@ class LayerChoice:
             )
         use = self
         if self.top_layer in _FROM_ANALYSIS or self.frozen in _FROM_ANALYSIS:
-            analysis = self.analysis or analyse(encoder, tasks[0], read_rank_options())
+            analysis = self.analysis or analyse(encoder, tasks[0], read_rank_options(), deadline)
             for warning in analysis.warnings:
                 log.warning(f"The layer analysis says: {warning}")
             numbers: dict[Any, Any] = {name: getattr(analysis, attribute) for name, attribute in _NAMED.items()}

@@ -23,6 +23,10 @@ _HINTS = {
     "metric": " Pass it to ModelSelector.",
 }
 _HINTS |= {"lr": " Use learning_rate.", "epochs": " Use max_epochs.", "seed": " Pass it to ModelSelector."}
+_HINTS |= dict.fromkeys(
+    ("licences", "max_latency_ms", "max_parameters", "estimator", "layer_aggregator", "strategy", "time_limit"),
+    " Pass it to rank, and give that ranking to fine_tune.",
+)
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -16,6 +16,7 @@ from flair_ranker.training.checkpoints import ResumableSampler
 
 FINISHED = "The schedule has ended"
 MARGIN = 1.2  # On an estimate of time that must not run short.
+_PAUSE = 0.6  # Seconds, for one of the garbage collector.
 _SAVED_BYTES_A_SECOND = 2e8
 _TIMED_EXAMPLES, _CHECKED_EXAMPLES = 48, 100  # The check for divergence costs as much as evaluating so many.
 
@@ -25,14 +26,16 @@ class Limit:
     steps: float = math.inf
     deadline: float = math.inf  # For the evaluated and saved model, on the wall clock.
     cut_to: float = math.inf  # The steps that are expected, where they are fewer than the recipe's.
+    least_seconds: float = 0.0  # For the steps. A new run that finds less left for them raises OutOfTimeError.
     gives_up: bool = False  # At the deadline. Otherwise the schedule is fitted to it.
     is_probe_alone: bool = False  # The head is fitted in closed form, and nothing is trained further.
+    fitted_on: list[int] = field(default_factory=list)  # Such a run adds how many examples it read, for each task.
     notes: Mapping[str, Any] = field(default_factory=dict)  # Plain data that the run's checkpoints keep.
 
 
 def seconds_to_finish(model: Any, tasks: TaskSet, splits: Sequence[str], *, is_checked: bool = True) -> float:
     """To check and save the model, and to evaluate these splits. That is in float32, so a step says little about it."""
-    seconds = 0.3 + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
+    seconds = _PAUSE + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
     with tuned_forward(model.eval(), None):
         for data in tasks:
             held_out = [example for name in splits for example in data.splits.get(name, ())]

@@ -16,14 +16,15 @@ from flair.embeddings import OneHotEmbeddings
 from flair.nn import Model
 from flair.trainers.plugins import TrainerPlugin
 
-from flair_ranker import ModelSelector, RankerError, Ranking
+from flair_ranker import ModelSelector, RankerError, Ranking, load_corpus
+from flair_ranker.analysis import layers
 from flair_ranker.cli.main import main
 from flair_ranker.data.source import Text
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.execution.local import Backend
 from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import read_rank_options
-from flair_ranker.search import scheduler
+from flair_ranker.search import costs, scheduler
 from flair_ranker.search.budget import Budget, Price
 from flair_ranker.serving.predictor import predict
 from flair_ranker.training import attempt, checkpoints, head_start, schedule
@@ -60,7 +61,7 @@ def clock(graded, monkeypatch):
 
     monkeypatch.setattr(scheduler, "estimate", costs)
     start = time.time()
-    for module in ("search.budget", "training.schedule"):
+    for module in ("search.budget", "training.schedule", "training.attempt", "training.head_start"):
         monkeypatch.setattr(
             f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: start + steps.now, thread_time=lambda: 0)
         )
@@ -145,7 +146,13 @@ def timed_trials(clock, monkeypatch):
 
 @pytest.mark.parametrize(
     ("seconds", "options", "tried", "goes_on"),
-    [(450, {}, 0, False), (560, {}, 2, True), (560, {"learning_rate": 1e-3}, 2, False), (2000, {}, 3, False)],
+    [
+        (450, {}, 0, False),
+        (560, {}, 2, True),
+        (560, {"learning_rate": 1e-3}, 2, False),
+        (560, {"max_epochs": 18}, 2, False),
+        (2000, {}, 3, False),
+    ],
 )
 def test_the_time_decides_how_many_get_a_trial_and_whether_the_winner_goes_on_from_it(
     seconds, options, tried, goes_on, selector, graded, clock, timed_trials, tmp_path
@@ -156,6 +163,7 @@ def test_the_time_decides_how_many_get_a_trial_and_whether_the_winner_goes_on_fr
     assert (len(trials), result.base_model, clock.now <= seconds) == (tried, graded[0], True)
     assert any(torch.equal(trial.last, final.first) for trial in trials) == goes_on
     assert ("went on from its trial" in result.reason, result.test_score > 0.9) == (goes_on, True)
+    assert ("trials" in result.seconds, sum(result.seconds.values())) == (bool(tried), pytest.approx(clock.now))
 
 
 def test_a_head_on_frozen_features_gets_no_trials(selector, graded, clock, tmp_path):
@@ -166,7 +174,7 @@ def test_a_head_on_frozen_features_gets_no_trials(selector, graded, clock, tmp_p
 def test_skipped_rows_are_not_put_down_to_the_time(graded, clock, tmp_path):
     rows = tiny.graded_corpus(1300).map(lambda row, n: {"text": "" if n >= 1100 else row["text"]}, with_indices=True)
     result = ModelSelector(rows).fine_tune(tmp_path, graded[-1], time_budget=60, plugins=[clock])
-    assert (result.head_only, "There was time for" in result.reason) == (False, False)
+    assert (result.head_only, "For lack of time" in result.reason) == (False, False)
 
 
 def test_a_shortened_run_that_diverged_says_so(selector, graded, clock, tmp_path):
@@ -191,6 +199,7 @@ def test_a_small_budget_gives_a_head_on_frozen_features_and_says_so(selector, gr
         ({"time_budget": 1}, "too small to train even a head"),
         ({"time_budget": -1}, "above 0"),
         ({"time_budget": 9, "top_k": 2}, "Leave out"),
+        ({"time_budget": 9, "licences": ["mit"]}, "Pass it to rank"),
     ],
 )
 def test_a_budget_that_cannot_work_is_refused(options, message, selector, graded, clock, tmp_path):
@@ -222,6 +231,10 @@ def test_a_lone_model_is_ranked_where_its_ranking_or_its_latency_is_asked_for(gr
     command += ["--time-budget", "1000", "--max-epochs", "1"]
     assert main([*command, "--max-latency-ms", "0.0001"]) != 0
     assert "its latency is" in capsys.readouterr().err
+    assert main([*command, "--max-latency-ms", "1000", "--time-limit", "0.001", "--no-cache"]) != 0
+    assert "no time to measure its latency. Raise --time-limit" in capsys.readouterr().err
+    assert main([*command, "--estimator", "logme", "--strategy", "trial"]) == 0
+    assert "--estimator and --strategy had no effect" in capsys.readouterr().out
     assert main([*command, "--save", str(tmp_path / "ranking.json")]) == 0
     assert Ranking.load(tmp_path / "ranking.json").best.model == graded[0]
 
@@ -313,9 +326,9 @@ def test_a_head_stops_reading_when_the_time_is_up(graded, clock, tmp_path, monke
 
     features = head_start._features
     monkeypatch.setattr(head_start, "_features", slowly)
-    monkeypatch.setattr(head_start, "time", schedule.time)
     result = ModelSelector(tiny.graded_corpus(1000)).fine_tune(tmp_path, graded[0], time_budget=20)
-    assert (10 < clock.now <= 20, "fitted on 256 of its 1,000" in str(result.warnings)) == (True, True)
+    assert 0.75 * 20 < clock.now <= 20
+    assert f"given {round(20 * clock.now)} of the 1,000 train examples" in result.reason
 
 
 @pytest.mark.parametrize(
@@ -325,6 +338,7 @@ def test_a_head_stops_reading_when_the_time_is_up(graded, clock, tmp_path, monke
         ({"model_options": {"loss_weights": "balanced"}}, "the weights of classes"),
         ({"frozen": "trainable_mix"}, "frozen='trainable_mix'"),
         ({"train_with_test": True}, "train_with_test"),
+        ({"learning_rate": 1e-4}, "learning_rate"),
     ],
 )
 def test_a_head_is_the_closed_form_and_names_what_it_did_not_use(options, unused, selector, graded, clock, tmp_path):
@@ -385,7 +399,75 @@ def test_the_time_is_blamed_only_where_it_was_the_cause(selector, graded, clock,
 def test_a_held_out_split_gets_the_time_that_the_rest_leaves(spare, trained_on, most):
     plan = PlannedModel(model="m", parameters=1, licence=None, download_mb=0, evaluation_seconds=0.01)
     tasks = [SimpleNamespace(sizes={"train": 100, "dev": 10, "test": 5000})]
-    assert Price(plan, tasks, 100, trained_on).most_held_out(spare) == pytest.approx(most, abs=1)
+    assert Price(plan, plan, tasks, 100, trained_on).most_held_out(spare) == pytest.approx(most, abs=1)
+
+
+def test_a_trial_is_priced_by_the_default_recipe():
+    default = PlannedModel(model="m", parameters=1, licence=None, download_mb=0, steps=250, step_seconds=1)
+    tasks, own = [SimpleNamespace(sizes={"train": 100})], replace(default, steps=7, step_seconds=0.5)
+    assert Price(own, default, tasks, 100, ["train"]).trial == pytest.approx(100, abs=2)
+
+
+def test_context_is_priced_where_the_texts_have_neighbours(bert, tmp_path):
+    def factor(selector):
+        encoder, tasks = selector._encoders(bert, None)[bert].look_up(), selector._tasks
+        here = read_rank_options().for_backend(Backend(torch.device("cpu")))
+        with patch.object(costs, "_time_layer", lambda *sizes: costs._Rates(1, 1, 1, sizes[2])):
+            plain, own = (
+                costs.estimate(encoder, tasks, here, None, read_train_options(tasks, embeddings_options=options))
+                for options in ({}, {"use_context": 10})
+            )
+        return own.step_seconds / plain.step_seconds, own.evaluation_seconds / plain.evaluation_seconds
+
+    (tmp_path / "train.conll").write_text("".join(f"w{n} O\nin O\nfar O\nRome B-LOC\nnow O\n\n" for n in range(30)))
+    assert factor(ModelSelector(load_corpus(tmp_path))) == pytest.approx(((5 + 20) / 5,) * 2, rel=0.15)
+    assert factor(ModelSelector(tiny.graded_corpus(60))) == (1, 1)
+
+
+def test_a_model_that_is_slower_than_its_estimate_gets_a_head(selector, graded, clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(attempt, "seconds_to_finish", lambda *given, **options: 50)
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=60, plugins=[clock])
+    assert (result.head_only, result.steps, "only a head" in result.reason) == (True, 0, True)
+
+
+def test_a_slow_start_from_the_probe_leaves_time_for_steps(graded, clock, tmp_path, monkeypatch):
+    def slowly(model, head, data, examples, offset):
+        clock.now += len(examples) / 10
+        return features(model, head, data, examples, offset)
+
+    features = head_start._features
+    monkeypatch.setattr(head_start, "_features", slowly)
+    result = ModelSelector(tiny.graded_corpus(1000)).fine_tune(tmp_path, graded[-1], time_budget=80, plugins=[clock])
+    assert (result.steps >= 40, clock.now <= 80) == (True, True)
+
+
+@pytest.mark.parametrize(("examples", "is_head"), [(1200, False), (3000, True)])
+def test_many_classes_need_more_steps_where_a_head_could_read_more(examples, is_head, graded, clock, tmp_path):
+    rows = tiny.graded_corpus(examples).map(lambda row, n: {"label": f"{row['label']}{n % 30}"}, with_indices=True)
+    result = ModelSelector(rows, max_examples=200).fine_tune(tmp_path, graded[-1], time_budget=70, plugins=[clock])
+    assert result.head_only == is_head
+
+
+def test_a_brief_run_starts_from_a_larger_head(selector, graded, clock, timed_trials, tmp_path):
+    for seconds in (240, 600):
+        selector.fine_tune(tmp_path, graded[0], time_budget=seconds)
+    brief, whole = (run.first.abs().mean() for run in timed_trials)
+    assert brief > 1.5 * whole
+
+
+@pytest.mark.parametrize("options", [{"top_layer": "best"}, {"frozen": "fixed_mix"}])
+@pytest.mark.parametrize(("seconds", "is_analysed"), [(1, True), (20, False)])
+def test_a_layer_analysis_keeps_to_its_share(options, seconds, is_analysed, graded, clock, tmp_path, monkeypatch):
+    def slowly(*given):
+        clock.now += seconds
+        return run(*given)
+
+    run, selector = layers._LayerTests.run, ModelSelector(tiny.graded_corpus(200))
+    monkeypatch.setattr(layers._LayerTests, "run", slowly)
+    monkeypatch.setattr(layers, "time", SimpleNamespace(time=schedule.time.time, perf_counter=time.perf_counter))
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=100, plugins=[clock], **options)
+    assert (result.analysis is not None, "no time for a layer analysis" not in str(result)) == (is_analysed,) * 2
+    assert (result.seconds["layer analysis"] <= 25, result.steps > 40, clock.now <= 100) == (True, True, True)
 
 
 def test_spare_time_goes_to_the_test_split(graded, clock, tmp_path):

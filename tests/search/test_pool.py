@@ -154,3 +154,8 @@ def test_a_ranking_of_version_2_opens_whole(tmp_path):
     stored, again = (json.loads(path.read_text()) for path in (fixture, tmp_path / "again.json"))
     assert stored["entries"][0].items() <= again["entries"][0].items()
     assert (again["segment_ids"], again["entries"][0]["licence"]) == (True, "apache-2.0")
+
+
+def test_a_plan_without_a_usable_model_says_so(graded):
+    planned = str(ModelSelector(tiny.graded_corpus(60)).plan(graded[0], max_latency_ms=1e-6))
+    assert ("No model can be used." in planned, "its estimated latency is" in planned) == (True, True)
