@@ -1,5 +1,6 @@
 """A time budget: its clock, and how much training fits into it at a model's estimated costs."""
 
+import gc
 import math
 import time
 from collections.abc import Collection, Iterator
@@ -58,6 +59,19 @@ class Budget:
             self.deadline += seconds - worked
             self.seconds["downloads"] = self.seconds.get("downloads", 0.0) + seconds - worked
             self.seconds["planning"] = self.seconds.get("planning", 0.0) + worked
+
+
+@contextmanager
+def short_pauses() -> Iterator[None]:
+    """Hides the objects of torch and Flair from the garbage collector, whose passes would each take half a second."""
+    if gc.get_freeze_count():  # The caller's own.
+        yield
+        return
+    gc.freeze()
+    try:
+        yield
+    finally:
+        gc.unfreeze()
 
 
 def _probed_text(plan: PlannedModel) -> float:

@@ -21,7 +21,7 @@ from flair_ranker.results.records import Failure
 from flair_ranker.scoring.options import RankOptions, Strategy
 from flair_ranker.search import reasons
 from flair_ranker.search.allotment import allot, for_head_alone
-from flair_ranker.search.budget import FEWEST_STEPS, PLANNING, RANKING, Budget, Price
+from flair_ranker.search.budget import FEWEST_STEPS, PLANNING, RANKING, Budget, Price, short_pauses
 from flair_ranker.search.costs import estimate, tokenizer_of
 from flair_ranker.search.pool import NoModelError, language_mismatch, look_up_all, reported
 from flair_ranker.search.ranking import rank
@@ -70,7 +70,7 @@ class Scheduler:
     ) -> FineTuneResult:
         """Without `picks_of`, the picks are best first already. A lone model is ranked only on request."""
         needs_ranking |= self._ranking.max_latency_ms is not None or self._ranking.robustness
-        with tempfile.TemporaryDirectory() as folder:
+        with short_pauses(), tempfile.TemporaryDirectory() as folder:
             while True:  # Until a model loads. `_pool` raises when none is left.
                 pool = self._pool({pick.encoder.name: pick.encoder for pick in picks}, is_ranked=picks_of is None)
                 if picks_of and (len(pool) > 1 or needs_ranking) and (ranking := self._rank(pool, Path(folder))):

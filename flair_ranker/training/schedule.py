@@ -16,7 +16,7 @@ from flair_ranker.training.checkpoints import ResumableSampler
 
 FINISHED = "The schedule has ended"
 MARGIN = 1.2  # On an estimate of time that must not run short.
-_PAUSE = 0.6  # Seconds, for one of the garbage collector.
+_WITH_WORDS = 1.25  # Times the prediction: its labels are also counted, and written out word by word.
 _SAVED_BYTES_A_SECOND = 2e8
 _TIMED_EXAMPLES, _CHECKED_EXAMPLES = 48, 100  # The check for divergence costs as much as evaluating so many.
 
@@ -35,16 +35,15 @@ class Limit:
 
 def seconds_to_finish(model: Any, tasks: TaskSet, splits: Sequence[str], *, is_checked: bool = True) -> float:
     """To check and save the model, and to evaluate these splits. That is in float32, so a step says little about it."""
-    seconds = _PAUSE + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
+    seconds = 0.3 + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
     with tuned_forward(model.eval(), None):
         for data in tasks:
             held_out = [example for name in splits for example in data.splits.get(name, ())]
             examples, head, start = held_out or data.splits["train"], head_for(model, data), time.time()
             timed = examples[:: max(len(examples) // _TIMED_EXAMPLES, min(8, len(examples) // 4), 1)]
             predict(head, [data.task.flair_point(example, head.label_type, words_read(head)) for example in timed])
-            seconds += (
-                (time.time() - start) / len(timed) * (len(held_out) + is_checked * _CHECKED_EXAMPLES / len(tasks))
-            )
+            each = (time.time() - start) / len(timed) * (_WITH_WORDS if tasks.needs_words else 1)
+            seconds += each * (len(held_out) + is_checked * _CHECKED_EXAMPLES / len(tasks))
     return MARGIN * seconds
 
 

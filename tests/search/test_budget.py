@@ -1,5 +1,6 @@
 """On a clock of our own, on which a step of the n-th model takes n + 1 seconds and nothing else takes any."""
 
+import gc
 import json
 import re
 import shutil
@@ -104,6 +105,16 @@ def test_the_time_that_evaluation_takes_is_kept_back(selector, graded, clock, tm
     monkeypatch.setattr(schedule, "_CHECKED_EXAMPLES", 0)
     result = selector.fine_tune(tmp_path, graded[-1], time_budget=120, plugins=[clock])
     assert (result.evaluation.examples, 0.9 * 120 < clock.now <= 120) == (40, True)
+
+
+@pytest.mark.parametrize("callers", [gc.unfreeze, gc.freeze])
+def test_the_garbage_collector_is_left_as_it_was(callers, selector, graded, clock, tmp_path):
+    callers()
+    try:
+        selector.fine_tune(tmp_path, graded[0], time_budget=10)
+        assert (gc.get_freeze_count() > 0) == (callers is gc.freeze)
+    finally:
+        gc.unfreeze()
 
 
 def test_only_waiting_counts_as_a_download(monkeypatch):
