@@ -69,18 +69,18 @@ def test_a_head_that_will_be_trained_starts_small(regresses):
     """RoBERTa's texts differ little beside what they share, so their best fit has huge weights."""
     generator, classes = torch.Generator().manual_seed(0), torch.arange(300) % 3
     features = 1 + 0.01 * (torch.randn(300, 32, generator=generator) + 4 * torch.eye(3, 32)[classes])
-    labels, reach = 50.0 * classes if regresses else classes, {}
-    for is_final in (False, True):
+    labels, reach = 50.0 * classes if regresses else classes, []
+    for shrinkage in (head_start._GENTLE, head_start._BRIEF, head_start._FINAL):
         head = torch.nn.Linear(32, 1 if regresses else 3).requires_grad_(False)
-        head_start._fit(head, features, labels, regresses=regresses, is_final=is_final)
-        reach[is_final] = head.weight.abs().mean() * 32 / (labels.std() if regresses else 1)
+        head_start._fit(head, features, labels, shrinkage, regresses=regresses)
+        reach.append(float(head.weight.abs().mean() * 32 / (labels.std() if regresses else 1)))
         if regresses:
             assert torch.corrcoef(torch.stack([head(features)[:, 0], labels]))[0, 1] > 0.85
             assert head(features).mean() == pytest.approx(50, abs=0.1)
         else:
             assert (head(features).argmax(dim=1) == classes).float().mean() > 0.95
-    assert reach[False] == pytest.approx(3, rel=0.01)
-    assert reach[True] > 30
+    assert reach[:2] == pytest.approx([3, 10], rel=0.01)
+    assert reach[2] > 30
 
 
 def test_a_plugin_of_the_users_can_freeze_the_vocabulary(bert, tmp_path, monkeypatch):
