@@ -1,6 +1,7 @@
 """A head alone beside the fewest steps that a budget trains for: python -m benchmarks.brief DATA"""
 
 import argparse
+import math
 import tempfile
 from dataclasses import replace
 from pathlib import Path
@@ -28,7 +29,8 @@ def score(selector: ModelSelector, model: str, steps: int) -> float:
         return replace(pick, limit=Limit(steps, budget.deadline, cut_to=steps)), tasks[0].sizes
 
     with patch.object(scheduler, "allot", allot), tempfile.TemporaryDirectory() as folder:
-        return 100 * selector.fine_tune(folder, model, time_budget=1e6).test_score
+        found = selector.fine_tune(folder, model, time_budget=1e6).test_score
+    return math.nan if found is None else 100 * found
 
 
 def main() -> None:

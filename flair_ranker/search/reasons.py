@@ -37,7 +37,7 @@ def how_trained(pick: Pick, result: FineTuneResult, tasks: TaskSet, sizes: Mappi
     else:
         yield f"It was trained for {counted(result.steps or 0, 'step')}."
     fitted_on = pick.limit.fitted_on if pick.limit else []
-    given = [{**sizes, "train": count} for count in fitted_on] or [sizes] * len(tasks)
+    given = [{**sizes, "train": count} for count in fitted_on] or [dict(sizes)] * len(tasks)
     if cut := [
         f"{own[name]:,} of the {count:,} {name} examples{f' of {data.label_type!r}' if len(tasks) > 1 else ''}"
         for data, own in zip(tasks, given, strict=True)
