@@ -50,11 +50,11 @@ def analyse(encoder: Encoder, data: TaskData, options: RankOptions, deadline: fl
     with isolated(data.seed, options.device):
         numbers = sorted(raw.layers, reverse=True)
         log.info(f"Testing {len(numbers)} layers")
-        tests, tested, began = _LayerTests(data), [], time.time()
+        tests, tested, began = _LayerTests(data), list[tuple[Layer, PairedScore]](), time.time()
         for number in numbers:
-            tested.append(tests.run(number, raw.layers[number], normalised.layers[number]))
-            if began + (time.time() - began) / len(tested) * len(numbers) > deadline:
+            if tested and began + (time.time() - began) / len(tested) * len(numbers) > deadline:
                 raise OutOfTimeError
+            tested.append(tests.run(number, raw.layers[number], normalised.layers[number]))
         layers, paired_scores = zip(*tested, strict=True)
         rows = torch.randperm(len(raw.layers[-1].kept().rows))[:_CKA_ROWS]
         cka = diagnostics.linear_cka([raw.layers[number].kept().features[rows] for number in numbers])

@@ -55,8 +55,8 @@ def train(args: Namespace) -> Outcome:
     selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)
     checked = read_train_options(selector._tasks, **options)  # Before the ranking, which takes long.
     if "time_budget" in args:
-        budget, models = Budget(args.time_budget, time.time() - args.started), saved or vars(args).get("models", "auto")
-        budget.deadline -= _SECONDS_TO_END
+        budget = Budget(args.time_budget, time.time() - args.started, _SECONDS_TO_END)
+        models = saved or vars(args).get("models", "auto")
         ranking_options = arguments.given(args, arguments.RANKING)
         result = selector._within(
             budget, args.base_path, models, checked, ranking_options, needs_ranking="save" in args

@@ -24,11 +24,11 @@ _SETUP_SECONDS = 1.5  # To load and to save, beside the time that follows the si
 class Budget:
     """A clock that runs from the start of the call, and stands still for downloads."""
 
-    def __init__(self, seconds: Any, spent: float = 0.0) -> None:
-        """`spent` went on reading the corpus."""
+    def __init__(self, seconds: Any, spent: float = 0.0, ending: float = 0.0) -> None:
+        """`spent` went on reading the corpus. The caller needs the last `ending` seconds for itself."""
         if isinstance(seconds, bool) or not isinstance(seconds, Real) or not 0 < float(seconds) < math.inf:
             raise RankerValueError(f"{option('time_budget')} must be a number of seconds above 0; got {seconds!r}.")
-        self.total, self.deadline = float(seconds), time.time() + float(seconds) - spent
+        self.total, self.deadline = float(seconds), time.time() + float(seconds) - spent - ending
         self.seconds = {"reading": spent} if spent else {}
 
     @property

@@ -31,7 +31,7 @@ def why_chosen(pick: Pick, picks: Sequence[Pick], failed: Collection[str]) -> st
 
 def how_trained(pick: Pick, result: FineTuneResult, tasks: TaskSet, sizes: Mapping[str, int]) -> Iterator[str]:
     if pick.is_probe_alone:
-        yield f"There was no time for training steps, so only a head was fitted, on frozen layer {result.frozen}."
+        yield f"Too little time was left to fine-tune it, so only a head was fitted, on frozen layer {result.frozen}."
     elif pick.start is not None:
         yield f"It went on from its trial for {counted(result.steps or 0, 'more step')}."
     else:

@@ -12,7 +12,7 @@ from pathlib import Path
 from flair_ranker.disk import digest
 from flair_ranker.encoders.base import Encoder, forward_cost
 from flair_ranker.encoders.runtime.hardware import choose_device
-from flair_ranker.errors import ModelError, OutOfTimeError, counted, option
+from flair_ranker.errors import ModelError, OutOfTimeError, RankerValueError, counted, option
 from flair_ranker.execution.local import Backend
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
@@ -30,6 +30,7 @@ from flair_ranker.search.trials import Allowance
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.base_path import BasePath
 from flair_ranker.training.building import Pick
+from flair_ranker.training.divergence import LateDivergenceError
 from flair_ranker.training.flair_options import FlairOptions
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.options import TrainOptions
@@ -215,7 +216,7 @@ class Scheduler:
 
     def _analysed(self, pick: Pick, price: Price) -> tuple[LayerChoice, list[str]]:
         """Its layers by number, and a warning if there was no time to find them."""
-        if not pick.layers.lacks_analysis or not pick.encoder.has_layers:
+        if not pick.layers.needs_analysis or pick.layers.analysis is not None or not pick.encoder.has_layers:
             return pick.layers, []
         encoder, tasks = pick.encoder.look_up(needs_words=self._tasks.needs_words), self._tasks
         if (seconds := self._seconds_for_choosing([price])) > _RANKINGS_IN_AN_ANALYSIS * price.ranking:
@@ -233,9 +234,17 @@ class Scheduler:
             options = self._training.on_train_alone() if pick.is_probe_alone else self._training
             return pick, sizes, fine_tune_best(base, [pick], part, options)
 
-        with suppress(OutOfTimeError):  # The loaded model is slower than its estimate, and would get too few steps.
+        try:
             return run(*allot(pick, price, self._budget, self._tasks, self._training, base))
-        return run(*for_head_alone(pick, price, self._budget, self._tasks))
+        except OutOfTimeError:  # The loaded model is slower than its estimate, and would get too few steps.
+            head = for_head_alone(pick, price, self._budget, self._tasks)
+        except LateDivergenceError as divergence:
+            try:
+                head = for_head_alone(pick, price, self._budget, self._tasks)
+            except RankerValueError:  # It would blame the budget.
+                raise divergence from None
+            self._warnings.append(str(divergence))
+        return run(*head)
 
     def _choose(self, picks: Mapping[str, Pick]) -> Pick:
         """The best pick that there is time for. It goes on from its trial if a fresh run would be short."""

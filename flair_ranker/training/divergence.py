@@ -25,6 +25,13 @@ class DivergedError(RankerError):
         return str(self).partition(" Try ")[0]
 
 
+class LateDivergenceError(DivergedError):
+    """The time budget does not pay for a second start."""
+
+    def __init__(self, symptom: str) -> None:
+        super().__init__(f"{symptom} There was no time to start again. {_remedy()}")
+
+
 class DivergencePlugin(TrainerPlugin):
     """A loss that is not finite always raises. A run that ends blown up or collapsed raises if `will_retry`."""
 
@@ -89,4 +96,8 @@ class DivergencePlugin(TrainerPlugin):
 
 
 def _advice(symptom: str) -> str:
-    return f"Training diverged: {symptom}. Try a lower {option('learning_rate')}, or use_amp=False."
+    return f"Training diverged: {symptom}. {_remedy()}"
+
+
+def _remedy() -> str:
+    return f"Try a lower {option('learning_rate')}, or use_amp=False."

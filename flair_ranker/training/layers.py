@@ -37,8 +37,8 @@ class LayerChoice:
         return self.frozen if isinstance(self.frozen, int) else -1
 
     @property
-    def lacks_analysis(self) -> bool:
-        return self.analysis is None and (self.top_layer in _FROM_ANALYSIS or self.frozen in _FROM_ANALYSIS)
+    def needs_analysis(self) -> bool:
+        return self.top_layer in _FROM_ANALYSIS or self.frozen in _FROM_ANALYSIS
 
     def for_head_alone(self, depth: int, tasks: TaskSet) -> int:
         """The layer to read if fine-tuning is given up. The top ones hold less of a word's label (Liu et al. 2019)."""
@@ -57,7 +57,7 @@ class LayerChoice:
                 f"{option('top_layer')} and {option('frozen')} need a transformer by name, not an embeddings object."
             )
         use = self
-        if self.top_layer in _FROM_ANALYSIS or self.frozen in _FROM_ANALYSIS:
+        if self.needs_analysis:
             analysis = self.analysis or analyse(encoder, tasks[0], read_rank_options(), deadline)
             for warning in analysis.warnings:
                 log.warning(f"The layer analysis says: {warning}")

@@ -11,7 +11,7 @@ import xxhash
 from flair.distributed_utils import is_main_process
 
 from flair_ranker.disk import digest
-from flair_ranker.errors import option
+from flair_ranker.errors import OutOfTimeError, option
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import FineTuneResult
@@ -21,7 +21,7 @@ from flair_ranker.training import recipe
 from flair_ranker.training.attempt import attempt
 from flair_ranker.training.building import Pick, build
 from flair_ranker.training.checkpoints import CHECKPOINT, load_checkpoint
-from flair_ranker.training.divergence import DivergedError
+from flair_ranker.training.divergence import DivergedError, LateDivergenceError
 from flair_ranker.training.evaluation import evaluated, metric_name
 from flair_ranker.training.log_file import log_to
 from flair_ranker.training.options import check_trainer_options
@@ -83,18 +83,23 @@ def fine_tune(
             )
         _empty(folder)
     with log_to((log_file or folder / LOG) if is_logged else None, append=resumed):
+        symptom = None
         while True:
             try:
                 arguments = recipe.recipe(built, tasks, {**options, **notes["lowered"]}, limit.cut_to)
                 with isolated(tasks.seed):
                     interrupted, doubts = attempt(folder, pick, built, tasks, arguments, key, saved, notes)
                 break
+            except OutOfTimeError:
+                if symptom is None:
+                    raise
+                raise LateDivergenceError(symptom) from None
             except DivergedError as error:
                 if not notes["retries"]:
                     raise
                 notes |= {"retries": notes["retries"] - 1, "lowered": recipe.lowered(built, arguments), "losses": []}
-                rate = notes["lowered"]["learning_rate"]
-                log.warning(f"{error.symptom} Starting again with {option('learning_rate', float(f'{rate:.2g}'))}.")
+                symptom, rate = error.symptom, notes["lowered"]["learning_rate"]
+                log.warning(f"{symptom} Starting again with {option('learning_rate', float(f'{rate:.2g}'))}.")
             for name in (CHECKPOINT, BEST, "loss.tsv"):
                 (folder / name).unlink(missing_ok=True)
             del built

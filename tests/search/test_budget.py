@@ -193,6 +193,29 @@ def test_a_shortened_run_that_diverged_says_so(selector, graded, clock, tmp_path
     assert (result.steps <= 70, any("Training diverged" in warning for warning in result.warnings)) == (True, True)
 
 
+class Diverges(TrainerPlugin):
+    def __init__(self, clock, at):
+        super().__init__()
+        self.clock, self.at = clock, at
+
+    @TrainerPlugin.hook
+    def before_training_batch(self, **batch):
+        if self.clock.now == self.at:
+            self.model.decoder.bias.data.fill_(float("nan"))
+
+
+@pytest.mark.parametrize(("at", "is_head"), [(5, False), (30, True)])
+def test_a_run_that_diverges_starts_again_or_else_gives_a_head(at, is_head, selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=60, plugins=[clock, Diverges(clock, at)])
+    said = any("Training diverged" in own and "no time to start again" in own for own in result.warnings)
+    assert (result.head_only, said, clock.now <= 60) == (is_head, is_head, True)
+
+
+def test_a_run_that_diverges_too_late_for_a_head_does_not_blame_the_budget(selector, graded, clock, tmp_path):
+    with pytest.raises(RankerError, match=r"Training diverged: the loss is nan.* no time to start again.*Try a lower"):
+        selector.fine_tune(tmp_path, graded[-1], time_budget=60, plugins=[clock, Diverges(clock, 58)])
+
+
 def test_a_small_budget_gives_a_head_on_frozen_features_and_says_so(selector, graded, clock, tmp_path):
     result = selector.fine_tune(tmp_path, graded[0], time_budget=10)
     assert (result.head_only, result.frozen, "only a head" in result.reason, result.test_score > 0.9) == (
@@ -479,6 +502,18 @@ def test_a_layer_analysis_keeps_to_its_share(options, seconds, is_analysed, grad
     result = selector.fine_tune(tmp_path, graded[-1], time_budget=100, plugins=[clock], **options)
     assert (result.analysis is not None, "no time for a layer analysis" not in str(result)) == (is_analysed,) * 2
     assert (result.seconds["layer analysis"] <= 25, result.steps > 40, clock.now <= 100) == (True, True, True)
+
+
+def test_a_layer_analysis_that_ends_late_is_still_used(graded, clock, tmp_path, monkeypatch):
+    def slow_at_last(tests, number, *features):
+        clock.now += 30 * (number == -Transformer(graded[-1]).look_up().depth - 1)
+        return run(tests, number, *features)
+
+    run, selector = layers._LayerTests.run, ModelSelector(tiny.graded_corpus(200))
+    monkeypatch.setattr(layers._LayerTests, "run", slow_at_last)
+    monkeypatch.setattr(layers, "time", SimpleNamespace(time=schedule.time.time, perf_counter=time.perf_counter))
+    result = selector.fine_tune(tmp_path, graded[-1], time_budget=100, plugins=[clock], top_layer="best")
+    assert (result.seconds["layer analysis"], result.analysis is not None, clock.now <= 100) == (30, True, True)
 
 
 def test_spare_time_goes_to_the_test_split(graded, clock, tmp_path):
