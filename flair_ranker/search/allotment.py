@@ -13,7 +13,7 @@ from flair_ranker.training.building import Pick
 from flair_ranker.training.checkpoints import notes_in
 from flair_ranker.training.head_start import EXTRA_LAYERS, PROBED_EXAMPLES
 from flair_ranker.training.layers import LayerChoice
-from flair_ranker.training.options import TrainOptions
+from flair_ranker.training.options import SET_BY_FROZEN, TrainOptions
 from flair_ranker.training.schedule import MARGIN, Limit
 
 _SPARE_EXAMPLES = 1.5  # Times those that the estimated steps can use. Preparing more would only cost time.
@@ -84,8 +84,13 @@ def for_head_alone(pick: Pick, price: Price, budget: Budget, tasks: TaskSet) -> 
             )
         raise RankerValueError(f"{too_small} train even a head on {name}. {advice(seconds)}, or a smaller model.")
     layer = pick.layers.for_head_alone(pick.encoder.look_up(needs_words=tasks.needs_words).depth, tasks)
+    embeddings = {name: own for name, own in pick.options.embeddings.items() if name not in SET_BY_FROZEN}
     head = replace(
-        pick, layers=LayerChoice(frozen=layer), limit=Limit(1, budget.deadline, is_probe_alone=True), start=None
+        pick,
+        layers=LayerChoice(frozen=layer, analysis=pick.layers.analysis),
+        options=replace(pick.options, embeddings=embeddings),
+        limit=Limit(1, budget.deadline, is_probe_alone=True),
+        start=None,
     )
     spare = max(texts - sum(data.sizes["train"] for data in tasks), 0) * per_text / MARGIN
     return head, dict.fromkeys(["dev", "test"], price.most_held_out(spare)) | {"train": int(texts / len(tasks))}

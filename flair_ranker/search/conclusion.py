@@ -26,11 +26,11 @@ _FEWEST_FOR_A_WINNER = 20  # Below it, the intervals do not hold their level.
 
 
 def conclude(
-    search: Search, rounds: Sequence[Round], strategy: Strategy, failures: tuple[Failure, ...], mismatch: str | None
+    search: Search, rounds: Sequence[Round], strategy: Strategy, failures: tuple[Failure, ...], remedy: str | None
 ) -> Ranking:
     """Models are ordered by the last round that they reached, and within it by score.
 
-    `mismatch` says that the models are not for the corpus's language.
+    `remedy` is the first thing to try if no model beats chance.
     """
     tasks, finished = search.tasks, [one for one in rounds if one.scores]
     entries: dict[str, Entry] = {}
@@ -68,8 +68,7 @@ def conclude(
             if (own := baselines.get(data.label_type)) is not None
         ),
         warnings=(
-            *filter(None, [mismatch]),
-            *_warnings(tasks, last, baselines, options, mismatch),
+            *_warnings(tasks, last, baselines, options, remedy),
             *_undone(tasks, rounds, search.options.limit_name),
         ),
         estimator=WITH_PRIOR if any(map(search.has_prior, entries)) else options.estimator_name,
@@ -140,13 +139,13 @@ def _beats_baseline(baseline: TaskScore, data: TaskData, last: Round) -> bool:
 
 
 def _warnings(
-    tasks: TaskSet, last: Round, baselines: Mapping[str, TaskScore], options: RankOptions, mismatch: str | None
+    tasks: TaskSet, last: Round, baselines: Mapping[str, TaskScore], options: RankOptions, remedy: str | None
 ) -> Iterator[str]:
     for data in tasks:
         task, texts = data.label_type, data.groups.count(last.fraction)
         if task in last.at_chance:
-            remedy = "Try models for the corpus's language. Otherwise check" if mismatch else "Check"
-            yield f"No model predicts {task!r} better than chance. {remedy} the labels, or give more examples."
+            check = f"{remedy} Otherwise check" if remedy else "Check"
+            yield f"No model predicts {task!r} better than chance. {check} the labels, or give more examples."
         elif task in baselines and not _beats_baseline(baselines[task], data, last):
             yield f"No model clearly beats the bag-of-words baseline on {task!r}, so the order says little."
         if texts < _FEWEST_TEXTS:

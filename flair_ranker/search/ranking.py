@@ -31,8 +31,12 @@ def rank(
     options: RankOptions,
     language: Callable[[], str | None],
     allowance: AllowanceFor | None = None,
+    remedy: str | None = None,
 ) -> Ranking:
-    """With a budget's `allowance`, the trials that it pays for are run whatever the strategy."""
+    """With a budget's `allowance`, the trials that it pays for are run whatever the strategy.
+
+    `remedy` is the first thing to try if no model beats chance.
+    """
     deadline = time.time() + (options.time_limit or math.inf)
     for data in tasks:
         options.task_scorer(data)  # An estimator that cannot score a task says so now.
@@ -66,8 +70,9 @@ def rank(
     failures = tuple(Failure(model=name, reason=reasons[name]) for name in encoders if name in reasons)
     if not rounds[0].scores:
         raise NoModelError("No model could be ranked.", {f.model: f.reason for f in failures}, rounds[0].unfinished)
-    ranking = conclude(search, rounds, strategy, failures, mismatch)
-    ranking = replace(ranking, warnings=(*ranking.warnings, *warnings))
+    remedy = "Try models for the corpus's language." if mismatch else remedy
+    ranking = conclude(search, rounds, strategy, failures, remedy)
+    ranking = replace(ranking, warnings=(*filter(None, [mismatch]), *ranking.warnings, *warnings))
     ranking = with_trials(ranking, rounds[0], trials, tasks[0].metric) if wants_trials or trials else ranking
     return with_robustness(ranking, tested, tests) if options.robustness else ranking
 

@@ -17,13 +17,16 @@ def why_chosen(pick: Pick, picks: Sequence[Pick], failed: Collection[str]) -> st
     lacked_time = any(other not in failed for other in others)
     if not pick.was_scored:
         if lacked_time:
-            return f"{name} was the cheapest model, and there was no time for another."
+            cheapest = "the cheapest model" if pick.encoder.has_layers else "taken without a ranking"
+            return f"{name} was {cheapest}, and there was no time for another."
         return f"{name} was the only model{' that could be used' if others else ''}."
-    best_of = "that could be trained in time" if lacked_time else "that could be used" if others else "that were given"
+    best_of = "that there was time for" if lacked_time else "that could be used" if others else "that were given"
     if (ranking := pick.ranking) is None:
         return f"{name} had the best score of the models {best_of}."
     place = [entry.model for entry in ranking].index(name) + 1
     among = f"of {len(ranking)} on frozen features{' and trials' if ranking.trial_metric else ''}"
+    if len(ranking) == 1:
+        return f"{name} was the only model that was ranked."
     if place == 1:
         return f"{name} came first {among}."
     return f"{name} came in place {place} {among}, and was the best of the models {best_of}."
@@ -70,6 +73,7 @@ def not_analysed(layers: LayerChoice) -> str:
 def unused_by_a_head(layers: LayerChoice, options: TrainOptions) -> Iterator[str]:
     """A warning for what shapes the model only in training steps."""
     unused = _by_name(layers)
+    unused += ["the layers in embeddings_options"] if "layers" in options.flair.embeddings else []
     unused += ["the weights of classes"] if options.flair.model.get("loss_weights") else []
     unused += [option(name) for name in ("learning_rate", "max_epochs") if name in options.trainer]
     unused += [option(f"train_with_{name}") for name in options.trained_on if name != "train"]

@@ -80,6 +80,7 @@ class Scheduler:
                     best_first = list(picks)
                     if picks_of and (mismatch := language_mismatch(pool, self._language)):
                         log.warning(mismatch)
+                        self._warnings.append(mismatch)
                 if (result := self._train(base, best_first, pool)) is not None:
                     return result
 
@@ -95,15 +96,10 @@ class Scheduler:
         cheapest_first = sorted(candidates, key=lambda name: (forward_cost(candidates[name]), name))
         kept = self._best_in_time(candidates, options) if is_ranked else []
         if not kept:
-            last: Price | None = None
-            for name in cheapest_first:
-                if last and (is_ranked or last.steps_in(budget.left) < FEWEST_STEPS):
-                    break
-                if not last or self._may_plan():
-                    self._price(name, candidates[name], options)
-                last = prices.get(name, last)
-            priced, seconds = [name for name in cheapest_first if name in prices], (1 - RANKING) * budget.left
-            kept = [name for name in priced if prices[name].trains_properly(seconds)] or priced[:1]
+            # An embeddings object has no estimate. It is never left out, and must not push out a model that has one.
+            for are_named in (True, False):
+                kind = {name: candidates[name] for name in cheapest_first if candidates[name].has_layers == are_named}
+                kept += self._cheap_enough(kind, options, only_one=is_ranked)
         if not kept:
             raise NoModelError("No model can be used.", self._failures)
         too_costly = f"Left out: it cannot be trained properly within the {option('time_budget')}."
@@ -126,6 +122,20 @@ class Scheduler:
             if name in self._prices and self._prices[name].trains_properly(self._budget.left):
                 return [name]
         return []
+
+    def _cheap_enough(
+        self, cheapest_first: Mapping[str, Encoder], options: RankOptions, *, only_one: bool
+    ) -> list[str]:
+        """Those that can be trained properly after a ranking, or else the cheapest."""
+        budget, prices, last = self._budget, self._prices, None
+        for name, encoder in cheapest_first.items():
+            if last and (only_one or last.steps_in(budget.left) < FEWEST_STEPS):
+                break
+            if not last or not encoder.has_layers or self._may_plan():
+                self._price(name, encoder, options)
+            last = prices.get(name, last)
+        priced = [name for name in cheapest_first if name in prices]
+        return [name for name in priced if prices[name].trains_properly((1 - RANKING) * budget.left)] or priced[:1]
 
     def _may_plan(self) -> bool:
         return self._budget.seconds.get("planning", 0) <= PLANNING * self._budget.total
@@ -162,17 +172,18 @@ class Scheduler:
         options = replace(
             options, strategy=strategy, time_limit=max(round(min(seconds, limit), 2), 0.01), is_budgeted=seconds < limit
         )
+        more_time = f"Raise {option('time_budget' if options.is_budgeted else 'time_limit')}."
+        remedy = f"Raise {option('time_budget')}, which left models out." if self._left_out else None
         with budget.phase("ranking"):
             try:
-                ranking = rank(pool, self._tasks, options, self._language, allowance)
+                ranking = rank(pool, self._tasks, options, self._language, allowance, remedy)
             except NoModelError as error:
                 self._failures |= {name: why for name, why in error.reasons.items() if name not in error.late}
                 if options.max_latency_ms is not None:
-                    limit_name = option("time_budget" if options.is_budgeted else "time_limit")
-                    unmeasured = f"Left out: there was no time to measure its latency. Raise {limit_name}."
+                    unmeasured = f"Left out: there was no time to measure its latency. {more_time}"
                     self._failures |= dict.fromkeys(error.late, unmeasured)
                 elif error.late:
-                    self._warnings = ["There was no time to rank, so the cheapest model was trained."]
+                    self._warnings.append(f"There was no time to rank the models. {more_time}")
                 return None
         left_out = (Failure(model=name, reason=why) for name, why in (self._failures | self._left_out).items())
         return replace(ranking, failures=(*ranking.failures, *left_out))
@@ -211,14 +222,16 @@ class Scheduler:
             *reasons.how_trained(pick, result, self._tasks, sizes),
             *reasons.passed_over(self._failures | self._left_out, result),
         ]
-        warnings = (*result.warnings, *self._warnings, *unused, *self._doubts(pick, price, result))
+        warnings = (*result.warnings, *dict.fromkeys(self._warnings), *unused, *self._doubts(pick, price, result))
         return replace(result, seconds=self._budget.seconds, reason=" ".join(sentences), warnings=warnings)
 
     def _analysed(self, pick: Pick, price: Price) -> tuple[LayerChoice, list[str]]:
         """Its layers by number, and a warning if there was no time to find them."""
-        if not pick.layers.needs_analysis or pick.layers.analysis is not None or not pick.encoder.has_layers:
+        if not pick.layers.needs_analysis or not pick.encoder.has_layers:
             return pick.layers, []
         encoder, tasks = pick.encoder.look_up(needs_words=self._tasks.needs_words), self._tasks
+        if pick.layers.analysis is not None:
+            return pick.layers.settled(encoder, tasks), []
         if (seconds := self._seconds_for_choosing([price])) > _RANKINGS_IN_AN_ANALYSIS * price.ranking:
             device = choose_device(self._training.device)
             with suppress(OutOfTimeError), self._budget.phase("layer analysis"), isolated(tasks.seed, device):
@@ -231,7 +244,7 @@ class Scheduler:
 
         def run(pick: Pick, sizes: dict[str, int]) -> tuple[Pick, dict[str, int], FineTuneResult]:
             part = TaskSet(data.without_source(splits=data.parts(sizes)) for data in self._tasks)
-            options = self._training.on_train_alone() if pick.is_probe_alone else self._training
+            options = self._training.for_head_alone() if pick.is_probe_alone else self._training
             return pick, sizes, fine_tune_best(base, [pick], part, options)
 
         try:
@@ -251,9 +264,8 @@ class Scheduler:
         left, tried = self._budget.left, {name: file for name, file in self._weights.items() if file.exists()}
         prices = {name: self._prices[name] for name in picks}
         fitting = [name for name, price in prices.items() if price.trains_properly(left, from_trial=name in tried)]
-        name = (
-            fitting[0] if fitting and picks[fitting[0]].was_scored else min(prices, key=lambda name: prices[name].step)
-        )
+        cheapest = min(prices, key=lambda name: (not picks[name].encoder.has_layers, prices[name].step))
+        name = fitting[0] if fitting and picks[fitting[0]].was_scored else cheapest
         return replace(picks[name], start=tried.get(name) if left < prices[name].training() < math.inf else None)
 
     def _doubts(self, pick: Pick, price: Price, result: FineTuneResult) -> Iterator[str]:

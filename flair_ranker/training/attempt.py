@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import flair
 import numpy as np
 
 from flair_ranker.disk import save_whole
@@ -54,7 +55,7 @@ def attempt(
     if saved is None and limit.least_seconds and time.time() > start_by:
         raise OutOfTimeError
     if limit.is_probe_alone:
-        offset = _fit_heads(built, tasks, arguments["use_amp"], offset, limit)
+        tasks, offset = _fit_heads(built, tasks, arguments["use_amp"], offset, limit)
     elif saved is None and pick.start is None and can_start_from_probe(built, tasks) and not offset:
         with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
             start_from_probe(built, tasks, limit.cut_to, start_by)
@@ -111,12 +112,14 @@ def attempt(
     return outcome.interrupted, doubts
 
 
-def _fit_heads(built: BuiltModel, tasks: TaskSet, use_amp: bool, offset: float, limit: Limit) -> float:
-    """In closed form. Gives the offset with the fitted bias in it."""
+def _fit_heads(built: BuiltModel, tasks: TaskSet, use_amp: bool, offset: float, limit: Limit) -> tuple[TaskSet, float]:
+    """In closed form. Gives the examples that were read, and the offset with the fitted bias in it."""
     deadline = limit.deadline - seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
     with tuned_forward(built.embeddings, half_precision(use_amp)), heap_kept():
-        limit.fitted_on[:] = fit_final_heads(built, tasks, offset, deadline)
-    return offset and offset + float(built.heads[0].bias.detach())
+        read = fit_final_heads(built, tasks, offset, deadline)
+    limit.fitted_on[:] = [len(data.splits["train"]) for data in read]
+    flair.logger.info("The head was fitted in closed form. The step that follows has a rate of 0, and changes nothing.")
+    return read, offset and offset + float(built.heads[0].bias.detach())
 
 
 def _dev_limit(built: BuiltModel, tasks: TaskSet, arguments: Mapping[str, Any]) -> int | None:

@@ -59,15 +59,15 @@ def start_from_probe(built: BuiltModel, tasks: TaskSet, steps: float = math.inf,
 
 
 @torch.no_grad()
-def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, deadline: float) -> list[int]:
-    """On the targets less `offset`, and on as much of train as is read before the deadline. Gives how much that was."""
+def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, deadline: float) -> TaskSet:
+    """On the targets less `offset`, and on as much of train as is read before the deadline. Gives that as train."""
     used = []
     for data, head, until in zip(tasks, built.heads, _deadlines(deadline, len(tasks)), strict=True):
-        features, labels, count = _read(built, head, data, len(data.splits["train"]), offset, until)
-        used.append(count)
+        features, labels, read = _read(built, head, data, len(data.splits["train"]), offset, until)
+        used.append(data.without_source(splits=data.splits | {"train": read}))
         head.bias.sub_(offset)
         _fit(head, features, labels, _FINAL, regresses=data.task.regression)
-    return used
+    return TaskSet(used)
 
 
 def _deadlines(deadline: float, tasks: int) -> Iterator[float]:
@@ -78,8 +78,8 @@ def _deadlines(deadline: float, tasks: int) -> Iterator[float]:
 
 def _read(
     built: BuiltModel, head: torch.nn.Linear, data: TaskData, most: int, offset: float, deadline: float
-) -> tuple[torch.Tensor, torch.Tensor, int]:
-    """The features and labels of a seeded sample of train, and how many examples there was time for.
+) -> tuple[torch.Tensor, torch.Tensor, list[Example]]:
+    """The features and labels of a seeded sample of train, and the examples that there was time for.
 
     A large part needs less padding than a small one, so each takes two thirds of the time that is left.
     """
@@ -91,7 +91,7 @@ def _read(
         used = min(used + size, len(train))
         size = int(min(2 / 3 * (deadline - time.time()) * used / max(time.time() - began, 1e-9), len(train)))
     features, labels = map(torch.cat, zip(*parts, strict=True))
-    return features, labels, used
+    return features, labels, train[:used]
 
 
 def _features(

@@ -17,6 +17,7 @@ from flair_ranker.training.flair_options import FlairOptions, read_flair_options
 from flair_ranker.training.layers import LayerChoice, read_layers
 from flair_ranker.training.model import check_trainable
 
+SET_BY_FROZEN = ("layers", "fine_tune")  # Of the embeddings options.
 _HINTS = {
     "use_context": " Put it in embeddings_options.",
     "use_crf": " Put it in model_options.",
@@ -43,8 +44,11 @@ class TrainOptions:
     def trained_on(self) -> list[str]:
         return splits_trained_on(self.trainer)
 
-    def on_train_alone(self) -> "TrainOptions":
-        return replace(self, trainer={n: own for n, own in self.trainer.items() if not n.startswith("train_with_")})
+    def for_head_alone(self) -> "TrainOptions":
+        """Flair's trainer then only logs and saves a head that was fitted on train in closed form."""
+        kept = {name: own for name, own in self.trainer.items() if not name.startswith("train_with_")}
+        idle = {"learning_rate": 0.0, "decoder_learning_rate": None, "max_epochs": 1, "sampler": None}
+        return replace(self, trainer=kept | idle)
 
 
 def read_train_options(
@@ -78,7 +82,7 @@ def read_train_options(
             f"Leave out {option('top_k')}, {option('backend')} and attach_default_scheduler."
         )
     flair = read_flair_options(embeddings_options, model_options, tasks)
-    if frozen is not None and (clash := flair.embeddings.keys() & {"layers", "fine_tune"}):
+    if frozen is not None and (clash := flair.embeddings.keys() & SET_BY_FROZEN):
         raise RankerValueError(f"{option('frozen')} sets {listing(clash)} itself. Leave it out of embeddings_options.")
     return TrainOptions(
         layers=read_layers(top_layer, frozen if flair.embeddings.get("fine_tune", True) else -1, tasks=len(tasks)),

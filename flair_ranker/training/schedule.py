@@ -78,7 +78,7 @@ class SchedulePlugin(TrainerPlugin):
         if (warm_up := self._warm_up) is not None:
             factor = self.progress / warm_up if self.progress < warm_up else (1 - self.progress) / (1 - warm_up)
             for group, rate in zip(self.trainer.optimizer.param_groups, self._rates, strict=True):
-                group["lr"] = 0.0 if self._limit.is_probe_alone else rate * factor
+                group["lr"] = rate * factor
 
     @TrainerPlugin.hook
     def after_training_batch(self, **batch: Any) -> None:

@@ -28,6 +28,7 @@ from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search import costs, scheduler
 from flair_ranker.search.budget import Budget, Price
 from flair_ranker.serving.predictor import predict
+from flair_ranker.serving.trained import heads_of, share_trained_on
 from flair_ranker.training import attempt, checkpoints, head_start, schedule
 from flair_ranker.training.options import read_train_options
 from tests import tiny
@@ -267,6 +268,8 @@ def test_a_lone_model_is_ranked_where_its_ranking_or_its_latency_is_asked_for(gr
     assert "its latency is" in capsys.readouterr().err
     assert main([*command, "--max-latency-ms", "1000", "--time-limit", "0.001", "--no-cache"]) != 0
     assert "no time to measure its latency. Raise --time-limit" in capsys.readouterr().err
+    assert main([*command, "--save", str(tmp_path / "none.json"), "--time-limit", "0.001", "--no-cache"]) == 0
+    assert "no time to rank the models. Raise --time-limit" in capsys.readouterr().out
     assert main([*command, "--estimator", "logme", "--strategy", "trial"]) == 0
     assert "--estimator and --strategy had no effect" in capsys.readouterr().out
     assert main([*command, "--save", str(tmp_path / "ranking.json")]) == 0
@@ -333,6 +336,13 @@ def test_a_head_that_replaces_fine_tuning_reads_the_layer_that_was_asked_for(sel
     assert (result.frozen, "frozen layer -2" in result.reason) == (-2, True)
 
 
+@pytest.mark.parametrize("name", ["frozen", "top_layer"])
+def test_a_head_reads_the_layer_of_an_analysis_that_is_there_already(name, selector, graded, clock, tmp_path):
+    analysis = replace(ModelSelector(tiny.graded_corpus(100)).analyze_layers(graded[0]), best_layer=-2)
+    result = selector.fine_tune(tmp_path, analysis, time_budget=10, **{name: "best"})
+    assert (result.steps, result.frozen, result.analysis, result.warnings) == (0, -2, analysis, ())
+
+
 @pytest.mark.parametrize(("options", "layer"), [({}, -2), ({"frozen": -1}, -1)])
 def test_a_head_for_words_reads_a_lower_layer(options, layer, bert, clock, tmp_path):
     clock.models[0] = bert
@@ -360,9 +370,14 @@ def test_a_head_stops_reading_when_the_time_is_up(graded, clock, tmp_path, monke
 
     features = head_start._features
     monkeypatch.setattr(head_start, "_features", slowly)
-    result = ModelSelector(tiny.graded_corpus(1000)).fine_tune(tmp_path, graded[0], time_budget=20)
+    result = (selector := ModelSelector(tiny.graded_corpus(1000))).fine_tune(tmp_path, graded[0], time_budget=20)
     assert 0.75 * 20 < clock.now <= 20
-    assert f"given {round(20 * clock.now)} of the 1,000 train examples" in result.reason
+    assert f"given {(read := round(20 * clock.now))} of the 1,000 train examples" in result.reason
+    log = (tmp_path / "training.log").read_text()
+    assert (f"Train:  {read} sentences" in log, "in closed form" in log, result.learning_rate) == (True, True, 0)
+    assert share_trained_on(heads_of(result.model)[0], selector._tasks[0].splits["train"]) == pytest.approx(
+        read / 1000, abs=0.05
+    )
 
 
 @pytest.mark.parametrize(
@@ -373,6 +388,8 @@ def test_a_head_stops_reading_when_the_time_is_up(graded, clock, tmp_path, monke
         ({"frozen": "trainable_mix"}, "frozen='trainable_mix'"),
         ({"train_with_test": True}, "train_with_test"),
         ({"learning_rate": 1e-4}, "learning_rate"),
+        ({"decoder_learning_rate": 1.0, "warmup_fraction": 0.0}, None),
+        ({"embeddings_options": {"layers": "-2"}}, "the layers in embeddings_options"),
     ],
 )
 def test_a_head_is_the_closed_form_and_names_what_it_did_not_use(options, unused, selector, graded, clock, tmp_path):
@@ -414,7 +431,7 @@ def test_of_a_ranking_only_the_model_that_is_trained_is_downloaded(selector, gra
     monkeypatch.setattr(Transformer, "download", lambda self: fetched.append(self.name) or ())
     result = selector.fine_tune(tmp_path, ranking, time_budget=200, max_epochs=1)
     assert (result.base_model, fetched) == (graded[2], [graded[2]])
-    assert f"could be trained in time. It was trained for 14 steps. {graded[0]}, {graded[1]}: Left out" in result.reason
+    assert f"there was time for. It was trained for 14 steps. {graded[0]}, {graded[1]}: Left out" in result.reason
 
 
 def test_the_time_is_blamed_only_where_it_was_the_cause(selector, graded, clock, tmp_path):
@@ -520,6 +537,29 @@ def test_spare_time_goes_to_the_test_split(graded, clock, tmp_path):
     estimate, selector = scheduler.estimate, ModelSelector(tiny.graded_corpus(260).train_test_split(200, seed=0))
     with patch.object(scheduler, "estimate", lambda *given: replace(estimate(*given), evaluation_seconds=1)):
         assert selector.fine_tune(tmp_path, graded[-1], time_budget=600, max_epochs=1).evaluation.examples == 200
+
+
+def test_an_embeddings_object_and_the_cheapest_model_do_not_push_each_other_out(graded, clock, tmp_path, monkeypatch):
+    estimate, corpus = scheduler.estimate, tiny.corpus("span_tagging")
+    monkeypatch.setattr(scheduler, "forward_cost", lambda encoder: not encoder.has_layers)
+    monkeypatch.setattr(
+        scheduler, "estimate", lambda own, *rest: (estimate if own.has_layers else costs.estimate)(own, *rest)
+    )
+    models = [graded[-1], OneHotEmbeddings.from_corpus(corpus)]
+    result = ModelSelector(corpus, "y").fine_tune(tmp_path, models, time_budget=20, max_epochs=1)
+    assert (len(result.ranking), result.ranking.failures) == (2, ())
+
+
+def test_the_language_is_among_the_doubts_where_nothing_is_ranked(selector, graded, clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(scheduler, "language_mismatch", lambda *given: "Another language.")
+    assert selector.fine_tune(tmp_path, graded[0], time_budget=10).warnings == ("Another language.",)
+
+
+@pytest.mark.parametrize(("models", "remedy"), [(slice(-2, None), "Check"), (slice(None), "Raise time_budget")])
+def test_where_nothing_beats_chance_the_models_left_out_come_before_the_labels(models, remedy, graded, clock, tmp_path):
+    selector = ModelSelector(tiny.graded_corpus(150, shuffled=True))
+    result = selector.fine_tune(tmp_path, graded[models], time_budget=280, max_epochs=1)
+    assert f"better than chance. {remedy}" in str(result.ranking)
 
 
 def test_embeddings_objects_that_had_no_time_say_so(tmp_path):
