@@ -42,6 +42,7 @@ from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.scoring.prior import as_causal
 from flair_ranker.scoring.scores import PairedScore, is_behind
 from flair_ranker.search import trials
+from flair_ranker.tasks.groups import BLOCKS
 from flair_ranker.training import recipe
 from flair_ranker.training.trial import run_trial, trial_tasks
 
@@ -146,8 +147,8 @@ def ceiling(evidence: Evidence, seeds: np.ndarray) -> tuple[float, float]:
     """Tau against one seed of fine-tuning: with the trials, and with another seed's whole runs in their place."""
     names, taus = evidence.contenders(), []
     for whole, real in permutations(seeds, 2):
-        runs = {name: PairedScore(whole[POOL.index(name)], None) for name in names}
-        at_best = evidence.values({**evidence.frozen, **trials.combined(evidence.frozen, runs)})
+        runs = {name: PairedScore(whole[POOL.index(name)], np.zeros(BLOCKS)) for name in names}
+        at_best = evidence.values(trials.combined(evidence.frozen, runs))
         taus.append([agreement(values, real).tau for values in (evidence.ranked(names), at_best)])
     return tuple(np.mean(taus, axis=0))
 

@@ -26,6 +26,7 @@ from flair_ranker.training.building import Pick
 from flair_ranker.training.trial import STEPS, TrialScore, run_trial
 
 _FEWEST, _LEAST_WEIGHT = 3, 0.05
+_LUCK = 1.0  # The deviation of a trial's score from run to run, in its standard errors. Measured: 0.83.
 
 
 @dataclass(frozen=True)
@@ -51,8 +52,15 @@ def contenders(table: Mapping[str, PairedScore], *, has_pairs: bool) -> list[str
     ]
 
 
+def with_luck(trials: Sequence[PairedScore]) -> list[PairedScore]:
+    """Each gets an error of its own for the luck of its run, which does not cancel between two alike models."""
+    errors = np.array([trial.errors for trial in trials])
+    luck = np.diag(_LUCK * np.linalg.norm(errors, axis=1))
+    return [replace(trial, errors=own) for trial, own in zip(trials, np.hstack([errors, luck]), strict=True)]
+
+
 def combined(frozen: Mapping[str, PairedScore], trials: Mapping[str, PairedScore]) -> dict[str, PairedScore]:
-    """The mean of their standard scores, on the scale of the frozen ones.
+    """For a model with a trial, the mean of its two standard scores, on the scale of the frozen ones.
 
     Each kind of evidence weighs as much as the share of its spread among the models that is not sampling error.
     """
@@ -66,7 +74,14 @@ def combined(frozen: Mapping[str, PairedScore], trials: Mapping[str, PairedScore
     # Where the frozen scores are all but equal, the trials still need room to show their order.
     factors = weights / weights.sum() / spread * max(spread[0], noise[0] ** 0.5, 1e-3)
     totals = scores[0].mean() + factors @ (scores - scores.mean(axis=1, keepdims=True))
-    return {name: PairedScore(float(totals[n]), factors @ errors[:, n]) for n, name in enumerate(trials)}
+    padding = (0, len(trials))  # Frozen scores have no luck.
+    table = {
+        name: own if own.errors is None else replace(own, errors=np.pad(own.errors, padding))
+        for name, own in frozen.items()
+    }
+    for n, (name, trial) in enumerate(zip(trials, with_luck(kinds[1]), strict=True)):
+        table[name] = PairedScore(float(totals[n]), factors @ np.array([np.pad(errors[0, n], padding), trial.errors]))
+    return table
 
 
 def run_trials(
@@ -120,7 +135,7 @@ def with_trials(ranking: Ranking, last: Round, trials: Mapping[str, TrialScore |
     ranking = replace(ranking, strategy=Strategy.TRIAL.value, warnings=(*ranking.warnings, *warnings))
     sign = -1 if metric in LOWER_IS_BETTER else 1
     signed = {name: PairedScore(sign * trial.score, sign * np.array(trial.errors)) for name, trial in done.items()}
-    table = last.leaderboard | (combined(last.leaderboard, signed) if len(done) > 1 else {})
+    table = combined(last.leaderboard, signed) if len(done) > 1 else last.leaderboard
     entries = [
         replace(
             e,

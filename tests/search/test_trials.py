@@ -3,7 +3,7 @@ import pytest
 from scipy import stats
 
 from flair_ranker import ModelSelector, Ranking
-from flair_ranker.scoring.scores import PairedScore
+from flair_ranker.scoring.scores import PairedScore, is_behind
 from flair_ranker.search import trials
 from flair_ranker.training.trial import trial_tasks
 from tests import tiny
@@ -30,6 +30,13 @@ def test_without_error_it_is_the_mean_of_the_standard_scores():
     table = trials.combined(paired(frozen, 0, 0), paired(trial, 0, 1))
     expected = frozen.mean() + frozen.std() * (stats.zscore(frozen) + stats.zscore(trial)) / 2
     assert [model.score for model in table.values()] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(("gap", "is_clear"), [(0.01, False), (0.1, True)])
+def test_models_that_err_alike_still_differ_by_the_luck_of_their_runs(gap, is_clear):
+    errors, frozen = paired([0] * 3, 0.02, 0)["a"].errors, paired([0.5, 0.5, 0.1], 0, 0)
+    table = trials.combined(frozen, {"a": PairedScore(0.7 + gap, errors), "b": PairedScore(0.7, 1.01 * errors)})
+    assert (is_behind(table["b"], table["a"]), is_behind(table["c"], table["a"])) == (is_clear, True)
 
 
 @pytest.mark.parametrize("task", [*tiny.TASKS, "several"])
