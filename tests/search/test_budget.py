@@ -350,6 +350,12 @@ def test_a_head_for_words_reads_a_lower_layer(options, layer, bert, clock, tmp_p
     assert (result.head_only, result.frozen) == (True, layer)
 
 
+def test_each_of_several_tasks_gets_its_head(bert, clock, tmp_path):
+    clock.models[0], selector = bert, ModelSelector(list(map(tiny.corpus, ["span_tagging", "classification"])))
+    result = selector.fine_tune(tmp_path, bert, time_budget=10)
+    assert (result.steps, [bool(head.trained_on) for head in heads_of(Model.load(result.path))]) == (0, [True, True])
+
+
 def test_a_head_for_numbers_far_from_zero_keeps_its_intercept(graded, clock, tmp_path):
     def fitted(shift):
         rows = tiny.graded_corpus(240).map(lambda row: {"year": shift + float(row["label"] == "good")})
