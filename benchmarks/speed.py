@@ -86,7 +86,7 @@ def useful_gigaflops(job: Job) -> float:
     from flair_ranker.encoders.transformer import Transformer
     from flair_ranker.encoders.windows import make_windows
 
-    source = open_source(examples(job), None, text_column=None, text_pair_column=None, label_column=None)
+    source = open_source(examples(job), None)
     texts = source.texts("train", range(source.sizes["train"]))
     queries = list(map(Query, texts))
     embeddings = Transformer(job.model).look_up().load(queries, layers="all", fine_tune=False)

@@ -4,20 +4,25 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from flair_ranker.errors import RankerError
-from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
+from flair_ranker.results.public import Evaluation, FineTuneResult, LayerAnalysis, Ranking
 from flair_ranker.results.records import Entry
 from flair_ranker.version import __version__
 
 if TYPE_CHECKING:
     from flair_ranker import estimators as estimators
+    from flair_ranker.inference.predictor import Predictor
     from flair_ranker.loading import load_corpus
     from flair_ranker.selector import ModelSelector
+    from flair_ranker.standalone.answers import Prediction
 
 __all__ = [
     "Entry",
+    "Evaluation",
     "FineTuneResult",
     "LayerAnalysis",
     "ModelSelector",
+    "Prediction",
+    "Predictor",
     "RankerError",
     "Ranking",
     "__version__",
@@ -25,7 +30,12 @@ __all__ = [
 ]
 
 # Importing Flair and torch takes seconds, which --help or opening a saved ranking should not pay.
-_IMPORTED_ON_USE = {"ModelSelector": "selector", "load_corpus": "loading"}
+_IMPORTED_ON_USE = {
+    "ModelSelector": "selector",
+    "load_corpus": "loading",
+    "Predictor": "inference.predictor",
+    "Prediction": "standalone.answers",
+}
 
 
 def __getattr__(name: str) -> Any:

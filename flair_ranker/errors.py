@@ -26,6 +26,10 @@ class OutOfTimeError(Exception):
     """The time limit came before this model's score."""
 
 
+class Terminated(SystemExit):
+    """SIGTERM arrived. Python exits once the blocks that are open have cleaned up."""
+
+
 def as_keyword(name: str, *value: object) -> str:
     return f"{name}={value[0]!r}" if value else name
 

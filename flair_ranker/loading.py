@@ -5,28 +5,33 @@ from collections.abc import Sequence
 from functools import partial
 from itertools import combinations
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from flair.data import Corpus, DataPoint, FlairDataset
+from flair.data import DataPoint, FlairDataset
 
-from flair_ranker.data.any_source import open_source
+from flair_ranker.data.any_data import open_data
+from flair_ranker.data.any_source import SourceCorpus
 from flair_ranker.data.carving import CarvedSource
-from flair_ranker.data.copies import groups_of
 from flair_ranker.data.source import Skip, Source
+from flair_ranker.data.tables.frames import is_frame
+from flair_ranker.data.tables.roles import Chosen
 from flair_ranker.data.tables.table import ReadOptions
-from flair_ranker.errors import RankerValueError, not_one_of, option
+from flair_ranker.errors import RankerValueError, option
 from flair_ranker.results.records import DataReport
 from flair_ranker.tasks.base import Example, Task
 from flair_ranker.tasks.check import report_on, usable
 from flair_ranker.tasks.detection import choose_task, task_name
 
+if TYPE_CHECKING:
+    import pandas
+
 
 def load_corpus(
-    path: str | os.PathLike[str],
+    path: "str | os.PathLike[str] | pandas.DataFrame",
     label_type: str | None = None,
     *,
     task: str | None = None,
-    text_column: str | int | None = None,
+    text_column: str | int | Sequence[str | int] | None = None,
     text_pair_column: str | int | None = None,
     label_column: str | int | None = None,
     format: str | None = None,
@@ -37,13 +42,13 @@ def load_corpus(
     """Read a corpus. Whatever is left as None is detected, and `ModelSelector` logs what was.
 
     Args:
-        path: A file, a folder or an archive, a Flair data set such as "WNUT_17", or a hub data set
+        path: A file, a folder, an archive or a DataFrame, a Flair data set such as "WNUT_17", or a hub data set
             such as "owner/name" or "owner/name:config".
         label_type: The name of the labels in the corpus. By default that of their column.
         task: As for `ModelSelector`.
-        text_column: A name, or a position from 0.
-        text_pair_column: Likewise, the second text of a pair.
-        label_column: Likewise, the labels.
+        text_column: A name, or a position from 0. The texts of a list of columns are joined.
+        text_pair_column: The second text of a pair.
+        label_column: The labels.
         format: Such as "csv", "column", "doccano", "label-studio" or "brat". docs/formats.md has them all.
         encoding: Such as "utf-8" or "windows-1250".
         separator: The character between the cells of a table.
@@ -53,12 +58,13 @@ def load_corpus(
     from flair_ranker.data.opening import open_path
 
     task = None if task is None else task_name(task)
-    columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
+    columns = Chosen(text_column, text_pair_column, label_column)
     options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header)
-    return LoadedCorpus(open_path(path, label_type, task, options, columns), task, Path(path).name)
+    source = open_path(path, label_type, task, options, columns)
+    return LoadedCorpus(source, task, "DataFrame" if is_frame(path) else Path(path).name)
 
 
-class LoadedCorpus(Corpus):
+class LoadedCorpus(SourceCorpus):
     """A lazy Flair corpus: each access builds a new sentence. Rows that cannot be used are left out.
 
     Attributes:
@@ -73,21 +79,13 @@ class LoadedCorpus(Corpus):
             raise RankerValueError(f"No row of {name!r} has both a text and a label. Check the columns.")
         super().__init__(**self._as_loaded, name=name, sample_missing_splits=False)
 
-    def _rows(self, split: str) -> int:
-        return self._source.sizes[split]
-
-    def _held_out(self, split: str | None) -> tuple[str, list[Example]]:
-        """The examples of a split, and its name: by default test, or else dev, or else the only one."""
-        names = [name for name in ("train", "dev", "test") if self._as_loaded.get(name)]
-        if (name := split or names[-1]) not in names:
-            raise not_one_of("split", split, names)
-        targets, groups = usable(self._source, self._task, name)[0], groups_of(self._source, [name])[name]
-        texts, places = self._source.texts(name, [*targets]), self._source.places(name, [*targets])
-        return name, list(map(Example, texts, targets.values(), map(groups.__getitem__, targets), places))
+    def _unchanged_source(self) -> Source | None:
+        is_unchanged = all(getattr(self, split) is self._as_loaded.get(split) for split in ("train", "dev", "test"))
+        return self._source if is_unchanged else None
 
     def check(self) -> DataReport:
         """The data check, as `flair-ranker inspect` shows it."""
-        return report_on(*_source_of(self, None, None, {}))
+        return report_on(*_source_of(self, None, None, Chosen()))
 
 
 def with_all_splits(corpora: Sequence[LoadedCorpus], seed: int) -> list[LoadedCorpus]:
@@ -105,17 +103,15 @@ def with_all_splits(corpora: Sequence[LoadedCorpus], seed: int) -> list[LoadedCo
 
 
 def sources_of(
-    corpus: Any, label_type: str | Sequence[str] | None, task: str | None, columns: dict[str, str | int | None]
+    corpus: Any, label_type: str | Sequence[str] | None, task: str | None, columns: Chosen
 ) -> list[tuple[Source, str | None]]:
     """A source for each task: one corpus with several label types, or several corpora with one each."""
-    is_several = isinstance(corpus, list | tuple) and bool(corpus) and not isinstance(corpus[0], DataPoint | str)
+    is_several = isinstance(corpus, list | tuple) and bool(corpus) and not isinstance(corpus[0], DataPoint)
     corpora = list(corpus) if is_several else [corpus]
     label_types: list[Any] = list(label_type) if isinstance(label_type, list | tuple) else [label_type] * len(corpora)
     if len(corpora) == 1:
         corpora *= len(label_types)
-        if len(set(map(str, label_types))) < len(label_types) or (
-            len(label_types) > 1 and columns["label_column"] is not None
-        ):
+        if len(set(map(str, label_types))) < len(label_types) or (len(label_types) > 1 and columns.label is not None):
             raise RankerValueError(
                 f"{option('label_type')} {label_type!r} must name different labels, without {option('label_column')}."
             )
@@ -134,19 +130,12 @@ def sources_of(
     return sources
 
 
-def _source_of(
-    corpus: Any, label_type: str | None, task: str | None, columns: dict[str, str | int | None]
-) -> tuple[Source, str | None]:
-    """The source behind any input, and the task that it was loaded for, if one was given.
-
-    A loaded corpus is read without building its sentences, unless a split was replaced since, as `downsample` does.
-    """
+def _source_of(corpus: Any, label_type: str | None, task: str | None, columns: Chosen) -> tuple[Source, str | None]:
+    """The source behind any input, and the task that it was loaded for, if one was given."""
+    source = open_data(corpus, label_type, task, columns)
     if not isinstance(corpus, LoadedCorpus):
-        return open_source(corpus, label_type, task, **columns), None
-    unchanged = all(getattr(corpus, split) is corpus._as_loaded.get(split) for split in ("train", "dev", "test"))
-    if unchanged and label_type in (None, corpus.label_type) and all(column is None for column in columns.values()):
-        return corpus._source, corpus._requested_task
-    return open_source(corpus, label_type, task, **columns), corpus._task.name
+        return source, None
+    return source, corpus._requested_task if source is corpus._source else corpus._task.name
 
 
 class _Split(FlairDataset):

@@ -4,7 +4,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from contextvars import ContextVar
 
 # A child of Flair's logger: it prints where Flair prints, reaches training.log, and goes quiet with Flair.
@@ -37,22 +37,37 @@ CONCISE: ContextVar[bool] = ContextVar("concise", default=False)
 
 
 @contextmanager
+def concise_log(*, verbose: bool = False) -> Iterator[None]:
+    """Keep Flair's own lines from the terminal, unless they are warnings. Log files still get everything."""
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return verbose or record.levelno >= logging.WARNING or record.name == log.name
+
+    with ExitStack() as stack:
+        for handler in logging.getLogger("flair").handlers:
+            if type(handler) is logging.StreamHandler:
+                handler.addFilter(is_shown)
+                stack.callback(handler.removeFilter, is_shown)
+        stack.callback(CONCISE.reset, CONCISE.set(not verbose))
+        stack.enter_context(warnings.catch_warnings())
+        warnings.simplefilter("ignore", FutureWarning)  # Flair's deprecations are nothing that a user can fix.
+        yield
+
+
+@contextmanager
 def log_to_stderr(*, quiet: bool = False, verbose: bool = False) -> Iterator[None]:
     """For the command and the demo: our lines and all warnings. training.log still gets everything."""
     logger = logging.getLogger("flair")
-    handler, before, level = logging.StreamHandler(sys.stderr), logger.handlers, log.level
-    handler.addFilter(lambda record: record.levelno >= logging.WARNING or verbose or record.name == log.name)
+    handlers, level = logger.handlers, log.level
+    logger.handlers = [logging.StreamHandler(sys.stderr)]
     log.setLevel(logging.WARNING if quiet else level)
-    logger.handlers, token = [handler], CONCISE.set(not verbose)
     try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", FutureWarning)  # Flair's deprecations are nothing that a user can fix.
+        with concise_log(verbose=verbose):
             warnings.showwarning = lambda message, *_: logger.warning(f"Warning: {message}")
             yield
     finally:
-        logger.handlers = before
+        logger.handlers = handlers
         log.setLevel(level)
-        CONCISE.reset(token)
 
 
 @contextmanager

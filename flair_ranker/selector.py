@@ -19,6 +19,7 @@ from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker.analysis.layers import analyse
 from flair_ranker.data.sampling import check_limits
+from flair_ranker.data.tables.roles import Chosen
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.catalogue import language_code
 from flair_ranker.encoders.languages import detect_language
@@ -27,7 +28,7 @@ from flair_ranker.errors import ModelError, RankerValueError, option, whole_numb
 from flair_ranker.estimators import Estimator
 from flair_ranker.isolation import isolated
 from flair_ranker.loading import sources_of
-from flair_ranker.log import log
+from flair_ranker.log import concise_log, log
 from flair_ranker.results.plan import Plan
 from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
 from flair_ranker.results.records import DataReport, Entry
@@ -54,18 +55,19 @@ class ModelSelector:
     The corpus and the global random state are left as they were.
 
     Args:
-        corpus: A Flair `Corpus`, or a `datasets` `Dataset` or `DatasetDict`. Only its train split is ranked.
-            A list of them is several tasks for one encoder.
-        label_type: The labels to learn, if the corpus has several kinds. For `datasets` input, the name under which
+        corpus: A path, a DataFrame, a Flair `Corpus`, or a `datasets` `Dataset` or `DatasetDict`. Only its train split
+            is ranked. A list of them is several tasks for one encoder.
+        label_type: The labels to learn, if the corpus has several kinds. For a table, the name under which
             the trained model predicts; by default that of the label column. A list is several tasks.
         task: Such as "span_tagging", "classification" or "regression"; docs/data.md has all. Detected by default.
         metric: What a trained model is judged by, such as "accuracy" or "macro_f1". By default the task's usual one.
         dataset_downsample: Rank on this fraction of train. Fine-tuning uses all of it.
         max_examples: Rank on at most this many examples. None lifts the cap.
         seed: Fixes the sample and the fine-tuning run.
-        text_column: For `datasets` input, the name or position of the texts or word lists. Detected by default.
-        text_pair_column: Likewise, the second text of a pair.
-        label_column: Likewise, the labels.
+        text_column: For a table, the name or position of the texts or word lists. The texts of a list of columns are
+            joined. Detected by default.
+        text_pair_column: The second text of a pair.
+        label_column: The labels.
         language: Such as "de", for the "auto" pool and for models that take a language id (XLM). Detected by default.
         trust_remote_code: Whether to run the code that some models bring with them.
         segment_ids: For pairs, tell the model where the second text starts. The saved model then needs this package.
@@ -81,7 +83,7 @@ class ModelSelector:
         dataset_downsample: float | None = None,
         max_examples: int | None = 2000,
         seed: int = 0,
-        text_column: str | int | None = None,
+        text_column: str | int | Sequence[str | int] | None = None,
         text_pair_column: str | int | None = None,
         label_column: str | int | None = None,
         language: str | None = None,
@@ -91,7 +93,7 @@ class ModelSelector:
         task = None if task is None else task_name(task)
         seed = whole_number("seed", seed, minimum=0)
         check_limits(dataset_downsample, max_examples)
-        columns = {"text_column": text_column, "text_pair_column": text_pair_column, "label_column": label_column}
+        columns = Chosen(text_column, text_pair_column, label_column)
         self._registry = Registry(language, trust_remote_code, segment_ids)
         tasks: dict[str, TaskData] = {}
         with isolated(seed, torch.device("cpu")):
@@ -267,6 +269,7 @@ class ModelSelector:
         device: str | torch.device | None = None,
         embeddings_options: Mapping[str, Any] | None = None,
         model_options: Mapping[str, Any] | None = None,
+        verbose: bool = False,
         **options: Any,
     ) -> FineTuneResult:
         """Fine-tune on the whole train split, and save the model for plain Flair.
@@ -285,6 +288,7 @@ class ModelSelector:
                 `flair.device`, where Flair predicts.
             embeddings_options: Keyword arguments for Flair's `TransformerEmbeddings`, such as `use_context`.
             model_options: Likewise for the task's model class, such as `use_crf`. `loss_weights` may be "balanced".
+            verbose: Show Flair's whole log, which training.log always has.
             **options: Options of Flair's `ModelTrainer.fine_tune`, or of its `train` for an embeddings object. Each
                 replaces the recipe's default.
         """
@@ -300,13 +304,16 @@ class ModelSelector:
             device=device,
             **options,
         )
-        if time_budget is not None:
-            return self._within(Budget(time_budget), base_path, choice, checked, {})
-        with open_base_path(base_path) as base:
-            picks = self._picks(choice, checked)
-            if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
-                raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
-            return fine_tune_best(base, picks, self._tasks, checked)
+        with concise_log(verbose=verbose):
+            if time_budget is not None:
+                return self._within(Budget(time_budget), base_path, choice, checked, {})
+            with open_base_path(base_path) as base:
+                picks = self._picks(choice, checked)
+                if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
+                    raise RankerValueError(
+                        f"{option('top_k', top_k)} needs a ranking or several models; got one model."
+                    )
+                return fine_tune_best(base, picks, self._tasks, checked)
 
     def _within(
         self,

@@ -136,6 +136,7 @@ def _add_cache(command: argparse.ArgumentParser) -> None:
 def _add_serving(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument
     add("trained", metavar="MODEL", help="a base path, or a model file")
+    add("--trust-remote-code", action="store_true", help="load a model file that holds classes which could run code")
     if name == "export":
         add("folder", metavar="FOLDER", help="a new or empty folder, or an earlier export")
         add("--to", required=True, choices=("onnx", "transformers"))
@@ -147,11 +148,7 @@ def _add_serving(command: argparse.ArgumentParser, name: str) -> None:
         add("--split", choices=("train", "dev", "test"), help="of a folder; by default test, or else dev")
         add("--metric", help="by default the one that the model was trained for")
         add("--report", metavar="FILE", help="also write an HTML report")
-    add(
-        "--precision",
-        choices=("auto", "float32", "bfloat16"),
-        help="default: " + ("auto" if name == "predict" else "float32"),
-    )
+    add("--precision", choices=("auto", "float32", "bfloat16"), help="by default float32, in which models are scored")
     add("--device", help="such as cpu or cuda:1")
 
 
@@ -165,7 +162,13 @@ def _add_data(command: argparse.ArgumentParser, name: str) -> None:
         add(
             "--task", help="span-tagging, token-tagging, span-classification, classification, regression or multi-label"
         )
-    add("--text-column", type=column, metavar="COLUMN", help="a name, or a position from 0")
+    add(
+        "--text-column",
+        type=column,
+        action="append",
+        metavar="COLUMN",
+        help="a name, or a position from 0; repeat it to join several",
+    )
     add("--text-pair-column", type=column, metavar="COLUMN", help="the second text of a pair")
     add(
         "--label-column", type=column, action="append", metavar="COLUMN", help="the labels; repeat it for several tasks"

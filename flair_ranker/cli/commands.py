@@ -71,7 +71,7 @@ def train(args: Namespace) -> Outcome:
     else:
         with open_base_path(args.base_path):
             ranking = _rank(selector, args, saved)
-        result = selector.fine_tune(args.base_path, ranking, **options)
+        result = selector.fine_tune(args.base_path, ranking, verbose=args.verbose, **options)
     if "report" in args:
         result.report(args.report)
 

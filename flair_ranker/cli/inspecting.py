@@ -6,6 +6,7 @@ from dataclasses import asdict
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
 from flair_ranker.data.opening import open_path
+from flair_ranker.data.tables.roles import Chosen
 from flair_ranker.data.tables.table import ReadOptions
 from flair_ranker.results import data_text
 from flair_ranker.results.records import merge_reports
@@ -16,9 +17,9 @@ from flair_ranker.tasks.detection import task_name
 def inspect(args: Namespace) -> Outcome:
     task = task_name(args.task) if "task" in args else None
     options = ReadOptions(**arguments.given(args, arguments.FILE_OPTIONS))
-    columns = {name: getattr(args, name, None) for name in arguments.COLUMNS}
+    columns = Chosen(getattr(args, "text_column", None), getattr(args, "text_pair_column", None))
     reports = [
-        report_on(open_path(args.path, label_type, task, options, columns | {"label_column": column}), task)
+        report_on(open_path(args.path, label_type, task, options, columns._replace(label=column)), task)
         for column, label_type in arguments.labels(args)
     ]
     document = {name: value for name, value in asdict(merge_reports(reports)).items() if name not in ("used", "seed")}

@@ -14,10 +14,11 @@ from importlib import import_module
 
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
-from flair_ranker.errors import SPELLING, RankerError
+from flair_ranker.disk import ending_on_sigterm
+from flair_ranker.errors import SPELLING, RankerError, Terminated
 from flair_ranker.log import log_to_stderr, printable
 
-FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
 _MODULES = {"inspect": "inspecting", **dict.fromkeys(arguments.SERVING, "serving")}
 
 
@@ -27,13 +28,17 @@ def main(argv: list[str] | None = None) -> int:
     context = copy_context()
     context.run(SPELLING.set, arguments.as_flag)
     try:
-        outcome = context.run(_run, args)
+        with ending_on_sigterm():
+            outcome = context.run(_run, args)
     except RankerError as error:
         print("flair-ranker:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return BAD_INPUT if isinstance(error, ValueError) else FAILED
     except KeyboardInterrupt:
         print("flair-ranker: interrupted", file=sys.stderr)
         return INTERRUPTED
+    except Terminated:
+        print("flair-ranker: terminated by SIGTERM. No file is left half written.", file=sys.stderr)
+        return TERMINATED
     text = json.dumps(outcome.document, indent=2) if args.json else outcome.text
     encoding = sys.stdout.encoding or "utf-8"
     try:
@@ -54,6 +59,7 @@ def _run(args: Namespace) -> Outcome:
         quiet = args.quiet or args.command == "inspect"
         # The handler keeps the real stream. Other libraries draw progress bars whatever the log level.
         with log_to_stderr(quiet=quiet, verbose=args.verbose), open(os.devnull, "w") as nowhere:
-            warnings.filterwarnings("ignore", module=r"flair_ranker\.cli")  # The data's warnings are in each result.
+            # The data's warnings are in each result.
+            warnings.filterwarnings("ignore", module=r"flair_ranker\.cli\.commands")
             with redirect_stderr(nowhere if quiet else sys.stderr):
                 return getattr(module, args.command)(args)

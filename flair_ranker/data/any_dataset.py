@@ -9,11 +9,12 @@ from flair_ranker.data.columns import Content, named
 from flair_ranker.data.dataset_source import DatasetSource
 from flair_ranker.data.document_source import Documents, DocumentSource
 from flair_ranker.data.features import content_of, is_list, item_of, with_class_names
-from flair_ranker.data.source import Source, row_of
+from flair_ranker.data.source import Origin, Source, row_of
 from flair_ranker.data.splits import choose_splits
-from flair_ranker.data.tables.roles import default_spans, find_roles, unused_columns
+from flair_ranker.data.tables.roles import Chosen, default_spans, find_roles, unused_columns
 from flair_ranker.data.tables.split_column import find_split_column
-from flair_ranker.data.tables.table import Column, Table
+from flair_ranker.data.tables.table import Table
+from flair_ranker.data.tables.trained_columns import as_trained
 
 _SAMPLED_ROWS = 500
 
@@ -22,22 +23,22 @@ def open_dataset(
     dataset: datasets.Dataset | datasets.DatasetDict,
     label_type: str | None,
     task: str | None,
-    *,
-    text_column: Column | None,
-    text_pair_column: Column | None,
-    label_column: Column | None,
+    columns: Chosen,
+    trained: Origin | None = None,
 ) -> Source:
+    """`trained` has the columns of a model that is to be scored on the data."""
     splits = dict(dataset) if isinstance(dataset, datasets.DatasetDict) else {"train": dataset}
-    train = splits[choose_splits({name: len(split) for name, split in splits.items()})[0]["train"]]
-    text, pair, label = (
-        named(role, column, train.column_names)
-        for role, column in (
-            ("text_column", text_column),
-            ("text_pair_column", text_pair_column),
-            ("label_column", label_column),
-        )
-    )
-    label = label or (label_type if label_type in train.features else None)
+    first = choose_splits({name: len(split) for name, split in splits.items()})[0]["train"]
+    names = splits[first].column_names
+    if trained is not None:
+        columns = as_trained(Table({name: [] for name in names}), trained, columns)
+    texts = [str(named("text_column", column, names)) for column in columns.texts]
+    pair = named("text_pair_column", columns.text_pair, names)
+    label = named("label_column", columns.label, names) or (label_type if label_type in names else None)
+    text = " + ".join(texts) or None
+    if len(texts) > 1:
+        splits = {name: _with_joined_texts(split, texts, str(text)) for name, split in splits.items()}
+    train = splits[first]
     rows = train.with_format(None).select_columns([name for name, own in train.features.items() if _is_plain(own)])
     sampled = rows[:: max(len(rows) // _SAMPLED_ROWS, 1)] if rows.column_names else {}
     sample = Table({name: with_class_names(cells, rows.features[name]) for name, cells in sampled.items()})
@@ -48,13 +49,13 @@ def open_dataset(
         splits = {name: train.select(own) for name, own in found.rows.items()}
     source: Source
     if (spans := label or default_spans(sample, task)) in sample.offset_columns:
-        roles = find_roles(sample, None, task, text=text, text_pair=pair, label=spans)
+        roles = find_roles(sample, None, task, Chosen(text, pair, spans))
         documents = {
             name: Documents(_cells(split, roles.text[0]), _cells(split, roles.label), partial(row_of, name))
             for name, split in splits.items()
         }
         source = DocumentSource(documents, label_type or roles.label)
-        source.columns = {"text": [*roles.text], "label": [roles.label]}
+        source.origin = Origin({"text": [*roles.text], "label": [roles.label]}, is_named=True)
         source.detected.insert(0, f"Text from {roles.text[0]!r}, labels from {roles.label!r} (character offsets)")
     else:
         source = DatasetSource(
@@ -63,9 +64,16 @@ def open_dataset(
     source.detected += [f"Splits by the column {found.name!r}"] * (
         found.name is not None and train not in splits.values()
     )
-    used = [name for names in source.columns.values() for name in names]
+    if len(texts) > 1:
+        source.origin = Origin(source.origin.columns | {"text": texts}, is_named=True)
+    used = [name for names in source.origin.columns.values() for name in names]
     source.notes += [*found.warnings, *unused_columns(sample, used, texts=text is None, spans=label is None)]
     return source
+
+
+def _with_joined_texts(split: datasets.Dataset, texts: list[str], name: str) -> datasets.Dataset:
+    pieces = zip(*(_cells(split, text) for text in texts), strict=True)
+    return split.add_column(name, [" ".join(map(str, filter(None, row))) for row in pieces])
 
 
 def _is_plain(feature: Any) -> bool:

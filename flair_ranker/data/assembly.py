@@ -1,4 +1,4 @@
-"""From a file or a folder to a source."""
+"""From a file, a folder or a DataFrame to a source."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -13,45 +13,79 @@ import pyarrow
 from flair_ranker.data.dataset_source import DatasetSource
 from flair_ranker.data.document_source import Documents, DocumentSource
 from flair_ranker.data.files import File, Reading, naming
-from flair_ranker.data.folders import find_splits
+from flair_ranker.data.folders import files_behind, find_splits
 from flair_ranker.data.formats import registry
 from flair_ranker.data.formats.delimited import OneColumnError
+from flair_ranker.data.source import Origin
 from flair_ranker.data.splits import SPLIT_WORDS
-from flair_ranker.data.tables.labels import as_list, as_tagged, from_indicators, is_number, read_labels
-from flair_ranker.data.tables.roles import Roles, find_roles, is_for_words
+from flair_ranker.data.tables.frames import rows_of_frame
+from flair_ranker.data.tables.labels import as_tagged, as_words, from_indicators, is_number, read_labels
+from flair_ranker.data.tables.roles import Chosen, Roles, find_roles, is_for_words
 from flair_ranker.data.tables.split_column import find_split_column
-from flair_ranker.data.tables.table import Column, ReadOptions, Table
+from flair_ranker.data.tables.table import ReadOptions, Table
+from flair_ranker.data.tables.trained_columns import as_trained, names_to_look_for
 from flair_ranker.data.tables.word_rows import in_sentences
 from flair_ranker.errors import RankerValueError, counted, listing, option
 
 
 class _Part(NamedTuple):
     split: str
-    file: File
+    path: Path
     table: Table
+    may_have_header: bool = False  # Its first row was taken for data, though its format allows a header.
 
 
 def read_path(
-    path: Path, label_type: str | None, task: str | None, options: ReadOptions, **columns: Column | None
+    path: Path, label_type: str | None, task: str | None, options: ReadOptions, columns: Chosen, trained: Origin | None
 ) -> DatasetSource | DocumentSource:
-    """`columns` are `text`, `text_pair` and `label`."""
+    """`trained` has the columns of a model that is to be scored on the data."""
     given = File(path, Reading(options.encoding))
     splits, unused = find_splits(given, options)
-    asked = tuple(name for name in columns.values() if isinstance(name, str) and not name.isdecimal())
+    options = replace(options, names=columns.names if trained is None else names_to_look_for(columns, trained))
     parts: list[_Part] = []
     warnings = []
     for split, file in [(name, file) for name, files in splits.items() for file in files]:
         try:
-            parts += _parts_of(file, split, replace(options, names=asked), task, taken=(*asked, label_type))
+            tables = registry.read(file, options)
         except OneColumnError:
             if split != "test" or not parts:
                 raise
             warnings.append(f"{file.name} has a single column, so no labels, and is not used.")
-    parts.sort(key=lambda part: [*SPLIT_WORDS].index(part.split))
+            continue
+        for own_split, table in tables.items():
+            may_have_header = options.header is None and "no header" in table.detected
+            part = _Part(own_split or split, file.path, table, may_have_header)
+            parts += _divided(part, task, [*options.names, label_type], is_whole_split=own_split is not None)
+    source = _source(parts, label_type, task, columns, trained)
+    source.origin = replace(source.origin, files=files_behind(given, splits))
+    if unused:
+        source.detected.insert(len(parts), f"Files not used: {listing(file.name for file in unused)}")
+    doubts = [f"{path.name}: {warning}" for path, warning in given.reading.warnings.items()]
+    if len(doubts) > 3:
+        doubts[3:] = [f"Likewise for {counted(len(doubts) - 3, 'more file')}."]
+    source.notes += [*doubts, *warnings]
+    return source
+
+
+def read_frame(
+    frame: Any, label_type: str | None, task: str | None, columns: Chosen, trained: Origin | None
+) -> DatasetSource | DocumentSource:
+    table = rows_of_frame(frame).collected()
+    if not len(table):
+        raise RankerValueError("The DataFrame has no rows. Give one with labelled examples.")
+    parts = _divided(_Part("train", Path("the DataFrame"), table), task, [*columns.names, label_type])
+    return _source(parts, label_type, task, columns, trained)
+
+
+def _source(
+    parts: list[_Part], label_type: str | None, task: str | None, columns: Chosen, trained: Origin | None
+) -> DatasetSource | DocumentSource:
+    parts = sorted(parts, key=lambda part: [*SPLIT_WORDS].index(part.split))
     first = parts[0].table
-    with naming(parts[0].file.path):
+    with naming(parts[0].path):
         try:
-            roles = find_roles(first, label_type, task, **columns)
+            columns = columns if trained is None else as_trained(first, trained, columns)
+            roles = find_roles(first, label_type, task, columns)
         except RankerValueError as error:  # What the format left out may be the cause.
             raise RankerValueError(" ".join([*first.warnings, str(error)])) from error
     label_type = label_type or ("label" if roles.label.isdecimal() or roles.indicators else roles.label)
@@ -61,36 +95,37 @@ def read_path(
     if roles.label in first.offset_columns:
         source, label_form = _documents(parts, roles, label_type), "character offsets"
     else:
-        source, label_form = _rows(parts, roles, label_type, task, options)
-    source.columns = {"text": [*roles.text], "label": [*(roles.indicators or [roles.label])]}
-    source.columns |= {"text_pair": [roles.text_pair]} if roles.text_pair else {}
+        source, label_form = _rows(parts, roles, label_type, task)
+    source.origin = _origin(first, roles)
     source.detected[:0] = [
-        *(f"{split}: {file.name} ({', '.join(table.detected)})" for split, file, table in parts),
-        *[f"Files not used: {listing(file.name for file in unused)}"] * bool(unused),
+        *(f"{part.split}: {part.path.name} ({', '.join(part.table.detected)})" for part in parts),
         *_describe(roles, first, label_form),
     ]
-    doubts = [f"{path.name}: {warning}" for path, warning in given.reading.warnings.items()]
-    source.notes += [*doubts[:3], *[f"Likewise for {counted(len(doubts) - 3, 'more file')}."] * (len(doubts) > 3)]
-    source.notes += dict.fromkeys(f"{file.name}: {warning}" for _, file, table in parts for warning in table.warnings)
-    source.notes += [*warnings, *roles.warnings]
+    source.notes += dict.fromkeys(f"{part.path.name}: {warning}" for part in parts for warning in part.table.warnings)
+    source.notes += roles.warnings
     return source
 
 
-def _parts_of(file: File, split: str, options: ReadOptions, task: str | None, taken: Sequence[Any]) -> list[_Part]:
-    parts = []
-    for own_split, table in registry.read(file, options).items():
-        table = in_sentences(table) if task is None or is_for_words(task) else table
-        found = find_split_column(table.columns, [*taken, table.label])
-        table.warnings += found.warnings
-        if found.name is not None and split != "train":
-            table.warnings.append(f"The column {found.name!r} is not used, because the file's name says {split}.")
-        if own_split is not None or found.name is None or split != "train":
-            parts.append(_Part(own_split or split, file, table))
-            continue
-        table.detected.append(f"by the column {found.name!r}")
-        table = replace(table, stored={name: cells for name, cells in table.stored.items() if name != found.name})
-        parts += [_Part(name, file, table.take(rows)) for name, rows in found.rows.items()]
-    return parts
+def _origin(table: Table, roles: Roles) -> Origin:
+    columns = {"text": [*roles.text], "label": [*(roles.indicators or [roles.label])]}
+    if roles.text_pair is not None:
+        columns["text_pair"] = [roles.text_pair]
+    is_implied = roles.text == (table.text,)
+    return Origin(columns, is_named=table.named and not is_implied, width=0 if table.named else len(table.stored))
+
+
+def _divided(part: _Part, task: str | None, taken: Sequence[Any], *, is_whole_split: bool = False) -> list[_Part]:
+    """Into sentences, if it has a word in each row, and into the splits that a column of it names."""
+    table = in_sentences(part.table) if task is None or is_for_words(task) else part.table
+    found = find_split_column(table.columns, [*taken, table.label])
+    table.warnings += found.warnings
+    if found.name is not None and part.split != "train":
+        table.warnings.append(f"The column {found.name!r} is not used, because the file's name says {part.split}.")
+    if is_whole_split or found.name is None or part.split != "train":
+        return [part._replace(table=table)]
+    table.detected.append(f"by the column {found.name!r}")
+    table = replace(table, stored={name: cells for name, cells in table.stored.items() if name != found.name})
+    return [part._replace(split=name, table=table.take(rows)) for name, rows in found.rows.items()]
 
 
 def _by_split(parts: Sequence[_Part]) -> dict[str, list[_Part]]:
@@ -99,7 +134,7 @@ def _by_split(parts: Sequence[_Part]) -> dict[str, list[_Part]]:
 
 def _where(parts: Sequence[_Part]) -> Callable[[int], str]:
     """Names a row of a split as the user finds it."""
-    sizes = [(len(table), table.places, file.name) for _, file, table in parts]
+    sizes = [(len(part.table), part.table.places, part.path.name) for part in parts]
 
     def where(row: int) -> str:
         for size, places, name in sizes:
@@ -122,21 +157,20 @@ def _documents(parts: Sequence[_Part], roles: Roles, label_type: str) -> Documen
     return DocumentSource(splits, label_type, is_utf16=parts[0].table.is_utf16)
 
 
-def _rows(
-    parts: Sequence[_Part], roles: Roles, label_type: str, task: str | None, options: ReadOptions
-) -> tuple[DatasetSource, str | None]:
+def _rows(parts: Sequence[_Part], roles: Roles, label_type: str, task: str | None) -> tuple[DatasetSource, str | None]:
     first = parts[0].table
     cells: dict[str, dict[str, list[Any]]] = {part.split: {} for part in parts}
     starts: dict[str, set[int]] = {}
     for part in parts:
         selected = _select(part, first, roles)
-        if options.header is None and not part.table.named:
-            _refuse_unknown_header(selected, part.file)
+        if part.may_have_header:
+            _refuse_unknown_header(selected, part.path)
         if part.table.document_starts is not None:
             first_row = len(cells[part.split].get("text", ()))
             starts.setdefault(part.split, set()).update(first_row + row for row in {0, *part.table.document_starts})
         for role, column in selected.items():
             cells[part.split].setdefault(role, []).extend(column)
+    has_strings = any(isinstance(text, str) for columns in cells.values() for text in columns["text"])
     if roles.text_pair is None and not roles.indicators and (task is None or is_for_words(task)):
         for columns in cells.values():
             if tagged := as_tagged(columns["text"], columns["label"]):
@@ -158,6 +192,7 @@ def _rows(
     source.document_starts = {role: starts[name] for role, name in source.split_names.items() if name in starts}
     source.row_names = {role: _where(_by_split(parts)[name]) for role, name in source.split_names.items()}
     source.states_absence, source.detected = states_absence, []
+    source.was_split_at_spaces = has_strings and has_words
     source.notes += labels.warnings
     return source, labels.form
 
@@ -175,7 +210,7 @@ def _column(part: _Part, first: Table, roles: Roles, name: str, *, as_stored: bo
     elif len(columns) == len(first.stored):
         return list(columns.values())[list(first.stored).index(name)]
     raise RankerValueError(
-        f"{part.file.path} has the columns {listing(columns)}, unlike the first file's {listing(first.stored)}. "
+        f"{part.path} has the columns {listing(columns)}, unlike the first file's {listing(first.stored)}. "
         "Give all splits the same columns."
     )
 
@@ -192,28 +227,21 @@ def _select(part: _Part, first: Table, roles: Roles) -> dict[str, list[Any]]:
     return selected if roles.text_pair is None else selected | {"text_pair": _word_lists(column(roles.text_pair))}
 
 
-def _refuse_unknown_header(columns: dict[str, list[Any]], file: File) -> None:
+def _refuse_unknown_header(columns: dict[str, list[Any]], path: Path) -> None:
     """A first row with a short text and the only class of one example may be a header in words unknown here."""
     text, labels = columns["text"][0], columns["label"]
     if isinstance(text, str) and isinstance(labels[0], str) and len(text.split()) <= 2 and len(labels) > 8:
         singles = [label for label, count in Counter(map(str, labels)).items() if count == 1]
-        if (
-            singles == [labels[0]]
-            and not is_number(labels[0])
-            and "header" in registry.format_of(file, ReadOptions()).options
-        ):
+        if singles == [labels[0]] and not is_number(labels[0]):
             raise RankerValueError(
-                f"{file.path}: Cannot tell whether the first row ({text!r}, {labels[0]!r}) is a header. "
+                f"{path}: Cannot tell whether the first row ({text!r}, {labels[0]!r}) is a header. "
                 f"Pass {option('header', True)} or {option('header', False)}."
             )
 
 
 def _word_lists(texts: list[Any]) -> list[Any]:
-    """A CSV that was saved from a table of tokens holds them as "['a', 'b']"."""
-    if all(
-        text is None or (isinstance(text, str) and text.startswith(("['", '["', "[]", "[np.str_("))) for text in texts
-    ):
-        return [text and ([] if text == "[]" else as_list(text) or text.split()) for text in texts]
+    if all(text is None or as_words(text) is not None for text in texts):
+        return list(map(as_words, texts))
     if any(isinstance(text, list) for text in texts):
         return [text.split() if isinstance(text, str) else text for text in texts]
     return texts

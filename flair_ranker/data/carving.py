@@ -7,7 +7,8 @@ from statistics import median_low
 
 from flair_ranker.data.copies import groups_of
 from flair_ranker.data.neighbours import Place
-from flair_ranker.data.source import RawLabel, Skip, Source, Text, TextStats
+from flair_ranker.data.source import Excerpt, RawLabel, Skip, Source, Text, TextStats
+from flair_ranker.standalone.words import Splitter
 
 _SHARE = 0.1
 _FEWEST = 2  # Fewer examples give no correlation.
@@ -50,7 +51,7 @@ class CarvedSource:
         """`classes` has those of each train row, or None for a row that cannot be used."""
         self._source = source
         self.label_type, self.level, self.declares_classes = source.label_type, source.level, source.declares_classes
-        self.notes, self.detected, self.columns = source.notes, list(source.detected), source.columns
+        self.notes, self.detected, self.origin = source.notes, list(source.detected), source.origin
 
         keys = groups_of(source, ["train"])["train"]
         self._rows: dict[str, list[int]] = {}
@@ -77,18 +78,22 @@ class CarvedSource:
         return list(map(self._source.text_stats("train").__getitem__, self._rows[split]))
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
-        if split not in self._rows:
-            return self._source.texts(split, rows)
-        return self._source.texts("train", [self._rows[split][row] for row in rows])
+        return self._source.texts(*self._in_source(split, rows))
 
     def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
-        if split not in self._rows:
-            return self._source.places(split, rows)
-        return self._source.places("train", [self._rows[split][row] for row in rows])
+        return self._source.places(*self._in_source(split, rows))
+
+    def excerpts(self, split: str, rows: Sequence[int]) -> list[Excerpt | None]:
+        return self._source.excerpts(*self._in_source(split, rows))
+
+    def splitter(self) -> Splitter | None:
+        return self._source.splitter()
 
     def where(self, split: str, row: int) -> str:
-        return (
-            self._source.where("train", self._rows[split][row])
-            if split in self._rows
-            else self._source.where(split, row)
-        )
+        source_split, source_rows = self._in_source(split, [row])
+        return self._source.where(source_split, source_rows[0])
+
+    def _in_source(self, split: str, rows: Sequence[int]) -> tuple[str, Sequence[int]]:
+        if split not in self._rows:
+            return split, rows
+        return "train", [self._rows[split][row] for row in rows]

@@ -29,6 +29,9 @@ _LABEL_NAMES = frozenset(
     | {"intent", "topic", "sentiment", "emotion", "similarity", "relatedness", "entailment", "stars", "y"}
 )
 _TEXT_NAMES = frozenset({"text", "token", "word", "sentence", "document", "content", "tweet", "review", "utterance"})
+_OTHER_TEXT_NAMES = frozenset(
+    {"message", "comment", "body", "feedback", "description", "verbatim", "title", "question", "query", "input"}
+)
 _ID_NAMES = frozenset({"id", "idx", "index", "uid", "qid", "uuid", "guid", "unnamed"})
 _PAIR_NAMES = (("premise", "hypothesis"), ("question", "sentence"), ("question", "answer"), ("query", "passage"))
 _ASKING = ("question", "query", "claim", "prompt")
@@ -103,6 +106,14 @@ def is_text_name(name: str) -> bool:
 
 def is_bare_text_name(name: str) -> bool:
     return name.casefold() in _TEXT_NAMES - {"word", "token", "content"} | {"message", "comment", "body"}
+
+
+def is_text_heading(cell: str) -> bool:
+    """Whether a cell reads like the name of a column of texts, such as `review_text` or `Customer Feedback`."""
+    words = cell.split()
+    is_name = len(words) == 1 or (len(words) == 2 and cell.istitle())
+    last = "".join(_parts(cell)[-1:])
+    return is_name and cell[-1].isalpha() and last.removesuffix("s") in _TEXT_NAMES | _OTHER_TEXT_NAMES
 
 
 def is_score_name(name: str) -> bool:

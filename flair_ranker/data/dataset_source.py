@@ -10,19 +10,22 @@ from flair_ranker.data.columns import Content, find_columns
 from flair_ranker.data.features import class_names, content_of, is_list
 from flair_ranker.data.neighbours import Passage, Place
 from flair_ranker.data.source import (
+    Excerpt,
     LabelLevel,
+    Origin,
     RawLabel,
     Skip,
     Text,
     TextStats,
     capitalised,
-    is_blank,
     label_value,
     row_of,
     stats_of,
 )
 from flair_ranker.data.splits import choose_splits
+from flair_ranker.data.splitters import FLAIR_SPLITTER
 from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.standalone.words import Splitter, as_given, is_blank
 
 
 class DatasetSource:
@@ -46,7 +49,10 @@ class DatasetSource:
         columns = find_columns(contents, label_type, text=text_column, text_pair=text_pair_column, label=label_column)
         self._text_columns = [columns.text] if columns.text_pair is None else [columns.text, columns.text_pair]
         self._label_column = columns.label
-        self.columns = {role: [name] for role, name in vars(columns).items() if name is not None}
+        used = {role: [name] for role, name in vars(columns).items() if name is not None}
+        self.origin = Origin(used, is_named=True)
+        self._has_strings = not is_list(features[columns.text])
+        self.was_split_at_spaces = False  # The file has strings, with a tag for each of their words.
         self.document_starts: dict[str, set[int]] = {}  # The rows, for each split that is running text.
         self.row_names: dict[str, Callable[[int], str]] = {}  # For each split that came from files.
         self.states_absence = False  # Only an empty list says that no label applies, and an empty cell does not.
@@ -97,7 +103,16 @@ class DatasetSource:
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         table = self._splits[split].select_columns(self._text_columns)[list(rows)]
         cells = zip(*(table[name] for name in self._text_columns), strict=True)
-        return list(map(_text, cells))
+        texts = list(map(_text, cells))
+        if self.was_split_at_spaces:
+            return [Text(text.words, strings=(" ".join(text.words),)) for text in texts]
+        return texts
+
+    def excerpts(self, split: str, rows: Sequence[int]) -> list[Excerpt | None]:
+        return [None] * len(rows)
+
+    def splitter(self) -> Splitter | None:
+        return FLAIR_SPLITTER if self._has_strings else None
 
     def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
         """Rows are neighbours only in a file of running text, or in a table with -DOCSTART- rows."""
@@ -159,8 +174,5 @@ def _value(label: Any, names: list[str] | None, where: Callable[[], str]) -> str
 def _text(cells: tuple[Any, ...]) -> Text:
     if all(isinstance(cell, str) for cell in cells):
         return Text.of(*cells)
-    # Flair drops an empty word, which would move every later tag.
-    words, *second = (
-        Text.of(c, most=None).words if isinstance(c, str) else tuple(w or " " for w in c or ()) for c in cells
-    )
+    words, *second = (Text.of(c, most=None).words if isinstance(c, str) else as_given(c or ()).words for c in cells)
     return Text(words, next(iter(second), None))

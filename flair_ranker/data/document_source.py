@@ -6,13 +6,33 @@ from typing import Any, NamedTuple
 
 from flair_ranker.data import offsets
 from flair_ranker.data.neighbours import Passage, Place
-from flair_ranker.data.source import LabelLevel, RawLabel, Skip, Text, TextStats, check_length, is_blank, stats_of
+from flair_ranker.data.source import (
+    Excerpt,
+    LabelLevel,
+    Origin,
+    RawLabel,
+    Skip,
+    Text,
+    TextStats,
+    check_length,
+    stats_of,
+)
 from flair_ranker.data.span_cells import NoSpansError, Offsets, spans_in
 from flair_ranker.data.splits import choose_splits
+from flair_ranker.data.splitters import FOR_OFFSETS
 from flair_ranker.errors import RankerValueError, counted, listing, option
+from flair_ranker.standalone.words import Splitter, is_blank
 
 _FEWEST_DOCUMENTS = 5  # Fewer cannot be held out whole.
 _MOST_MISFITS, _FEWEST_SPANS = 0.2, 10
+_STILL_COUNTS = "In a score, each counts as the file has it."
+# By the field of `offsets.Tagged`: what such a span is called, and what happens to it.
+_IMPERFECT_TAGS = {
+    "overlapping": ("overlapping span", f"A word gets one tag, so only the longest is learned. {_STILL_COUNTS}"),
+    "discontinuous": ("discontinuous span", "Each piece is read as a span of its own."),
+    "within_words": ("span", f"Each starts or ends inside a word, and is learned as the whole word. {_STILL_COUNTS}"),
+    "across_sentences": ("span", f"Each runs past the end of a sentence, and is learned in pieces. {_STILL_COUNTS}"),
+}
 
 
 class Documents(NamedTuple):
@@ -27,6 +47,7 @@ class _Row(NamedTuple):
     label: RawLabel | Skip
     stats: TextStats
     place: Place | None = None
+    excerpt: Excerpt | None = None
 
 
 class DocumentSource:
@@ -38,7 +59,7 @@ class DocumentSource:
         chosen, self.notes = choose_splits({name: len(documents.texts) for name, documents in splits.items()})
         self.label_type = label_type
         self.detected: list[str] = []
-        self.columns: dict[str, list[str]] = {}
+        self.origin = Origin()
         self._documents = {role: splits[name] for role, name in chosen.items()}
         self._rows = {role: self._read(role, is_utf16) for role in chosen}
         self.sizes = {role: len(rows) for role, rows in self._rows.items()}
@@ -54,6 +75,12 @@ class DocumentSource:
 
     def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
         return [self._rows[split][row].place for row in rows]
+
+    def excerpts(self, split: str, rows: Sequence[int]) -> list[Excerpt | None]:
+        return [self._rows[split][row].excerpt for row in rows]
+
+    def splitter(self) -> Splitter:
+        return FOR_OFFSETS
 
     def where(self, split: str, row: int) -> str:
         return self._documents[split].where(self._rows[split][row].document)
@@ -121,12 +148,7 @@ class DocumentSource:
                     f"With fewer than {_FEWEST_DOCUMENTS} documents, sentences of one document are held out from each "
                     "other, so scores are higher than on new documents."
                 )
-        for kind, what, outcome in (
-            ("overlapping", "overlapping span", "A word gets one tag, so the longest span is kept, and these are not."),
-            ("discontinuous", "discontinuous span", "Each piece is read as a span of its own."),
-            ("within_words", "span", "Each starts or ends inside a word, which is split there. If that is not meant, "
-             "check the offsets."),
-        ):  # fmt: skip
+        for kind, (what, outcome) in _IMPERFECT_TAGS.items():
             if spans := [text[:40] for own in found for text in getattr(own, kind)]:
                 self.notes.append(f"In {split}, {counted(len(spans), what)}: {listing(spans, most=3)}. {outcome}")
         if disagreements:
@@ -137,11 +159,12 @@ class DocumentSource:
 
 def _rows_of(number: int, document: offsets.Tagged, whole: TextStats | None) -> list[_Row]:
     passage, rows = Passage(), []
-    for words, marks in document.sentences:
+    for words, marks, excerpt in document.sentences:
         is_cut = len(document.sentences) > 1
         stats = stats_of(" ".join(words)) if is_cut or whole is None else whole._replace(words=len(words))
         stats = stats._replace(document=whole or stats)
-        rows.append(_Row(number, words, marks or Skip.EMPTY_TEXT, stats, passage.add(words) if is_cut else None))
+        place = passage.add(words) if is_cut else None
+        rows.append(_Row(number, words, marks, stats, place, excerpt))
     return rows
 
 

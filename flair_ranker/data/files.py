@@ -1,5 +1,6 @@
 """A file or a folder, on disk or in an archive, as bytes and as text."""
 
+import codecs
 import io
 import os
 import re
@@ -25,6 +26,7 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _NO_DATA = {".md", ".py", ".sh", ".log", ".pt", ".pdf", ".bak", ".ipynb"}
 _HIDDEN = re.compile(r"\.|~\$|(?i:__macosx|__pycache__)|(README|LICEN[SC]ES?)(?![A-Za-z])")
 _BLOCK, _DEEPEST = 2**20, 3
+_SAMPLED_CHARACTERS = 4_000_000  # A few of the longest cells that are read.
 
 
 @dataclass
@@ -114,13 +116,16 @@ class File:
         with self.open() as stream:
             return bytes(stream.read(512))
 
-    def data(self) -> bytes:
+    def check_size(self) -> None:
+        """For a file that is to be held whole. It is measured first, so that too large a one takes no memory."""
         with self.open() as stream:
-            if not self._is_compressed:
-                return bytes(stream.read())
             size = 0
-            while block := stream.read(_BLOCK):  # Measured first, so that too large a file takes no memory.
-                self.reading.allow(self.path, size := size + len(block))
+            while self._is_compressed and (block := stream.read(_BLOCK)):
+                size += len(block)
+                self.reading.allow(self.path, size)
+
+    def data(self) -> bytes:
+        self.check_size()
         with self.open() as stream:
             return bytes(stream.read())
 
@@ -162,62 +167,78 @@ class File:
                 }
 
     @cached_property
-    def _decoded(self) -> tuple[str, str]:
-        data = self.data()
-        encoding = self.reading.encoding or encoding_of(data)
+    def encoding(self) -> str:
+        encoding = self.reading.encoding or self._detected_encoding()
         try:
-            start = data[:4096].decode(encoding, "ignore")
-            if 50 * start.count("\0") > len(start):
-                raise RankerValueError(
-                    f"This is not text in {encoding}. Save it as UTF-8 text, or pass its {option('encoding')}."
-                )
-            text = data.decode(encoding)
+            codecs.getincrementaldecoder(encoding)
+            start = self.start.decode(encoding, "ignore")
         except LookupError as error:
             raise RankerValueError(
                 f"{option('encoding')} {encoding!r} is unknown. Try 'utf-8' or 'windows-1252'."
             ) from error
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
+        if 50 * start.count("\0") > len(start):
             raise RankerValueError(
-                f"Line {line} is not valid {encoding}. Mend it, or pass the file's {option('encoding')}."
-            ) from error
-        if encoding == "windows-1252" and not self.reading.encoding:
-            self.reading.warnings[self.path] = _doubt(data)
-        return text.removeprefix("\ufeff"), encoding
+                f"This is not text in {encoding}. Save it as UTF-8 text, or pass its {option('encoding')}."
+            )
+        return encoding
 
-    @property
-    def stored(self) -> str:
-        """The text that character offsets count in."""
-        return self._decoded[0]
-
-    @property
-    def encoding(self) -> str:
-        return self._decoded[1]
+    def _detected_encoding(self) -> str:
+        """By the first block that is more than plain ASCII."""
+        lines_before = 0
+        with self.open() as stream:
+            while (block := stream.read(_BLOCK)).isascii() and block and b"\0" not in block:
+                lines_before += block.count(b"\n")
+            block += stream.readline(_BLOCK) if b"\0" not in block else b""  # To the end of a character.
+        encoding = encoding_of(block) if block else "utf-8"
+        if encoding == "windows-1252" and b"\0" not in self.start:
+            self.reading.warnings[self.path] = _doubt(block, lines_before)
+        return encoding
 
     @cached_property
-    def text(self) -> str:
-        """With composed accents, at which Flair would split a word, and with every line ending in a line feed."""
-        # Not splitlines: it also breaks at U+2028 and form feeds, which occur within texts.
-        text = unicodedata.normalize("NFC", self.stored).replace("\r\r\n", "\n").replace("\r\n", "\n")
-        return text.replace("\r", " " if text.count("\n") > 1 else "\n")
+    def sample(self) -> str:
+        """The start of the text, with composed accents and plain line feeds. Formats are told by it."""
+        with self.open() as stream:
+            start = io.TextIOWrapper(stream, self.encoding, "replace", newline="").read(_SAMPLED_CHARACTERS)
+        self._has_line_feeds = start.count("\n") > 1  # Otherwise a carriage return alone ends a line.
+        return self._normalised(start.removeprefix("\ufeff"))
 
     @cached_property
     def head(self) -> list[str]:
         """The first lines."""
-        return self.text[:1_000_000].split("\n")[:2000]
+        return self.sample[:1_000_000].split("\n")[:2000]
 
-    def sample(self) -> "File":
-        """The first lines as a file of their own, for what must not read a large file whole."""
-        with self.open() as stream:
-            start = stream.read(_BLOCK)
-            blocks = iter(lambda: stream.read(_BLOCK) + stream.readline(), b"")
-            if len(start) < _BLOCK:
-                return File(self.path, self.reading, content=start)
-            start += stream.readline() if b"\0" not in start else b""
-            telling = start if not start.isascii() else next((own for own in blocks if not own.isascii()), start)
-        encoding = self.reading.encoding or encoding_of(telling)
-        lines = start.decode(encoding, "ignore").rpartition("\n")[0]
-        return File(self.path, Reading(encoding), content=lines.encode(encoding))
+    def stored_lines(self) -> Iterator[str]:
+        """Each line with its ending, as character offsets count it. U+2028 and form feeds end no line."""
+        newline = "\n" if self.sample and self._has_line_feeds else ""
+        number = 0
+        try:
+            with self.open() as stream:
+                for number, line in enumerate(io.TextIOWrapper(stream, self.encoding, newline=newline), start=1):
+                    yield line.removeprefix("\ufeff") if number == 1 else line
+        except UnicodeDecodeError as error:
+            number += error.object.count(b"\n", 0, error.start) + 1
+            raise RankerValueError(
+                f"Line {number} is not valid {self.encoding}. Mend it, or pass the file's {option('encoding')}."
+            ) from error
+
+    def lines(self) -> Iterator[str]:
+        """Each line of `text`, without its ending."""
+        return (self._normalised(line.rstrip("\r\n")) for line in self.stored_lines())
+
+    @cached_property
+    def stored(self) -> str:
+        """The whole text, as character offsets count it."""
+        self.check_size()
+        return "".join(self.stored_lines())
+
+    @property
+    def text(self) -> str:
+        """The whole text with composed accents, at which Flair would split a word, and with plain line feeds."""
+        return self._normalised(self.stored)
+
+    def _normalised(self, text: str) -> str:
+        text = unicodedata.normalize("NFC", text).replace("\r\r\n", "\n").replace("\r\n", "\n")
+        return text.replace("\r", " " if self._has_line_feeds else "\n")
 
 
 def encoding_of(data: bytes) -> str:
@@ -227,11 +248,11 @@ def encoding_of(data: bytes) -> str:
     return "utf-8" if name in ("ascii", "windows-1252") and data.isascii() else name
 
 
-def _doubt(data: bytes) -> str:
+def _doubt(data: bytes, lines_before: int) -> str:
     """The warning for a file that was taken for Windows-1252. Where that would garble its text, an error."""
     as_utf8 = data.decode("utf-8", "surrogateescape")
     bad = [place for place, character in enumerate(as_utf8) if "\udc80" <= character <= "\udcff"]
-    line = as_utf8.count("\n", 0, bad[0] if bad else 0) + 1
+    line = lines_before + as_utf8.count("\n", 0, bad[0] if bad else 0) + 1
     if 2 * len(bad) <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
         raise RankerValueError(f"Line {line} is not valid utf-8. Mend it, or pass the file's {option('encoding')}.")
     if 5 * len(bad) > len(data):

@@ -10,18 +10,24 @@ from torch.utils.data import ConcatDataset
 from flair_ranker.data import tags
 from flair_ranker.data.neighbours import Place, places_of
 from flair_ranker.data.source import (
+    Excerpt,
     LabelLevel,
+    Origin,
     RawLabel,
     Relations,
     Skip,
     Text,
     TextStats,
-    is_blank,
     label_value,
     row_of,
     stats_of,
 )
+from flair_ranker.data.splitters import FLAIR_SPLITTER
 from flair_ranker.errors import RankerValueError, did_you_mean, option
+from flair_ranker.standalone.flair_words import flair_words
+from flair_ranker.standalone.words import Splitter, as_given, is_blank
+
+_COMPARED_SENTENCES, _COMPARED_WORDS = 100, 3000  # To tell whether Flair's tokenizer made a corpus's words.
 
 
 class _Row(NamedTuple):
@@ -48,7 +54,8 @@ class FlairSource:
         self.sizes = {name: len(split) for name, split in self._splits.items()}
         self.notes: list[str] = []
         self.detected: list[str] = []
-        self.columns: dict[str, list[str]] = {}
+        self.origin = Origin()
+        self._overlapping: dict[tuple[str, int], tuple[tags.Span, ...]] = {}  # All the spans of such a row.
         self._text_stats: dict[str, list[TextStats]] = {}
         self._is_pair = isinstance(self._splits["train"][0], DataPair)
 
@@ -104,6 +111,31 @@ class FlairSource:
             return [None] * len(rows)
         return places_of(self._splits[split][row] for row in rows)
 
+    def excerpts(self, split: str, rows: Sequence[int]) -> list[Excerpt | None]:
+        return [self._excerpt(split, row) if (split, row) in self._overlapping else None for row in rows]
+
+    def splitter(self) -> Splitter | None:
+        """Flair's tokenizer, if it gives the corpus's words from the corpus's texts."""
+        train = self._splits["train"]
+        matches = []
+        has_attached_words = False
+        words = 0
+        for row in range(0, len(train), max(len(train) // _COMPARED_SENTENCES, 1)):
+            for sentence in _sentences(train[row]):
+                matches.append(flair_words(sentence.text) == tuple(token.text for token in sentence))
+                has_attached_words |= len(sentence.text.split()) < len(sentence)
+                words += len(sentence)
+            if words > _COMPARED_WORDS:
+                break
+        # Words from column format have spaces between them, which shows nothing of how a tagger's texts were split.
+        is_telling = has_attached_words or self.level in (LabelLevel.TEXT, LabelLevel.PAIR)
+        return FLAIR_SPLITTER if is_telling and sum(matches) >= 0.95 * len(matches) else None
+
+    def _excerpt(self, split: str, row: int) -> Excerpt:
+        extents = as_given(text_of(self._splits[split][row]).words).extents
+        spans = self._overlapping[split, row]
+        return Excerpt(tuple(tags.Span(extents[start][0], extents[stop - 1][1], label) for start, stop, label in spans))
+
     def where(self, split: str, row: int) -> str:
         return row_of(split, row)
 
@@ -124,7 +156,7 @@ class FlairSource:
     def _resolve(self, split: str, rows: list[_Row | Skip]) -> list[RawLabel | Skip]:
         labels: list[RawLabel | Skip] = []
         overlapping = 0
-        for row in rows:
+        for number, row in enumerate(rows):
             if isinstance(row, Skip):
                 labels.append(row)
             elif self.level is not LabelLevel.WORDS:
@@ -139,12 +171,14 @@ class FlairSource:
                 if as_spans:
                     marked = row.spans + tags.decode(tags.word_classes(row.words, row.length))
                 kept = tags.without_overlaps(marked)
-                overlapping += len(marked) - len(kept)
+                if len(kept) < len(marked):
+                    overlapping += len(marked) - len(kept)
+                    self._overlapping[split, number] = marked
                 labels.append((tags.encode if as_spans else tags.word_classes)(kept, row.length))
         if overlapping:
             self.notes.append(
-                f"{overlapping:,} {self.label_type!r} labels in {split} overlap a longer or earlier one and are left "
-                "out, because a tagger gives each word one tag."
+                f"{overlapping:,} {self.label_type!r} labels in {split} overlap a longer or earlier one and are not "
+                "learned, because a tagger gives each word one tag. In a score, they count."
             )
         return labels
 
@@ -158,7 +192,8 @@ def _split(corpus: Corpus, name: str) -> Any:
 
 
 def text_of(point: Any) -> Text:
-    return Text(*(tuple(token.text for token in part) for part in _sentences(point)))
+    words, *second = (tuple(token.text for token in part) for part in _sentences(point))
+    return Text(words, next(iter(second), None))
 
 
 def _sentences(point: Any) -> tuple[Any, ...]:

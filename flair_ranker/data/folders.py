@@ -1,6 +1,8 @@
 """Finds the train, dev and test files in a folder."""
 
+import os
 import re
+from collections.abc import Mapping, Sequence
 
 from flair_ranker.data.files import File, naming
 from flair_ranker.data.formats import registry
@@ -43,6 +45,16 @@ def find_splits(given: File, options: ReadOptions) -> tuple[dict[str, list[File]
         if split in found
     }
     return splits, [own for own in unused if not own.is_folder or split_of(own.name)]
+
+
+def files_behind(given: File, splits: Mapping[str, Sequence[File]]) -> tuple[str, ...]:
+    """The real paths of the files on disk that these splits are read from. A folder stands for all that it holds."""
+    paths = [] if given.is_folder else [given.path]
+    for file in (file for files in splits.values() for file in files):
+        companions = [] if file.is_folder or file.is_packed else registry.companions(file)
+        # A member of an archive has a path below the archive's own.
+        paths += [next(filter(os.path.exists, [own.path, *own.path.parents])) for own in (file, *companions)]
+    return tuple(dict.fromkeys(map(os.path.realpath, paths)))
 
 
 def _unpacked(file: File) -> File:

@@ -3,12 +3,19 @@
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from itertools import pairwise
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from flair_ranker.data import tags, words
+import regex
+
+from flair_ranker.data import tags
+from flair_ranker.data.source import Excerpt
 from flair_ranker.data.span_cells import Offsets
+from flair_ranker.data.splitters import FOR_OFFSETS
+from flair_ranker.standalone.flair_words import UNSPACED, Extent
+from flair_ranker.standalone.words import is_blank
+
+_UNSPACED = regex.compile(f"[{UNSPACED}]")
 
 
 class Unit(NamedTuple):
@@ -25,11 +32,20 @@ class MisfitError(ValueError):
     """A span lies outside its text, or on other words than it says."""
 
 
+class TaggedSentence(NamedTuple):
+    words: tuple[str, ...]
+    tags: tuple[str, ...]  # In the BIO scheme.
+    excerpt: Excerpt
+
+
 class Tagged(NamedTuple):
-    sentences: list[tuple[tuple[str, ...], tuple[str, ...]]]  # The words, and their BIO tags.
-    overlapping: list[str]  # The texts of the spans that were left out.
+    """A document's sentences, and the texts of the spans that its tags do not give as they are."""
+
+    sentences: list[TaggedSentence]
+    overlapping: list[str]
     discontinuous: list[str]
     within_words: list[str]
+    across_sentences: list[str]
 
 
 def with_exclusive_ends(text: str, spans: list[Offsets]) -> list[Offsets]:
@@ -78,8 +94,10 @@ def in_code_points(text: str, spans: Sequence[Offsets], unit: Unit) -> Sequence[
     return [span._replace(start=places.get(span.start, -1), end=places.get(span.end, -1)) for span in spans]
 
 
-def in_utf16(text: str, offset: int) -> int:
-    return len(text[:offset].encode("utf-16-le", "surrogatepass")) // 2
+def utf16_offsets(text: str) -> Callable[[int], int]:
+    """Gives a function that turns an offset in code points into one in UTF-16 units."""
+    doubles = [place for place, character in enumerate(text) if character > "\uffff"]
+    return lambda offset: offset + bisect_left(doubles, offset)
 
 
 def _fit(text: str, span: Offsets) -> int:
@@ -102,16 +120,20 @@ def _letters(text: str) -> str:
 
 def _is_within_word(text: str, offset: int) -> bool:
     around = text[offset - 1 : offset + 1] if 0 < offset < len(text) else ""
-    return around.isalnum() and not words.UNSPACED.search(around)
+    return around.isalnum() and not _UNSPACED.search(around)
 
 
-def tagged(text: str, given: Sequence[Offsets], unit: Unit) -> Tagged:
-    """A word is split where a span starts or ends inside it."""
+def checked_spans(text: str, given: Sequence[Offsets], unit: Unit) -> tuple[list[tags.Span], list[str]]:
+    """The different spans, in code points and without spaces at their edges, and the texts of discontinuous ones.
+
+    Raises:
+        MisfitError: A span lies outside the text, or on other words than it says.
+    """
     spans: list[Offsets] = []
     discontinuous = []
     for as_given, span in zip(given, in_code_points(text, given, unit), strict=True):
         covered = text[span.start : span.end]
-        if _fit(text, span) < 0 or not words.mended(covered).strip():
+        if _fit(text, span) < 0 or is_blank(covered):
             raise MisfitError(_describe_misfit(text, as_given, span))
         start = span.start + len(covered) - len(covered.lstrip())
         span = span._replace(start=start, end=start + len(covered.strip()))
@@ -121,31 +143,46 @@ def tagged(text: str, given: Sequence[Offsets], unit: Unit) -> Tagged:
         if span.is_continued and not spans[-1].is_continued:
             discontinuous.append(f"{text[spans[-1].start : spans[-1].end]} ... {covered}")
         spans.append(span)
-    distinct = list(dict.fromkeys(tags.Span(*span[:3]) for span in spans))
-    kept = set(tags.without_overlaps(distinct))
+    return list(dict.fromkeys(tags.Span(*span[:3]) for span in spans)), discontinuous
 
-    extents, starts = words.split_document(text)
-    edges = sorted({edge for span in kept for edge in span[:2]})
-    extents = [
-        piece
-        for start, end in extents
-        for piece in pairwise([start, *edges[bisect_right(edges, start) : bisect_left(edges, end)], end])
-    ]
-    firsts = [start for start, _ in extents]
-    on_words = [tags.Span(bisect_left(firsts, start), bisect_left(firsts, end), label) for start, end, label in kept]
-    on_words = [span for span in on_words if span.start < span.stop]
-    marks, found = tags.encode(on_words, len(extents)), [words.word_at(text, extent) for extent in extents]
-    parts = words.cut(extents, starts, {word for span in on_words for word in range(span.start + 1, span.stop)})
-    return Tagged(
-        [(tuple(found[part.start : part.stop]), marks[part.start : part.stop]) for part in parts],
-        [text[span.start : span.stop] for span in distinct if span not in kept],
-        discontinuous,
-        [
-            text[span.start : span.stop]
-            for span in distinct
-            if span in kept and (_is_within_word(text, span.start) or _is_within_word(text, span.stop))
-        ],
-    )
+
+def words_under(extents: Sequence[Extent], start: int, end: int) -> tuple[int, int]:
+    """The range of the words that lie between two characters, wholly or in part."""
+    first = bisect_right(extents, start, key=lambda extent: extent[1])
+    stop = bisect_left(extents, end, key=lambda extent: extent[0])
+    return first, stop
+
+
+def tagged(text: str, given: Sequence[Offsets], unit: Unit) -> Tagged:
+    """The words and sentences follow from the text alone, as they will for a new text. The spans only give the tags."""
+    spans, discontinuous = checked_spans(text, given, unit)
+    sentences = FOR_OFFSETS.split(text)
+    extents = [extent for sentence in sentences for extent in sentence.extents]
+    on_words = {span: tags.Span(*words_under(extents, span.start, span.stop), span.label) for span in spans}
+    kept = set(tags.without_overlaps(dict.fromkeys(on_words.values())))
+    marks = tags.encode(kept, len(extents))
+
+    starts = [0, *(sentence.extents[0][0] for sentence in sentences[1:]), len(text)]
+    by_sentence: list[list[tags.Span]] = [[] for _ in sentences]
+    found = Tagged([], [], discontinuous, [], [])
+    for span, words in on_words.items():
+        number = bisect_right(starts, span.start) - 1
+        by_sentence[number].append(span)
+        covered = text[span.start : span.stop]
+        if (extents[words.start][0], extents[words.stop - 1][1]) != span[:2]:
+            found.within_words.append(covered)
+        elif words not in kept:
+            found.overlapping.append(covered)
+        elif span.stop > starts[number + 1]:
+            found.across_sentences.append(covered)
+
+    first = 0
+    for number, sentence in enumerate(sentences):
+        stop = first + len(sentence.words)
+        excerpt = Excerpt(tuple(by_sentence[number]), text, starts[number], starts[number + 1])
+        found.sentences.append(TaggedSentence(sentence.words, marks[first:stop], excerpt))
+        first = stop
+    return found
 
 
 def _describe_misfit(text: str, given: Offsets, span: Offsets) -> str:

@@ -2,16 +2,15 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum, StrEnum
 from typing import NamedTuple, Protocol
 
 from flair_ranker.data.neighbours import Place
 from flair_ranker.data.tags import Span
-from flair_ranker.data.words import split
 from flair_ranker.errors import RankerValueError
-
-_SPARE_WORDS = 16  # A word such as U+200B has no subwords.
+from flair_ranker.standalone.flair_words import flair_words
+from flair_ranker.standalone.words import SPARE_WORDS, Splitter, start_of
 
 
 class LabelLevel(Enum):
@@ -41,14 +40,15 @@ class Text:
 
     words: tuple[str, ...]
     second: tuple[str, ...] | None = None
-    whole: tuple[str, ...] = ()  # The strings, where they are so long that only their start has been split into words.
+    strings: tuple[str, ...] = field(default=(), compare=False)  # What the words were split from, if they were.
+    is_cut: bool = False  # The strings are so long that only their start has been split into words.
 
     @staticmethod
     def of(*strings: str, most: int | None = 512) -> "Text":
         """With Flair's tokenizer, as a trained model will get them. That is slow, so it stops past `most` words."""
-        starts = [_start(string, most) for string in strings]
-        words, *second = map(split, starts)
-        return Text(words, next(iter(second), None), strings if starts != list(strings) else ())
+        starts = [start_of(string, most) for string in strings]
+        words, *second = map(flair_words, starts)
+        return Text(words, next(iter(second), None), strings, is_cut=starts != list(strings))
 
     @property
     def length(self) -> int:
@@ -57,14 +57,42 @@ class Text:
 
     def up_to(self, most: int | None) -> "Text":
         """The words that a model sees which reads `most` subwords of a text, and a few more."""
-        text = Text.of(*self.whole, most=most) if self.whole and (most is None or most > 512) else self
-        stop = None if most is None else most + _SPARE_WORDS
+        needs_more = self.is_cut and (most is None or most > 512)
+        text = Text.of(*self.strings, most=most) if needs_more else self
+        stop = None if most is None else most + SPARE_WORDS
         return Text(text.words[:stop], text.second and text.second[:stop])
 
 
-def _start(string: str, most: int | None) -> str:
-    pieces = [] if most is None else string.split(maxsplit=most + _SPARE_WORDS)
-    return string if most is None or len(pieces) <= most + _SPARE_WORDS else string[: -len(pieces[-1])]
+class Excerpt(NamedTuple):
+    """An example's spans as the user's file has them. A word gets one tag, so its tags may say less.
+
+    Attributes:
+        spans: By their characters: in the document, or without one in the words joined by spaces.
+        document: The text as it is stored, where the file has character offsets.
+        start: With `stop`, the example's part of the document. The parts of a document leave no gap.
+    """
+
+    spans: tuple[Span, ...]
+    document: str | None = None
+    start: int = 0
+    stop: int = 0
+
+
+@dataclass(frozen=True)
+class Origin:
+    """Where the texts and labels of a table were found.
+
+    Attributes:
+        columns: The names behind "text", "text_pair" and "label". Several texts are joined.
+        is_named: Whether the names are the user's own, from a header or from keys.
+        width: The number of columns, where only their positions tell them apart. Otherwise 0.
+        files: The paths of all that was read.
+    """
+
+    columns: dict[str, list[str]] = field(default_factory=dict)
+    is_named: bool = False
+    width: int = 0
+    files: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -127,7 +155,7 @@ class Source(Protocol):
     declares_classes: bool  # The labels are classes even where they look like numbers.
     detected: list[str]  # How the input was read.
     notes: list[str]  # What reading had to change or guess.
-    columns: dict[str, list[str]]  # Of a table: the names behind "text", "text_pair" and "label".
+    origin: Origin
 
     def labels(self, split: str) -> Sequence[RawLabel | Skip]: ...
 
@@ -136,6 +164,12 @@ class Source(Protocol):
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]: ...
 
     def places(self, split: str, rows: Sequence[int]) -> list[Place | None]: ...
+
+    def excerpts(self, split: str, rows: Sequence[int]) -> list[Excerpt | None]:
+        """None for a row whose label says all that the user's file does."""
+
+    def splitter(self) -> Splitter | None:
+        """What split the texts into words. None if they came as words, and it is not known."""
 
     def where(self, split: str, row: int) -> str:
         """For a message, such as "line 7 of train.csv"."""
@@ -147,14 +181,6 @@ def row_of(split: str, row: int) -> str:
 
 def capitalised(where: str) -> str:
     return where[0].upper() + where[1:]
-
-
-_VISIBLE = re.compile(r"[^\s\u200b\u200c\ufe0f\ufeff]")
-
-
-def is_blank(text: str | None) -> bool:
-    """Whether Flair would find no word in the text."""
-    return text is None or not _VISIBLE.search(text)
 
 
 def label_value(value: object) -> str | Skip:

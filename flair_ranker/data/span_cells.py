@@ -4,7 +4,7 @@ import ast
 import json
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -67,6 +67,31 @@ def holds_spans(cells: Iterable[Any]) -> bool:
             if (failures := failures + 1) > 2:
                 break
     return False
+
+
+def with_moved_offsets(cell: Any, move: Callable[[int], int]) -> Any:
+    """The cell with each start and end passed through `move`, and all else as it is. A string of spans is parsed."""
+    if isinstance(cell, str):
+        return with_moved_offsets(_parsed(cell.strip()), move) if holds_spans([cell]) else cell
+
+    def moved(value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return list(map(moved, value))
+        is_offset = type(value) in (int, float) or (isinstance(value, str) and value.isdecimal())
+        return move(int(value)) if is_offset else value
+
+    if isinstance(cell, Mapping):
+        roles = _roles(tuple(cell))
+        keys = {roles[role] for role in ("start", "end", "offsets") if role in roles}
+        if keys:
+            return {key: moved(value) if key in keys else value for key, value in cell.items()}
+        return {key: with_moved_offsets(value, move) for key, value in cell.items()}
+    if not isinstance(cell, list | tuple):
+        return cell
+    if any(isinstance(item, list | tuple | Mapping) for item in cell) or not holds_spans([[cell]]):
+        return [with_moved_offsets(item, move) for item in cell]
+    first = 1 if isinstance(cell[0], str) and not cell[0].isdecimal() else 0  # As `_from_list` reads it.
+    return [*cell[:first], *moved(cell[first : first + 2]), *cell[first + 2 :]]
 
 
 def _parsed(cell: str) -> Any:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 OUTSIDE = "O"
+UNTAGGED = (OUTSIDE, "_")  # Flair's tagger gives neither as a label.
 _PREFIXED = re.compile(r"([BIESLUM])-(.+)", re.DOTALL)
 
 
@@ -22,7 +23,7 @@ def _split(tag: str) -> tuple[str, str]:
 
 def marks_spans(tags: Iterable[str]) -> bool:
     """Whether most of a tag set has span prefixes. A stray `S-BAR` among part-of-speech tags is no scheme."""
-    inside = set(tags) - {OUTSIDE}
+    inside = set(tags).difference(UNTAGGED)
     return bool(inside) and 2 * sum(bool(_PREFIXED.fullmatch(tag)) for tag in inside) >= len(inside)
 
 
@@ -31,7 +32,7 @@ def decode(tags: Sequence[str]) -> tuple[Span, ...]:
     spans: list[Span] = []
     is_open = False
     for position, tag in enumerate(tags):
-        if tag == OUTSIDE:
+        if tag in UNTAGGED:
             is_open = False
             continue
         prefix, label = _split(tag)

@@ -17,9 +17,6 @@ NEW_TICKETS = [
 
 def run(base_path: str, models: list[str], verbose: bool = False) -> None:
     # Imported here, so that --help answers at once.
-    from flair.data import Sentence
-    from flair.nn import Classifier
-
     from flair_ranker import ModelSelector
     from flair_ranker.demo import support_tickets
 
@@ -28,10 +25,8 @@ def run(base_path: str, models: list[str], verbose: bool = False) -> None:
         ranking = selector.rank(models)
         result = selector.fine_tune(base_path, ranking)
     print(f"\n{ranking}\n\n{result}\n")
-    sentences = [Sentence(text) for text in NEW_TICKETS]
-    Classifier.load(result.path).predict(sentences)
-    for sentence in sentences:
-        print(f"{sentence.tag:>10} ({sentence.score:.2f})  {sentence.text}")
+    for text, answer in zip(NEW_TICKETS, result.predictor.predict(NEW_TICKETS), strict=True):
+        print(f"{answer.value:>10} ({answer.confidence:.2f})  {text}")
 
 
 def main() -> None:

@@ -20,8 +20,9 @@ from flair_ranker.encoders.runtime.attention import ShortAttention
 from flair_ranker.encoders.runtime.hardware import Precision, cpu_has_bfloat16, median_milliseconds, trim_heap
 from flair_ranker.encoders.runtime.int8 import Int8Kernel, weight_levels
 from flair_ranker.encoders.runtime.kernels import fuse_activations, install_kernels, replace_linear_layers
-from flair_ranker.encoders.windows import Window, make_windows, plan_batches
+from flair_ranker.encoders.windows import Window, make_windows
 from flair_ranker.errors import ModelError
+from flair_ranker.standalone.subwords import plan_batches
 
 # The batch after a trim pays for fresh pages, so a short run has none.
 _FIRST_TRIM, _BATCHES_TO_A_TRIM = 28, 4
@@ -77,7 +78,8 @@ class TransformerExtractor:
         """A batch that does not fit in memory is halved."""
         self._model.to(self._device)
         lengths = [len(window) for window in self._windows]
-        pending = plan_batches(lengths, self._device, mini_batch_size)[::-1]
+        is_on_cpu = self._device.type == "cpu"
+        pending = plan_batches(lengths, is_on_cpu=is_on_cpu, mini_batch_size=mini_batch_size)[::-1]
         total, planned = sum(lengths), len(pending)
         while pending:
             if (done := planned - len(pending)) >= _FIRST_TRIM and done % _BATCHES_TO_A_TRIM == 0:

@@ -25,7 +25,7 @@ from flair_ranker.results.figures import WIDE, Plot
 from flair_ranker.results.records import (
     METRIC_NAMES,
     DataReport,
-    Evaluation,
+    EvaluationRecord,
     FineTuneRecord,
     LayerAnalysisRecord,
     RankingRecord,
@@ -122,22 +122,15 @@ def _code(
     ranking: RankingRecord | None, result: FineTuneRecord | None, analysis: LayerAnalysisRecord | None
 ) -> Iterator[str]:
     if result is not None and result.path is not None:
-        needs = "  # It needs flair-ranker to be installed." * (
-            isinstance(result.frozen, str) or bool(ranking and ranking.segment_ids)
-        )
-        is_pair = "pair" in (task := (result.data.tasks or [result.data])[0].task)
-        yield from (f"from flair.data import {'DataPair, ' * is_pair}Sentence", "from flair.nn import Model", "")
-        yield f"model = Model.load({str(result.path)!r}){needs}"
-        yield "example = " + (
-            "DataPair(Sentence('One text.'), Sentence('Another.'))" if is_pair else "Sentence('Your own text.')"
-        )
-        if task in ("span_classification", "relation_extraction"):
-            label_type = "model.label_type" if task == "span_classification" else "model.entity_label_type"
-            yield from (
-                "for span in (example[:1], example[2:3]):  # The spans are yours to mark.",
-                f"    span.add_label({label_type}, 'span')",
-            )
-        yield from ("model.predict(example)", "print(example.labels)")
+        first = (result.data.tasks or [result.data])[0]
+        arguments = "[('One text.', 'Another.')]" if "pair" in first.task else "['Your own text.']"
+        if first.task in ("span_classification", "relation_extraction"):
+            arguments += ", spans=[[(0, 4, 'span'), (9, 13, 'span')]]"
+        if result.data.tasks:
+            arguments += f", label_type={first.label_type!r}"
+        yield from ("from flair_ranker import Predictor", "")
+        yield f"predictor = Predictor.load({str(result.path)!r})"
+        yield f"print(predictor.predict({arguments}))"
         return
     if (source := ranking or analysis) is None:
         return
@@ -171,7 +164,7 @@ def _ranking(ranking: RankingRecord) -> dict[str, Any]:
 
 
 def _training(result: FineTuneRecord) -> dict[str, Any]:
-    confusion, entries = training_text.merged(result), {entry.model: entry for entry in result.ranking or ()}
+    confusion, entries = training_text.merged(result.evaluation), {entry.model: entry for entry in result.ranking or ()}
     scores: dict[str, Any] = {"Model": result.base_model}
     scores |= {f"Dev {result.metric}": result.dev_score, f"Test {result.metric}": result.test_score}
     scores |= _beside_the_score(result.evaluation) if result.evaluation else {}
@@ -194,7 +187,7 @@ def _training(result: FineTuneRecord) -> dict[str, Any]:
     }
 
 
-def _beside_the_score(evaluation: Evaluation) -> dict[str, Any]:
+def _beside_the_score(evaluation: EvaluationRecord) -> dict[str, Any]:
     name, (low, high) = METRIC_NAMES[evaluation.metric], evaluation.interval
     facts = {f"95% interval of {name}": f"{low:.3f} to {high:.3f}", f"Trivial baseline's {name}": evaluation.baseline}
     return facts | {capital(METRIC_NAMES[key]): score for key, score in training_text.other_scores(evaluation).items()}

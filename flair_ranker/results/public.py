@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from flair_ranker.errors import RankerValueError
 from flair_ranker.results import layer_text, ranking_text, storage, training_text
-from flair_ranker.results.records import FineTuneRecord, LayerAnalysisRecord, RankingRecord
+from flair_ranker.results.records import EvaluationRecord, FineTuneRecord, LayerAnalysisRecord, RankingRecord
 
 if TYPE_CHECKING:
     import pandas
@@ -88,9 +88,22 @@ class LayerAnalysis(LayerAnalysisRecord):
         return layer_text.table(self).as_html()
 
 
+class Evaluation(EvaluationRecord):
+    """How a trained model does on labelled examples. It prints as a summary. `EvaluationRecord` has its fields."""
+
+    @property
+    def classes(self) -> dict[str, dict[str, float]]:
+        """The `examples`, `precision`, `recall` and `f1` of each class, the weakest first."""
+        return training_text.class_scores(training_text.merged(self))
+
+    def __str__(self) -> str:
+        return training_text.evaluation_summary(self)
+
+
 class FineTuneResult(FineTuneRecord):
     """The outcome of a training run. It prints as a summary. `FineTuneRecord` describes its fields."""
 
+    evaluation: Evaluation | None
     ranking: Ranking | None
     analysis: LayerAnalysis | None
 

@@ -266,7 +266,7 @@ class LayerAnalysisRecord:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Evaluation:
+class EvaluationRecord:
     """How a trained model does on labelled examples.
 
     Attributes:
@@ -274,7 +274,11 @@ class Evaluation:
         interval: The 95% interval of the score, for the luck of the examples.
         baseline: The score of always predicting the most frequent class or the mean, or of marking no span.
         scores: Every metric of the task.
-        confusion: By label type, the count of each (true, predicted) class. "O" is no label.
+        confusion: By label type, the count of each (true, predicted) class.
+        no_label: What stands for no label in `confusion`: "O", or "" where a class is called "O".
+        unseen: The count of each true class that the model was not trained on.
+        unreachable: The true spans that no tagging of the model's words can give. They count as missed.
+        split: The one that was scored, or None for data that has only one.
         warnings: Reasons to doubt the model.
     """
 
@@ -285,7 +289,40 @@ class Evaluation:
     scores: dict[str, float] = field(hash=False)
     examples: int
     confusion: Mapping[str, Mapping[tuple[str, str], int]] = field(repr=False, hash=False)
+    no_label: str = field(default=NO_LABEL, repr=False)
+    unseen: dict[str, int] = field(default_factory=dict, hash=False)
+    unreachable: int = 0
+    split: str | None = None
     warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelledFile:
+    """What `predict_file` wrote. `output` is None for a stream."""
+
+    output: Path | None
+    rows: int
+    columns: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export:
+    """What `export` wrote.
+
+    Attributes:
+        library: The one that runs it.
+        pooling: Over the subwords of a word or of a text.
+        difference: The largest between the copy's logits and the model's, on the trial texts.
+    """
+
+    folder: Path
+    task: str
+    library: str
+    pooling: str
+    files: tuple[str, ...]
+    difference: float
+    warnings: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -318,6 +355,7 @@ class FineTuneRecord:
 
     Attributes:
         model: The trained Flair model.
+        predictor: A `Predictor` around it, whose answers the scores are of.
         base_model: The name of the pretrained model that it started from.
         path: The saved model, or None if saving was turned off.
         metric: What the two scores measure.
@@ -341,6 +379,7 @@ class FineTuneRecord:
     """
 
     model: Any = field(repr=False)
+    predictor: Any = field(default=None, repr=False, compare=False)
     base_model: str
     path: Path | None
     metric: str
@@ -351,7 +390,7 @@ class FineTuneRecord:
     frozen: int | str | None
     confusion: Mapping[str, Mapping[tuple[str, str], int]] = field(repr=False)
     interrupted: bool
-    evaluation: Evaluation | None = field(default=None, repr=False)
+    evaluation: EvaluationRecord | None = field(default=None, repr=False)
     warnings: tuple[str, ...] = ()
     resumed: bool = False
     head_only: bool = False

@@ -13,6 +13,7 @@ from flair_ranker.results.storage import is_ranking
 
 LOG, EARLIER_LOG, RANKING = "training.log", "earlier-training.log", "ranking.json"
 FINAL, BEST, INTERRUPTED = "final-model.pt", "best-model.pt", "interrupted-model.pt"
+WORK_FOLDER = "unfinished-run"
 LOG_MARK = "flair_ranker: fine-tuning"
 MANIFEST, FORMAT, VERSION = ".flair-ranker.json", "flair-ranker/base-path", 1
 _FLOAT = r"(-?\d+(\.\d+|[.\d]*e[-+]\d+)|nan)"

@@ -4,8 +4,8 @@ import numpy as np
 
 from flair_ranker.errors import RankerValueError, option
 from flair_ranker.results.figures import BLUE, GREY, ROW, WIDE, Plot, draw, label, list_down, model_labels
-from flair_ranker.results.records import NO_LABEL, FineTuneRecord
-from flair_ranker.results.training_text import class_totals, merged
+from flair_ranker.results.records import FineTuneRecord
+from flair_ranker.results.training_text import NO_LABEL, class_totals, merged
 
 _MOST_CLASSES, _MOST_WITH_COUNTS = 100, 20
 
@@ -15,7 +15,7 @@ def plot(result: FineTuneRecord, kind: str) -> Plot:
 
 
 def _confusion(result: FineTuneRecord) -> Plot:
-    if not (confusion := merged(result)):
+    if not (confusion := merged(result.evaluation)):
         raise RankerValueError("There is no confusion matrix: that takes classes, and a dev or test split.")
     support = class_totals(confusion, 0)
     seen = support + class_totals(confusion, 1)

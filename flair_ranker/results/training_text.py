@@ -6,10 +6,11 @@ from collections.abc import Mapping
 from tabulate import tabulate
 
 from flair_ranker.log import printable
-from flair_ranker.results.records import METRIC_NAMES, NO_LABEL, Evaluation, FineTuneRecord
+from flair_ranker.results.records import METRIC_NAMES, EvaluationRecord, FineTuneRecord
 from flair_ranker.results.tables import capital
 
 Confusion = Mapping[tuple[str, str], int]
+NO_LABEL = "(none)"  # As tables and plots show it.
 _MOST_MISTAKES = 10
 
 
@@ -43,11 +44,18 @@ def summary(result: FineTuneRecord) -> str:
     return "\n".join([*table, *map(printable, failed + lines)])
 
 
+def evaluation_summary(evaluation: EvaluationRecord) -> str:
+    of_split = "" if evaluation.split is None else f" of {evaluation.split}"
+    score = f"{METRIC_NAMES[evaluation.metric]}: {evaluation.score:.4f} on {evaluation.examples:,} examples{of_split}"
+    warnings = [printable(f"Warning: {warning}") for warning in evaluation.warnings]
+    return "\n".join([score, *beside_the_score(evaluation), *warnings, "", class_table(evaluation)]).strip()
+
+
 def time_spent(result: FineTuneRecord) -> str:
     return ", ".join(f"{phase} {seconds:.1f} s" for phase, seconds in result.seconds.items())
 
 
-def beside_the_score(evaluation: Evaluation, *, is_above: bool = True) -> list[str]:
+def beside_the_score(evaluation: EvaluationRecord, *, is_above: bool = True) -> list[str]:
     """The score above is another one where the user gave options of Flair's evaluation."""
     (low, high), score = evaluation.interval, f"{METRIC_NAMES[evaluation.metric]} {evaluation.score:.4f}, "
     return [
@@ -56,13 +64,13 @@ def beside_the_score(evaluation: Evaluation, *, is_above: bool = True) -> list[s
     ]
 
 
-def other_scores(evaluation: Evaluation) -> dict[str, float]:
+def other_scores(evaluation: EvaluationRecord) -> dict[str, float]:
     """With one label for each example, micro F1 is the accuracy."""
     repeats = {evaluation.metric, *["micro_f1"] * (next(iter(evaluation.scores)) == "accuracy")}
     return {name: score for name, score in evaluation.scores.items() if name not in repeats}
 
 
-def class_table(evaluation: Evaluation) -> str:
+def class_table(evaluation: EvaluationRecord) -> str:
     columns = {name: list(map(printable, cells)) for name, cells in class_columns(merged(evaluation)).items()}
     return str(tabulate(columns, "keys", disable_numparse=True)) if columns["Class"] else ""
 
@@ -85,15 +93,19 @@ def finalist_columns(result: FineTuneRecord) -> dict[str, list[str]]:
     }
 
 
-def merged(result: FineTuneRecord | Evaluation) -> Confusion:
+def merged(evaluation: EvaluationRecord | None) -> Confusion:
     """With several tasks, each class carries its label type."""
+    if evaluation is None:
+        return {}
 
     def named(task: str, name: str) -> str:
-        return name if len(result.confusion) == 1 or name == NO_LABEL else f"{task}: {name}"
+        if name == evaluation.no_label:
+            return NO_LABEL
+        return name if len(evaluation.confusion) == 1 else f"{task}: {name}"
 
     return {
         (named(task, true), named(task, given)): count
-        for task, counts in result.confusion.items()
+        for task, counts in evaluation.confusion.items()
         for (true, given), count in counts.items()
     }
 

@@ -66,9 +66,8 @@ def train(folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], 
     (folder / CHECKPOINT).unlink(missing_ok=True)
     assert result.path is not None
     held_out = {*(result.evaluation.warnings if result.evaluation else ()), *leaks(tasks, "dev", options)}
-    (folder / _NOTES).write_text(
-        json.dumps({"resumed": result.resumed, "doubts": [w for w in result.warnings if w not in held_out]})
-    )
+    doubts = [warning for warning in result.warnings if warning not in held_out]
+    write_whole(folder / _NOTES, json.dumps({"resumed": result.resumed, "doubts": doubts}))
     return FinalistRecord(
         key=key,
         dev_score=None if result.dev_score is None or math.isnan(result.dev_score) else result.dev_score,

@@ -14,11 +14,13 @@ from flair.distributed_utils import is_main_process
 from flair.file_utils import load_torch_state
 
 from flair_ranker.data.carving import set_aside
-from flair_ranker.disk import writable_folder
+from flair_ranker.disk import replacing, writable_folder
 from flair_ranker.encoders.runtime.hardware import choose_device
 from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.execution.backends import open_backend
 from flair_ranker.execution.local import Backend
+from flair_ranker.inference.predictor import Predictor
+from flair_ranker.inference.training_data import TRAINING_DATA
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log, printable
 from flair_ranker.results.public import FineTuneResult
@@ -48,7 +50,7 @@ def fine_tune_best(base: BasePath, picks: Sequence[Pick], tasks: TaskSet, option
             with open_backend(options.backend, options.device) as backend:
                 result = Shortlist(base, picks, tasks, options.trainer).run(backend)
     result.model.to(flair.device)
-    return result
+    return replace(result, predictor=Predictor(result.model, result.path))
 
 
 def _warn_if_raced(picks: Sequence[Pick]) -> None:
@@ -93,7 +95,7 @@ class Shortlist:
         record, pick, work = self._records[winner], self._picks[winner], self._base.work
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
-        for name in (LOG, "loss.tsv", "dev.tsv"):
+        for name in (LOG, "loss.tsv", "dev.tsv", TRAINING_DATA):
             if (self._folder(winner) / name).is_file():
                 shutil.copyfile(self._folder(winner) / name, work / name)
         went_on, doubts = finalists.notes_of(self._folder(winner))
@@ -161,7 +163,8 @@ class Shortlist:
             record, files = (outcome, {}) if backend.is_local else outcome
             folder = writable_folder(self._folder(name), "base_path")
             for file, content in files.items():
-                (folder / file).write_bytes(content)
+                with replacing(folder / file) as draft:
+                    draft.write_bytes(content)
             record.save(folder)
             self._records[name] = record
             log.info(printable(f"{name} is trained. Its dev {record.metric} is {record.dev_score}"))

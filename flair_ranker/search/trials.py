@@ -12,13 +12,13 @@ import numpy as np
 
 from flair_ranker.encoders.failures import explain
 from flair_ranker.errors import OutOfTimeError
+from flair_ranker.inference.metrics import LOWER_IS_BETTER
 from flair_ranker.log import log
 from flair_ranker.results.public import Ranking
 from flair_ranker.scoring.options import Strategy
 from flair_ranker.scoring.progress import Progress
 from flair_ranker.scoring.scores import PairedScore, is_behind
 from flair_ranker.search.rounds import Round, Search
-from flair_ranker.serving.metrics import LOWER_IS_BETTER
 from flair_ranker.tasks.groups import BLOCKS
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe, run

@@ -11,7 +11,7 @@ import numpy as np
 import xxhash
 
 from flair_ranker.data.neighbours import Place, placed
-from flair_ranker.data.source import LabelLevel, Query, RawLabel, Skip, Text
+from flair_ranker.data.source import Excerpt, LabelLevel, Query, RawLabel, Skip, Source, Text
 from flair_ranker.data.tags import OUTSIDE
 from flair_ranker.tasks import measures
 
@@ -22,6 +22,16 @@ class Example:
     target: Any  # As the task's `parse` gave it.
     group: int = 0  # Equal for copies and near-copies, in any split.
     place: Place | None = None  # Among its neighbours.
+    excerpt: Excerpt | None = None
+
+
+def examples_of(source: Source, split: str, targets: Mapping[int, Any], groups: Sequence[int]) -> list[Example]:
+    """With all that training and evaluation need. `targets` are by row, and `groups` has one for each row."""
+    rows = list(targets)
+    texts = source.texts(split, rows)
+    places = source.places(split, rows)
+    excerpts = source.excerpts(split, rows)
+    return list(map(Example, texts, targets.values(), [groups[row] for row in rows], places, excerpts))
 
 
 class Task(ABC):
@@ -62,7 +72,9 @@ class Task(ABC):
         total = xxhash.xxh3_128(self.name.encode())
         for example in examples:
             target = [self.ranges(example), self.row_targets(example), self.classes(example.target)]
-            total.update(json.dumps([example.text.words, example.text.second, *target, *example.text.whole]).encode())
+            text = example.text
+            unsplit = text.strings if text.is_cut else ()
+            total.update(json.dumps([text.words, text.second, *target, *unsplit]).encode())
         return total.hexdigest()
 
     def encode(self, values: Sequence[Any]) -> np.ndarray:

@@ -102,9 +102,14 @@ class TokenTagging(_Tagging):
     metrics = ("micro_f1", "macro_f1", "accuracy")
 
     def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
-        if not holds_spans(labels):
-            return list(labels)
-        return [tags.word_classes(tags.decode(row), len(row)) if isinstance(row, tuple) else row for row in labels]
+        has_prefixes = holds_spans(labels)
+
+        def classes(row: tuple[str, ...]) -> tuple[str, ...]:
+            if has_prefixes:
+                return tags.word_classes(tags.decode(row), len(row))
+            return tuple(tags.OUTSIDE if tag in tags.UNTAGGED else tag for tag in row)
+
+        return [classes(row) if isinstance(row, tuple) else row for row in labels]
 
     def warnings(self, classes: Sequence[str]) -> list[str]:
         if are_numbers([tuple(classes)]):

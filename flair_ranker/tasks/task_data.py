@@ -12,13 +12,14 @@ import numpy as np
 
 from flair_ranker.data import sampling
 from flair_ranker.data.copies import groups_of
-from flair_ranker.data.neighbours import Place
 from flair_ranker.data.source import LabelLevel, Query, Source
+from flair_ranker.data.splitters import splitter_like
 from flair_ranker.errors import RankerValueError, not_one_of, option
 from flair_ranker.estimators.inputs import Targets, read_targets
 from flair_ranker.log import log, printable
 from flair_ranker.results.records import DataReport, merge_reports
-from flair_ranker.tasks.base import Example, numbered
+from flair_ranker.standalone.words import Splitter
+from flair_ranker.tasks.base import Example, examples_of, numbered
 from flair_ranker.tasks.check import check_data, usable
 from flair_ranker.tasks.detection import choose_task, doubts
 from flair_ranker.tasks.groups import Groups
@@ -40,7 +41,8 @@ class TaskData:
     ) -> None:
         """`label_type` is the name under which the trained model predicts."""
         self._source, self.label_type, self.seed = source, label_type, seed
-        self.columns = source.columns
+        self.origin = source.origin
+        self._known_splitter = source.splitter()
         self.task, task_line = choose_task(source, task)
         if metric is not None and metric not in self.task.metrics:
             raise not_one_of("metric", metric, self.task.metrics)
@@ -55,9 +57,10 @@ class TaskData:
         rows, classes = list(self._train), [self.task.classes(target) for target in self._train.values()]
         rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]
         text_stats = source.text_stats("train")
-        self.has_documents = text_stats[0].document is not None  # Whose spans were character offsets.
         # The copies of a text may differ in case and punctuation, but not in their number of feature rows.
-        sample = self._examples("train", {row: self._train[row] for row in rows})
+        targets = [self._train[row] for row in rows]
+        groups = [self._groups["train"][row] for row in rows]
+        sample = list(map(Example, source.texts("train", rows), targets, groups))
         self._set_sample(
             sample, [(text_stats[row].key, len(self.task.row_targets(e))) for row, e in zip(rows, sample, strict=True)]
         )
@@ -143,6 +146,11 @@ class TaskData:
         """Every usable example, for training."""
         return self.parts({})
 
+    @cached_property
+    def splitter(self) -> Splitter:
+        """How a model that is trained on this is to split new texts."""
+        return self._known_splitter or splitter_like([example.text.words for example in self.splits["train"]])
+
     @property
     def sizes(self) -> dict[str, int]:
         """The usable examples of each split."""
@@ -155,8 +163,8 @@ class TaskData:
             rows = list(targets)
             if len(rows) > most.get(name, len(rows)):
                 rows = sorted(random.Random(self.seed).sample(rows, most[name]))
-            examples = self._examples(name, {row: targets[row] for row in rows})
-            splits[name] = list(map(_placed, examples, self._source.places(name, rows)))
+            chosen = {row: targets[row] for row in rows}
+            splits[name] = examples_of(self._source, name, chosen, self._groups[name])
         return splits
 
     @cached_property
@@ -175,10 +183,6 @@ class TaskData:
                 splits[name] = targets
         return splits
 
-    def _examples(self, split: str, targets: dict[int, Any]) -> list[Example]:
-        groups = [self._groups[split][row] for row in targets]
-        return list(map(Example, self._source.texts(split, list(targets)), targets.values(), groups))
-
     def _set_sample(self, sample: list[Example], keys: list[tuple[int, int]]) -> None:
         values = [value for example in sample for value in self.task.row_targets(example)]
         if len(set(values)) < 2:
@@ -193,10 +197,6 @@ class TaskData:
         self.row_classes = {} if self.task.regression else numbered(values)
         self.groups = Groups(sample, [rows for _, rows in keys], self.seed)
         self.report = replace(self.report, used=len(sample))
-
-
-def _placed(example: Example, place: Place | None) -> Example:
-    return example if place is None else replace(example, place=place)
 
 
 class TaskSet(tuple[TaskData, ...]):

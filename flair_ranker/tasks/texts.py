@@ -73,7 +73,7 @@ class _Classification(_WholeText):
     def warnings(self, classes: Sequence[str]) -> list[str]:
         found = []
         if "O" in classes:
-            found.append("Flair reads the class 'O' as no label and never predicts it. Rename it before training.")
+            found.append("Plain Flair gives no label for the class 'O'. Use flair_ranker to predict it, or rename it.")
         if gaps := sorted({"NA", "N/A", "n/a", "#N/A", "NaN", "NULL", "null", "?"} & set(classes)):
             found.append(f"{listing(gaps)} is taken as a class. If it marks a missing label, leave those empty.")
         return found

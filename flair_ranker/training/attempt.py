@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import flair
 import numpy as np
@@ -20,7 +20,6 @@ from flair_ranker.results.run_files import BEST
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.building import Pick, plain_trainer
 from flair_ranker.training.checkpoints import CheckpointPlugin, ResumableSampler
-from flair_ranker.training.corpus import SimilarLengthSampler
 from flair_ranker.training.divergence import DivergencePlugin
 from flair_ranker.training.head_start import can_start_from_probe, fit_final_heads, start_from_probe
 from flair_ranker.training.model import BuiltModel
@@ -34,6 +33,12 @@ _FEWEST_MONITORED = 100
 _FAR_FROM_ZERO = 100  # In standard deviations of the targets.
 
 
+class Attempt(NamedTuple):
+    interrupted: bool
+    doubts: list[str]
+    tasks: TaskSet  # With the train examples that there was time to read.
+
+
 def attempt(
     folder: Path,
     pick: Pick,
@@ -43,8 +48,8 @@ def attempt(
     key: str,
     saved: dict[str, Any] | None,
     notes: dict[str, Any],
-) -> tuple[bool, list[str]]:
-    """One attempt. Gives whether it was interrupted, and the reasons to doubt it. Without a `key`, no checkpoints."""
+) -> Attempt:
+    """Without a `key`, it keeps no checkpoints."""
     centre, spread = tasks[0].task.head_start(tasks[0].targets)
     offset = centre if built.regresses and abs(centre) > _FAR_FROM_ZERO * spread else 0.0
     limit, keeps_best = pick.limit or Limit(), not arguments["use_final_model_for_eval"]
@@ -62,12 +67,8 @@ def attempt(
     trainer = plain_trainer(pick, built, tasks, _dev_limit(built, tasks, arguments), offset)
     sampler = ResumableSampler(arguments)
     ours = {"sampler": sampler, "create_file_logs": False} | ({} if saved is None else {"epoch": saved["epoch"] - 1})
-    given = arguments.get("sampler")
     outcome = OutcomePlugin(
-        {
-            "sampler": type(given).__name__ if isinstance(given, SimilarLengthSampler) else given,
-            "create_file_logs": arguments.get("create_file_logs", True),
-        }
+        {"sampler": arguments.get("sampler"), "create_file_logs": arguments.get("create_file_logs", True)}
     )
     checkpoints = CheckpointPlugin(folder, key, sampler, saved, notes)
     divergence = DivergencePlugin(built, will_retry=notes["retries"] > 0, losses=notes["losses"])
@@ -109,7 +110,7 @@ def attempt(
             f"Flair predicts in float32, which rounds numbers near {offset:.3g} to steps of {step:g}. The scores "
             "here, and flair-ranker predict, are exact. For plain Flair, subtract a constant from the targets."
         )
-    return outcome.interrupted, doubts
+    return Attempt(outcome.interrupted, doubts, tasks)
 
 
 def _fit_heads(built: BuiltModel, tasks: TaskSet, use_amp: bool, offset: float, limit: Limit) -> tuple[TaskSet, float]:

@@ -12,7 +12,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 from flair.distributed_utils import is_main_process
 
-from flair_ranker.disk import file_digest, writable_folder
+from flair_ranker.disk import file_digest, move, writable_folder
 from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.log import log, printable
 from flair_ranker.results import storage
@@ -25,6 +25,7 @@ from flair_ranker.results.run_files import (
     LOG,
     RANKING,
     VERSION,
+    WORK_FOLDER,
     is_run_file,
     read_manifest,
     write_manifest,
@@ -37,7 +38,7 @@ _WRITE_FAULTS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.EIO
 
 class BasePath:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.work = folder, folder / "unfinished-run"
+        self.folder, self.work = folder, folder / WORK_FOLDER
         # Noted now, because the log that vouches for them is about to be replaced.
         self._ours = {path.name for path in folder.iterdir() if is_run_file(path)}
         self._manifest = read_manifest(folder)
@@ -79,10 +80,10 @@ class BasePath:
             files[BEST] = Path(shutil.copyfile(files[BEST], self.work / "copy.tmp"))
         if result.interrupted and self._has_model:
             target = self.folder / INTERRUPTED if result.resumed else self._unused(INTERRUPTED)
-            return replace(result, path=files[name].replace(target) if name else None)
+            return replace(result, path=move(files[name], target) if name else None)
         self._make_room(files, has_model=bool(name), finished=not result.interrupted)
         for own in sorted(files, key=lambda own: own == RANKING):  # So that it never describes another model.
-            files[own].replace(self.folder / own)
+            move(files[own], self.folder / own)
         if name:
             for stale in (self._ours & {*_PREDICTIONS, FINAL, BEST}) - files.keys() | {EARLIER_LOG}:
                 (self.folder / stale).unlink(missing_ok=True)

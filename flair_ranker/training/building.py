@@ -11,11 +11,11 @@ from flair.trainers import ModelTrainer
 
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.errors import ModelError
+from flair_ranker.inference.card import TaskRecord
+from flair_ranker.inference.flair_forward import words_read
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import Ranking
-from flair_ranker.serving.predictor import words_read
-from flair_ranker.serving.trained import describe_task
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.corpus import build_corpus, chunks
 from flair_ranker.training.divergence import DivergencePlugin
@@ -79,7 +79,8 @@ def build_embeddings(pick: Pick, tasks: TaskSet) -> Any:
 
 
 def ranking_plugin(pick: Pick, tasks: TaskSet) -> RankingPlugin:
-    about = pick.options.as_plain_data() | {"tasks": {data.label_type: describe_task(data) for data in tasks}}
+    records = {data.label_type: TaskRecord.of(data).as_plain_data() for data in tasks}
+    about = pick.options.as_plain_data() | {"tasks": records}
     return RankingPlugin(pick.encoder.name, pick.ranking, pick.layers, about)
 
 

@@ -7,14 +7,16 @@ from typing import Any
 
 import flair
 
+from flair_ranker.disk import replacing
 from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.inference.evaluation import evaluate
+from flair_ranker.inference.flair_forward import words_read
+from flair_ranker.inference.metrics import LOWER_IS_BETTER
+from flair_ranker.inference.predictor import Predictor
+from flair_ranker.inference.writers import write_held_out
 from flair_ranker.isolation import isolated
 from flair_ranker.results import training_text
-from flair_ranker.results.public import FineTuneResult
-from flair_ranker.results.records import Evaluation
-from flair_ranker.serving.evaluation import Split, evaluate
-from flair_ranker.serving.metrics import LOWER_IS_BETTER
-from flair_ranker.serving.predictor import head_for, words_read
+from flair_ranker.results.public import Evaluation, FineTuneResult
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.corpus import build_corpus
 
@@ -37,17 +39,19 @@ def is_lower_better(tasks: TaskSet, options: Mapping[str, Any]) -> bool:
 
 
 def score_split(
-    model: Any, tasks: TaskSet, name: str, folder: Path, options: Mapping[str, Any]
+    model: Any, predictor: Predictor, tasks: TaskSet, name: str, folder: Path, options: Mapping[str, Any]
 ) -> tuple[float | None, Evaluation | None]:
     """Nothing for a split that is missing or was trained on. Options of Flair's evaluation get Flair's score."""
-    splits = [Split(head_for(model, d), d.task, d.metric, d.splits[name]) for d in tasks if name in d.splits]
+    splits = [predictor.held_out(data.label_type, data.splits[name]) for data in tasks if name in data.splits]
     if not splits or options.get(f"train_with_{name}"):
         return None, None
+    evaluation = replace(evaluate(splits, seed=tasks.seed), split=name)
+    with replacing(folder / f"{name}.tsv") as draft:
+        write_held_out(draft, splits)
+    flair.logger.info(f"Results on {name}: {evaluation.scores}\n{training_text.class_table(evaluation)}")
+    if not any(map(options.get, _FLAIRS_OWN)):
+        return evaluation.score, evaluation
     with tuned_forward(model, None):
-        evaluation = evaluate(splits, seed=tasks.seed, predictions=folder / f"{name}.tsv")
-        flair.logger.info(f"Results on {name}: {evaluation.scores}\n{training_text.class_table(evaluation)}")
-        if not any(map(options.get, _FLAIRS_OWN)):
-            return evaluation.score, evaluation
         result = model.evaluate(
             getattr(build_corpus(tasks, in_memory=False, most=words_read(model)), name),
             gold_label_type=model.label_type,
@@ -80,9 +84,10 @@ def evaluated(
 ) -> FineTuneResult:
     """With the scores of these splits. The last one that there is gives the evaluation and the doubts."""
     scores, last = {}, None
+    predictor = Predictor(result.model)
     with isolated(tasks.seed):
         for name in splits:
-            scores[f"{name}_score"], evaluation = score_split(result.model, tasks, name, folder, options)
+            scores[f"{name}_score"], evaluation = score_split(result.model, predictor, tasks, name, folder, options)
             last = last if evaluation is None else (name, evaluation)
     if last is None:
         return result

@@ -14,7 +14,7 @@ from flair_ranker.estimators.base import FeatureRows
 from flair_ranker.estimators.inputs import TargetKind, Targets
 from flair_ranker.estimators.moments import MomentAccumulator
 from flair_ranker.estimators.probe import HeldOutRidge, best_penalty
-from flair_ranker.serving.predictor import head_for, words_read
+from flair_ranker.inference.flair_forward import head_for, words_read
 from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.corpus import ExampleDataset, chunks

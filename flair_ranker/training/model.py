@@ -12,9 +12,9 @@ from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.forward import transformers_in
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
 from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.inference.flair_forward import join_pairs_by_batch
 from flair_ranker.log import log
 from flair_ranker.results.records import DataReport
-from flair_ranker.serving.predictor import join_pairs_by_batch
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.flair_options import FlairOptions
 from flair_ranker.training.layers import LayerChoice

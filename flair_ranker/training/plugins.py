@@ -1,28 +1,27 @@
 """The trainer plugins that every run gets."""
 
+import os
 import sys
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import flair
+import numpy as np
 import torch
 from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision
+from flair_ranker.inference.card import CARD_KEY, CARD_VERSION
 from flair_ranker.log import printable, printable_log
 from flair_ranker.results.public import Ranking
 from flair_ranker.results.run_files import LOG_MARK
 from flair_ranker.results.storage import to_document
 from flair_ranker.results.training_text import with_layers
-from flair_ranker.serving.predictor import CARD_KEY
-from flair_ranker.training.corpus import SimilarLengthSampler
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.schedule import FINISHED
-
-CARD_VERSION = 1
 
 
 class RankingPlugin(TrainerPlugin):
@@ -40,7 +39,7 @@ class RankingPlugin(TrainerPlugin):
     def after_setup(self, **parameters: Any) -> None:
         self.trainer.context_stack.enter_context(printable_log())
         card = self.model.model_card  # Training has just replaced it.
-        ranking = None if self._ranking is None else to_document(self._ranking)
+        ranking = None if self._ranking is None else _without_quotations(to_document(self._ranking))
         card[CARD_KEY] = {
             "version": CARD_VERSION,
             "model": self._model,
@@ -48,12 +47,33 @@ class RankingPlugin(TrainerPlugin):
             **self._layers,
             **self._about,
         }
-        if isinstance(card["training_parameters"].get("sampler"), SimilarLengthSampler):
-            card["training_parameters"]["sampler"] = SimilarLengthSampler.__name__
+        card["training_parameters"] = _as_plain_data(card["training_parameters"])
 
         flair.logger.info(f"{LOG_MARK} {printable(with_layers(self._model, **self._layers))}")
         for line in () if self._ranking is None else str(self._ranking).splitlines():
             flair.logger.info(line)
+
+
+def _without_quotations(ranking: dict[str, Any]) -> dict[str, Any]:
+    """The data check quotes the user's file. ranking.json in the base path has it whole."""
+    for check in (ranking["data"], *ranking["data"]["tasks"]):
+        check.update(detected=[], warnings=[])
+    return ranking
+
+
+def _as_plain_data(value: Any) -> Any:
+    """An object is named by its class. A sampler holds the train split, and any object would have to be trusted."""
+    if isinstance(value, dict):
+        return {key: _as_plain_data(inner) for key, inner in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_plain_data, value))
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if isinstance(value, str | int | float | None):
+        return value
+    return getattr(value, "__name__", type(value).__name__)
 
 
 class NumericsPlugin(TrainerPlugin):
@@ -126,7 +146,7 @@ class OutcomePlugin(TrainerPlugin):
 
     @TrainerPlugin.hook
     def after_setup(self, max_epochs: int, **parameters: Any) -> None:
-        self.model.model_card["training_parameters"].update(self._card)
+        self.model.model_card["training_parameters"].update(_as_plain_data(self._card))
         self._epoch, self._epochs = 1, max_epochs
 
     @TrainerPlugin.hook
@@ -137,6 +157,8 @@ class OutcomePlugin(TrainerPlugin):
     def training_interrupt(self) -> None:
         # Flair swallows Ctrl-C, and sends the same event when a plugin stops the run on purpose.
         self.interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+        if self.interrupted:
+            self.model.model_card[CARD_KEY]["interrupted"] = True
         has_annealed = "learning rate too small" in str(sys.exception()) and self._epoch > 1  # How `train` should end.
         self.is_shortened = str(sys.exception()).startswith(FINISHED)
         if not has_annealed and not self.is_shortened:

@@ -12,6 +12,7 @@ from flair.distributed_utils import is_main_process
 
 from flair_ranker.disk import digest
 from flair_ranker.errors import OutOfTimeError, option
+from flair_ranker.inference.training_data import TrainingData
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import FineTuneResult
@@ -24,7 +25,7 @@ from flair_ranker.training.checkpoints import CHECKPOINT, load_checkpoint
 from flair_ranker.training.divergence import DivergedError, LateDivergenceError
 from flair_ranker.training.evaluation import evaluated, metric_name
 from flair_ranker.training.log_file import log_to
-from flair_ranker.training.options import check_trainer_options
+from flair_ranker.training.options import check_trainer_options, splits_trained_on
 from flair_ranker.training.schedule import Limit
 from flair_ranker.version import versions
 
@@ -88,7 +89,7 @@ def fine_tune(
             try:
                 arguments = recipe.recipe(built, tasks, {**options, **notes["lowered"]}, limit.cut_to)
                 with isolated(tasks.seed):
-                    interrupted, doubts = attempt(folder, pick, built, tasks, arguments, key, saved, notes)
+                    interrupted, doubts, trained_on = attempt(folder, pick, built, tasks, arguments, key, saved, notes)
                 break
             except OutOfTimeError:
                 if symptom is None:
@@ -105,6 +106,8 @@ def fine_tune(
             del built
             built, saved = build(pick, tasks), None
         path = folder / (BEST if (folder / BEST).exists() else FINAL)
+        if path.exists() and is_main_process():
+            TrainingData.of(trained_on, splits_trained_on(options)).save_beside(path)
         result = FineTuneResult(
             model=built.model.eval(),
             base_model=pick.encoder.name,

@@ -8,15 +8,17 @@ from typing import Any
 
 from flair.trainers.plugins import TrainerPlugin, TrainingInterrupt
 
-from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.errors import OutOfTimeError
-from flair_ranker.serving.predictor import head_for, predict, words_read
+from flair_ranker.inference.card import TaskRecord
+from flair_ranker.inference.evaluation import Split
+from flair_ranker.inference.flair_forward import head_for
+from flair_ranker.inference.heads import Head
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.checkpoints import ResumableSampler
 
 FINISHED = "The schedule has ended"
 MARGIN = 1.2  # On an estimate of time that must not run short.
-_WITH_WORDS = 1.25  # Times the prediction: its labels are also counted, and written out word by word.
+_WITH_WORDS = 1.25  # Times the prediction: its labels are also counted, and written out.
 _SAVED_BYTES_A_SECOND = 2e8
 _TIMED_EXAMPLES, _CHECKED_EXAMPLES = 48, 100  # The check for divergence costs as much as evaluating so many.
 
@@ -36,14 +38,18 @@ class Limit:
 def seconds_to_finish(model: Any, tasks: TaskSet, splits: Sequence[str], *, is_checked: bool = True) -> float:
     """To check and save the model, and to evaluate these splits. That is in float32, so a step says little about it."""
     seconds = 0.3 + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
-    with tuned_forward(model.eval(), None):
-        for data in tasks:
-            held_out = [example for name in splits for example in data.splits.get(name, ())]
-            examples, head, start = held_out or data.splits["train"], head_for(model, data), time.time()
-            timed = examples[:: max(len(examples) // _TIMED_EXAMPLES, min(8, len(examples) // 4), 1)]
-            predict(head, [data.task.flair_point(example, head.label_type, words_read(head)) for example in timed])
-            each = (time.time() - start) / len(timed) * (_WITH_WORDS if tasks.needs_words else 1)
-            seconds += each * (len(held_out) + is_checked * _CHECKED_EXAMPLES / len(tasks))
+    for data in tasks:
+        held_out = [example for name in splits for example in data.splits.get(name, ())]
+        examples = held_out or data.splits["train"]
+        timed = examples[:: max(len(examples) // _TIMED_EXAMPLES, min(8, len(examples) // 4), 1)]
+        head = Head(head_for(model, data), TaskRecord.of(data))
+        start = time.time()
+        head.predict([])  # It sets the tokenizer up, which the final evaluation does only once too.
+        seconds += time.time() - start
+        start = time.time()
+        answered = len(Split(head, data.metric, timed).answers)
+        each = (time.time() - start) / answered * (_WITH_WORDS if tasks.needs_words else 1)
+        seconds += each * (len(held_out) + is_checked * _CHECKED_EXAMPLES / len(tasks))
     return MARGIN * seconds
 
 

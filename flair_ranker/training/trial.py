@@ -13,13 +13,12 @@ import torch
 
 from flair_ranker.disk import save_whole
 from flair_ranker.encoders.base import Encoder
-from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.errors import OutOfTimeError, RankerValueError
+from flair_ranker.inference.evaluation import Split, resampled
+from flair_ranker.inference.heads import heads_of
+from flair_ranker.inference.metrics import LOWER_IS_BETTER
 from flair_ranker.isolation import isolated
 from flair_ranker.log import without_flairs_log
-from flair_ranker.serving.evaluation import Split, resampled
-from flair_ranker.serving.metrics import LOWER_IS_BETTER
-from flair_ranker.serving.predictor import head_for
 from flair_ranker.tasks.groups import BLOCKS
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
@@ -84,13 +83,13 @@ def run_trial(
     with isolated(tasks.seed, device), without_flairs_log(), tempfile.TemporaryDirectory() as folder:
         built = build(pick, train)
         arguments = recipe.recipe(built, train, {"save_final_model": False}, STEPS)
-        if attempt(Path(folder), pick, built, train, arguments, "", None, {"retries": 0, "losses": []})[0]:
+        if attempt(Path(folder), pick, built, train, arguments, "", None, {"retries": 0, "losses": []}).interrupted:
             raise KeyboardInterrupt  # Flair swallows it.
         if weights is not None:
             save_whole(weights, partial(torch.save, built.model.state_dict()))
-        splits = [Split(head_for(built.model, data), data.task, data.metric, data.splits["dev"]) for data in tasks]
-        with tuned_forward(built.model.eval(), half_precision(arguments.get("use_amp", False))):
-            scores, baseline = resampled(splits, tasks.seed)
+        heads = heads_of(built.model, half_precision(arguments.get("use_amp", False)))
+        splits = [Split(heads[data.label_type], data.metric, data.splits["dev"]) for data in tasks]
+        scores, baseline = resampled(splits, tasks.seed)
     lead = (baseline - scores) if tasks[0].metric in LOWER_IS_BETTER else (scores - baseline)
     errors = ((scores[1 : BLOCKS + 1] - scores[1:].mean()) / BLOCKS**0.5).tolist()
     return TrialScore(float(scores[0]), errors, bool(np.percentile(lead[1:], 0.5) > 0), time.time() - start)

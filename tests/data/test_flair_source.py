@@ -102,7 +102,7 @@ def relations():
         (lambda: tiny.train_only([tiny.corpus("span_tagging").train[0], *labelled("a")]), {}, "sentences and on words"),
         (relations, {}, "does not link two different entities"),
         (lambda: labelled("a", "b"), {}, r"got list.*Corpus\(train="),
-        (lambda: tiny.corpus("span_tagging"), {"text_column": "text"}, "text_column is for `datasets`"),
+        (lambda: tiny.corpus("span_tagging"), {"text_column": "text"}, "text_column is for a table"),
     ],
 )
 def test_unusable_corpora_are_refused(corpus, options, message):

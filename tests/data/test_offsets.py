@@ -8,8 +8,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector, RankerError
-from flair_ranker.data import offsets, tags, words
+from flair_ranker.data import offsets, tags
 from flair_ranker.data.span_cells import Offsets, spans_in
+from flair_ranker.data.splitters import FOR_OFFSETS
 from flair_ranker.loading import with_all_splits
 from tests.data.formats.reading import load, spans, warned
 
@@ -39,17 +40,22 @@ def test_spans_survive_in_any_unit_and_any_length(parts, repeats, is_utf16, join
             given_spans.append(Offsets(end - counted_in(unit, piece), end, f"T{len(given_spans) % 2}", piece))
     assert unit in offsets.fitting_units(text, given_spans)
     sentences = offsets.tagged(text, given_spans, unit).sentences
-    found = [(letters("".join(own[a:b])), label) for own, marks in sentences for a, b, label in tags.decode(marks)]
-    assert found == [(letters(span.text), span.label) for span in given_spans]
-    assert letters("".join(word for own, _ in sentences for word in own)) == letters(text)
+    found = [(text[start:stop], label) for sentence in sentences for start, stop, label in sentence.excerpt.spans]
+    assert found == [(span.text, span.label) for span in given_spans]
+    assert "".join(text[sentence.excerpt.start : sentence.excerpt.stop] for sentence in sentences) == text
+    assert [sentence.words for sentence in sentences] == [sentence.words for sentence in FOR_OFFSETS.split(text)]
 
 
 @given(PARTS)
-def test_words_lead_back_to_their_place(parts):
-    text = "".join(gap + piece for gap, piece, _ in parts)
-    extents, _ = words.split_document(text)
-    assert letters("".join(text[start:end] for start, end in extents)) == letters(text)
-    assert all(letters(words.word_at(text, own)) == letters(text[slice(*own)]) for own in extents)
+def test_spans_between_spaces_become_tags_on_their_own_words(parts):
+    text, given_spans = "", []
+    for _, piece, is_span in parts[:8]:
+        text += " " + piece
+        if is_span:
+            given_spans.append(Offsets(len(text) - len(piece), len(text), f"T{len(given_spans) % 2}", piece))
+    ((words, marks, _),) = offsets.tagged(text, given_spans, offsets.Unit()).sentences
+    found = [(letters("".join(words[start:stop])), label) for start, stop, label in tags.decode(marks)]
+    assert found == [(letters(span.text), span.label) for span in given_spans]
 
 
 @pytest.mark.parametrize(
@@ -108,7 +114,7 @@ def test_offsets_that_miss_their_own_text_are_refused(tmp_path):
 
 @pytest.mark.parametrize("count", [6, 30])
 def test_a_document_stays_in_one_split_and_one_fold_with_its_context(count, tmp_path):
-    texts = [" ".join(f"Name{n} sent item{n}x{m} to a friend." for m in range(30)) for n in range(count)]
+    texts = [" ".join(f"Name{'a' * n} sent item{n}x{m} to a friend." for m in range(30)) for n in range(count)]
     records = [{"text": text, "label": [[0, text.index(" "), "PER"]]} for text in texts]
     corpus = with_all_splits([load(tmp_path, {"a.jsonl": records})], 0)[0]
     names = [{sentence[0].text for sentence in split} for split in (corpus.train, corpus.dev, corpus.test)]

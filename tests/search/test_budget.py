@@ -23,12 +23,12 @@ from flair_ranker.cli.main import main
 from flair_ranker.data.source import Text
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.execution.local import Backend
+from flair_ranker.inference.heads import Head
+from flair_ranker.inference.training_data import TrainingData, share_trained_on
 from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search import costs, scheduler
 from flair_ranker.search.budget import Budget, Price
-from flair_ranker.serving.predictor import predict
-from flair_ranker.serving.trained import heads_of, share_trained_on
 from flair_ranker.training import attempt, checkpoints, head_start, schedule
 from flair_ranker.training.options import read_train_options
 from tests import tiny
@@ -97,12 +97,12 @@ def test_a_run_that_is_cut_short_takes_up_to_twice_the_rate(selector, graded, cl
 
 
 def test_the_time_that_evaluation_takes_is_kept_back(selector, graded, clock, tmp_path, monkeypatch):
-    def slowly(head, points):
-        clock.now += len(points)
-        predict(head, points)
+    def slowly(head, texts):
+        clock.now += len(texts)
+        return predict(head, texts)
 
-    for module in ("training.schedule", "serving.evaluation"):
-        monkeypatch.setattr(f"flair_ranker.{module}.predict", slowly)
+    predict = Head.predict
+    monkeypatch.setattr(Head, "predict", slowly)
     monkeypatch.setattr(schedule, "_CHECKED_EXAMPLES", 0)
     result = selector.fine_tune(tmp_path, graded[-1], time_budget=120, plugins=[clock])
     assert (result.evaluation.examples, 0.9 * 120 < clock.now <= 120) == (40, True)
@@ -353,7 +353,7 @@ def test_a_head_for_words_reads_a_lower_layer(options, layer, bert, clock, tmp_p
 def test_each_of_several_tasks_gets_its_head(bert, clock, tmp_path):
     clock.models[0], selector = bert, ModelSelector(list(map(tiny.corpus, ["span_tagging", "classification"])))
     result = selector.fine_tune(tmp_path, bert, time_budget=10)
-    assert (result.steps, [bool(head.trained_on) for head in heads_of(Model.load(result.path))]) == (0, [True, True])
+    assert (result.steps, list(map(bool, TrainingData.beside(result.path).hashes.values()))) == (0, [True, True])
 
 
 def test_a_head_for_numbers_far_from_zero_keeps_its_intercept(graded, clock, tmp_path):
@@ -381,9 +381,8 @@ def test_a_head_stops_reading_when_the_time_is_up(graded, clock, tmp_path, monke
     assert f"given {(read := round(20 * clock.now))} of the 1,000 train examples" in result.reason
     log = (tmp_path / "training.log").read_text()
     assert (f"Train:  {read} sentences" in log, "in closed form" in log, result.learning_rate) == (True, True, 0)
-    assert share_trained_on(heads_of(result.model)[0], selector._tasks[0].splits["train"]) == pytest.approx(
-        read / 1000, abs=0.05
-    )
+    hashes = TrainingData.beside(result.path).hashes["label"]
+    assert share_trained_on(hashes, selector._tasks[0].splits["train"]) == pytest.approx(read / 1000, abs=0.05)
 
 
 @pytest.mark.parametrize(

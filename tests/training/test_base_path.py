@@ -14,8 +14,8 @@ from flair.trainers.plugins import TrainerPlugin
 from flair_ranker import ModelSelector, RankerError, Ranking, load_corpus
 from flair_ranker.cli.main import main
 from flair_ranker.disk import write_whole
+from flair_ranker.inference.model_file import model_file
 from flair_ranker.results.run_files import is_run_file
-from flair_ranker.serving.trained import model_file
 from flair_ranker.training.base_path import open_base_path
 from tests import tiny
 

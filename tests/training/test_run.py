@@ -87,7 +87,7 @@ print(json.dumps(results))
         results.items(), json.loads(output.splitlines()[-1]), strict=True
     ):
         assert (name, labelled) == (MODEL_CLASSES[task].__name__, True)
-        assert (card["version"], card["model"]) == (1, result.base_model)
+        assert (card["version"], card["model"]) == (2, result.base_model)
         assert card["ranking"]["entries"][0]["score"] == result.ranking.best.score
 
 

@@ -1,6 +1,9 @@
 """CoNLL-U."""
 
 import re
+from collections.abc import Iterator
+from functools import partial
+from itertools import groupby
 from typing import Any
 
 import conllu
@@ -8,7 +11,7 @@ from conllu.exceptions import ParseException
 
 from flair_ranker.data.files import File
 from flair_ranker.data.formats.base import Evidence, Format
-from flair_ranker.data.tables.table import Table
+from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows
 from flair_ranker.errors import RankerValueError, option
 
 _FIELDS = ("id", "form", "lemma", "upos", "xpos", "feats", "head", "deprel", "deps", "misc")
@@ -21,28 +24,41 @@ def _recognises(file: File) -> bool:
     )
 
 
-def read_text(text: str) -> Table:
+def _read(file: File, options: ReadOptions) -> Rows:
+    return Rows(partial(_rows, file), text="form", label="upos")
+
+
+def _rows(file: File, layout: Layout) -> Iterator[Row]:
+    starts_document = False
+    for is_filled, group in groupby(enumerate(file.lines(), start=1), key=lambda item: bool(item[1].strip())):
+        if not is_filled:
+            continue
+        numbers, lines = zip(*group, strict=True)
+        sentence = _parsed("\n".join(lines))
+        starts_document |= any(name.startswith("newdoc") for name in sentence.metadata)
+        words = [word for word in sentence if word["id"].isdecimal()]  # Not multiword ranges or empty nodes.
+        if any(len(word) != len(_FIELDS) for word in words):
+            raise RankerValueError(
+                f"A word of the sentence at line {numbers[0]} lacks some of CoNLL-U's ten fields. Mend its line."
+            )
+        if words:
+            yield Row({name: [_cell(word, name) for word in words] for name in _FIELDS}, numbers[0], starts_document)
+            starts_document = False
+
+
+def _parsed(sentence: str) -> Any:
     # Every field stays a string: the default parsers would make dictionaries of some.
     parsers = {name: lambda cells, number: cells[number] for name in _FIELDS}
-    columns: dict[str, list[Any]] = {name: [] for name in _FIELDS}
     try:
-        sentences = conllu.parse(text, fields=_FIELDS, field_parsers=parsers)
+        return conllu.parse(sentence, fields=_FIELDS, field_parsers=parsers)[0]
     except ParseException as error:
         raise RankerValueError(
             f"This is not valid CoNLL-U: {error}. Mend it, or pass another {option('format')}."
         ) from error
-    starts = set()
-    for number, sentence in enumerate(sentences, start=1):
-        if any(name.startswith("newdoc") for name in sentence.metadata):
-            starts.add(len(columns["form"]))
-        words = [word for word in sentence if word["id"].isdecimal()]  # Not multiword ranges or empty nodes.
-        if any(len(word) != len(_FIELDS) for word in words):
-            raise RankerValueError(f"A word of sentence {number} lacks some of CoNLL-U's ten fields. Mend its line.")
-        for name, column in columns.items() if words else ():
-            column.append(
-                [None if word[name] == "_" and name in ("upos", "xpos", "deprel") else word[name] for word in words]
-            )
-    return Table(columns, text="form", label="upos", document_starts=starts)
 
 
-FORMATS = [Format("conllu", Evidence.SYNTAX, _recognises, lambda file, _: read_text(file.text))]
+def _cell(word: Any, name: str) -> str | None:
+    return None if word[name] == "_" and name in ("upos", "xpos", "deprel") else word[name]
+
+
+FORMATS = [Format("conllu", Evidence.SYNTAX, _recognises, _read)]

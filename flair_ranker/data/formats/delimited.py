@@ -4,22 +4,25 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from flair_ranker.data.files import File
 from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.source import MAX_CHARACTERS
-from flair_ranker.data.tables.grid import Row, to_table
-from flair_ranker.data.tables.table import ReadOptions, Table
+from flair_ranker.data.tables.grid import Line, to_rows
+from flair_ranker.data.tables.table import ReadOptions, Rows
 from flair_ranker.errors import RankerValueError, option
 
 OPTIONS = ("encoding", "separator", "header")
 _SEPARATORS = "\t;,|"
 _SAMPLED_ROWS, _SAMPLED_CHARACTERS = 500, 20_000
+_MOST_LABELS = 1000
+_LONE_RETURN = re.compile(r"\r(?![\r\n]|\Z)")
 
 
 class OneColumnError(RankerValueError):
@@ -34,48 +37,82 @@ class Dialect(NamedTuple):
         return f"separator {self.separator!r}" + ", quotes as plain text" * (self.quoting == csv.QUOTE_NONE)
 
 
-def read(file: File, options: ReadOptions) -> Table:
-    rows, dialect = split_rows(file.text, options.separator)
-    table = to_table(rows, options)
-    if table.offset_columns:  # Offsets count the spaces, accents and line ends that the first reading changed.
-        stored = re.sub(r"\r(?!\n)", " " if file.stored.count("\n") > 1 else "\n", file.stored)
-        with field_limit(), suppress(RankerValueError):
-            table = to_table(list(_rows(stored, *dialect, keeps_spaces=True)), options)
-    table.detected.insert(0, str(dialect))
-    return table
+@dataclass
+class _Survey:
+    """What one way of reading makes of the rows that are not empty."""
 
+    widths: Counter[int] = field(default_factory=Counter)
+    has_line_breaks: bool = False
+    has_inner_quotes: bool = False
+    error: RankerValueError | None = None
 
-def split_rows(text: str, separator: str | None) -> tuple[list[Row], Dialect]:
-    with field_limit():
-        separator = separator or _detect_separator(text)
-        quoted: list[Row] | RankerValueError
+    @staticmethod
+    def of(lines: Iterable[Line]) -> "_Survey":
+        survey = _Survey()
         try:
-            quoted = list(_rows(text, separator, csv.QUOTE_MINIMAL))
+            for line in lines:
+                if line.filled:
+                    survey.widths[len(line.cells)] += 1
+                    survey.has_line_breaks |= any("\n" in cell or "\r" in cell for cell in line.cells)
+                    survey.has_inner_quotes |= any('"' in cell and cell[0] != '"' for cell in line.cells)
         except RankerValueError as error:
-            quoted = error
-        if '"' in text and (isinstance(quoted, RankerValueError) or separator == "\t" or _has_line_breaks(quoted)):
-            plain = list(_rows(text, separator, csv.QUOTE_NONE))
-            if _quotes_are_text(plain, quoted, separator):
-                return plain, Dialect(separator, csv.QUOTE_NONE)
-    if isinstance(quoted, RankerValueError):
-        raise quoted
-    return quoted, Dialect(separator, csv.QUOTE_MINIMAL)
+            survey.error = error
+        return survey
+
+    @property
+    def width(self) -> int:
+        """The usual number of cells. Rows of one cell may be titles."""
+        return max(self.widths, key=lambda width: (width > 1, self.widths[width]), default=1)
+
+    @property
+    def irregular(self) -> int:
+        return self.widths.total() - (self.widths[self.width] if self.width > 1 else 0)
+
+    @property
+    def regular_share(self) -> float:
+        return 1 - self.irregular / self.widths.total() if self.widths else 0.0
 
 
-def _rows(text: str, separator: str, quoting: int, *, strict: bool = True, keeps_spaces: bool = False) -> Iterator[Row]:
-    reader = csv.reader(
-        io.StringIO(text, newline=""),
-        delimiter=separator,
-        quoting=quoting,  # type: ignore[arg-type]
-        strict=strict,
-        skipinitialspace=separator != " " and not keeps_spaces,
-    )
-    line = 1
+def read(file: File, options: ReadOptions) -> Rows:
+    dialect, width = _dialect_of(file, options.separator or detect_separator(file.sample))
+    rows = to_rows(partial(lines_of, file, dialect), width, options)
+    rows.separator = dialect.separator
+    rows.detected.insert(0, str(dialect))
+    return rows
+
+
+def lines_of(file: File, dialect: Dialect, *, keeps_spaces: bool = True) -> Iterator[Line]:
+    # Within a line, a carriage return becomes a space, so that no character offset moves.
+    stored = (_LONE_RETURN.sub(" ", line) for line in file.stored_lines())
+    return parsed(stored, dialect, keeps_spaces=keeps_spaces)
+
+
+def parsed(text: Iterable[str], dialect: Dialect, *, strict: bool = True, keeps_spaces: bool = False) -> Iterator[Line]:
+    """Spaces may stand before a cell's opening quote. With `keeps_spaces`, the other cells keep theirs."""
+    of_this_row: list[str] = []
+
+    def noted() -> Iterator[str]:
+        for line in text:
+            of_this_row.append(line)
+            yield line
+
+    settings: dict[str, Any] = {"delimiter": dialect.separator, "quoting": dialect.quoting}
+    reader = csv.reader(noted(), strict=strict, skipinitialspace=dialect.separator != " ", **settings)
+    number = 1
+    while (cells := _next_cells(reader, number)) is not None:
+        if keeps_spaces:
+            with_spaces = _next_cells(csv.reader(of_this_row, **settings), number) or []
+            if [cell.lstrip(" ") for cell in with_spaces] == [cell.lstrip(" ") for cell in cells]:
+                cells = with_spaces
+        yield Line(number, cells)
+        of_this_row.clear()
+        number = reader.line_num + 1
+
+
+def _next_cells(reader: Iterator[list[str]], line: int) -> list[str] | None:
+    limit = csv.field_size_limit(MAX_CHARACTERS)  # It holds for the whole process.
     try:
-        for cells in reader:
-            if any(map(str.strip, cells)):
-                yield line, cells
-            line = reader.line_num + 1
+        return next(reader, None)
     except csv.Error as error:
         if "field limit" in str(error):
             raise RankerValueError(
@@ -84,20 +121,24 @@ def _rows(text: str, separator: str, quoting: int, *, strict: bool = True, keeps
         raise RankerValueError(
             f'The quotes in the row at line {line} do not pair up. Write a quote within a quoted cell as "".'
         ) from error
+    finally:
+        csv.field_size_limit(limit)
 
 
-def _has_line_breaks(rows: list[Row]) -> bool:
-    return any("\n" in cell for _, cells in rows for cell in cells)
+def _dialect_of(file: File, separator: str) -> tuple[Dialect, int]:
+    """With the usual number of cells. The whole file decides, since its first stray quote may come late."""
+    with_quotes, without_quotes = Dialect(separator, csv.QUOTE_MINIMAL), Dialect(separator, csv.QUOTE_NONE)
+    quoted = _Survey.of(lines_of(file, with_quotes, keeps_spaces=False))
+    if quoted.error or separator == "\t" or quoted.has_line_breaks:
+        plain = _Survey.of(lines_of(file, without_quotes, keeps_spaces=False))
+        if not plain.error and _quotes_are_text(plain, quoted, file, separator):
+            return without_quotes, plain.width
+    if quoted.error:
+        raise quoted.error
+    return with_quotes, quoted.width
 
 
-def _regularity(rows: list[Row]) -> tuple[float, int]:
-    """The share of rows that have the usual number of cells, and that number."""
-    widths = Counter(len(cells) for _, cells in rows if len(cells) > 1)
-    width, count = widths.most_common(1)[0] if widths else (1, 0)
-    return count / max(len(rows), 1), width
-
-
-def _detect_separator(text: str) -> str:
+def detect_separator(text: str) -> str:
     """CleverCSV chooses among the separators that split most rows alike.
 
     It prefers more columns, so a tab or semicolon that does no worse wins: commas also stand in texts and decimals.
@@ -105,7 +146,7 @@ def _detect_separator(text: str) -> str:
     from clevercsv.consistency import ConsistencyDetector
     from clevercsv.dialect import SimpleDialect
 
-    shares = {separator: _share_split(text[: 4 * MAX_CHARACTERS], separator) for separator in _SEPARATORS}
+    shares = {separator: _share_split(text, separator) for separator in _SEPARATORS}
     if (best := max(shares.values())) < 0.5:
         raise OneColumnError(
             "No tab, semicolon, bar or comma splits the lines into the same columns. Each row needs a text and a "
@@ -121,44 +162,48 @@ def _detect_separator(text: str) -> str:
     return next(separator for separator in _SEPARATORS if shares[separator] >= shares[str(chosen)])
 
 
-def _share_split(head: str, separator: str) -> float:
-    shares = []
-    for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE):
-        rows: list[Row] = []
-        with suppress(RankerValueError):  # Reading the whole file will name the line.
-            rows.extend(islice(_rows(head, separator, quoting, strict=False), _SAMPLED_ROWS))
-        shares.append(_regularity(rows)[0])
-    return max(shares)
+def sample_of(text: str, dialect: Dialect) -> list[Line]:
+    """The first rows that are not empty."""
+    sample: list[Line] = []
+    with suppress(RankerValueError):  # Reading the whole file will name the line.
+        lines = parsed(io.StringIO(text, newline=""), dialect, strict=False)
+        sample.extend(islice((line for line in lines if line.filled), _SAMPLED_ROWS))
+    return sample
 
 
-def _quotes_are_text(plain: list[Row], quoted: list[Row] | RankerValueError, separator: str) -> bool:
-    share, width = _regularity(plain)
-    if isinstance(quoted, RankerValueError):
-        return separator == "\t" or (share > 0.9 and all(len(cells) <= width for _, cells in plain))
-    quoted_share, quoted_width = _regularity(quoted)
+def _share_split(text: str, separator: str) -> float:
+    dialects = [Dialect(separator, quoting) for quoting in (csv.QUOTE_MINIMAL, csv.QUOTE_NONE)]
+    return max(_Survey.of(sample_of(text, dialect)).regular_share for dialect in dialects)
+
+
+def _quotes_are_text(plain: _Survey, quoted: _Survey, file: File, separator: str) -> bool:
+    if quoted.error:
+        return separator == "\t" or (plain.regular_share > 0.9 and max(plain.widths) <= plain.width)
     # Counted in rows: a title is irregular in both readings, and the pieces of a quoted line break in only one.
-    if width != quoted_width or round((1 - share) * len(plain)) > round((1 - quoted_share) * len(quoted)):
+    if plain.width != quoted.width or plain.irregular > quoted.irregular:
         return False
-    if separator != "\t":
-        # Only if the rows that quoting would swallow carry the labels of the others.
-        def values(rows: list[Row], column: int) -> set[str]:
-            return {cells[column] for _, cells in rows if len(cells) == width}
-
-        return len(plain) > len(quoted) and any(values(plain, n) <= values(quoted, n) for n in range(width))
-    # Either quoting swallows whole rows, or the file has quotes that a CSV writer would have escaped.
-    return len(plain) > len(quoted) or any('"' in cell and cell[0] != '"' for _, cells in plain for cell in cells)
-
-
-@contextmanager
-def field_limit() -> Iterator[None]:
-    before = csv.field_size_limit(MAX_CHARACTERS)
-    try:
-        yield
-    finally:
-        csv.field_size_limit(before)
+    swallows_rows = plain.widths.total() > quoted.widths.total()
+    if separator == "\t":
+        return swallows_rows or plain.has_inner_quotes  # A CSV writer would have escaped those.
+    if not swallows_rows:
+        return False
+    # Only if the rows that quoting would swallow carry the labels of the others.
+    as_plain = _values(file, Dialect(separator, csv.QUOTE_NONE), plain.width)
+    as_quoted = _values(file, Dialect(separator, csv.QUOTE_MINIMAL), plain.width)
+    return any(len(ours) < _MOST_LABELS and ours <= theirs for ours, theirs in zip(as_plain, as_quoted, strict=True))
 
 
-def _read_tsv(file: File, options: ReadOptions) -> Table:
+def _values(file: File, dialect: Dialect, width: int) -> list[set[str]]:
+    """Those of each column, up to as many as labels have."""
+    columns: list[set[str]] = [set() for _ in range(width)]
+    for line in lines_of(file, dialect, keeps_spaces=False):
+        for values, cell in zip(columns, line.cells, strict=False):
+            if len(line.cells) == width and len(values) < _MOST_LABELS:
+                values.add(cell)
+    return columns
+
+
+def _read_tsv(file: File, options: ReadOptions) -> Rows:
     return read(file, replace(options, separator=options.separator or "\t"))
 
 

@@ -10,9 +10,10 @@ from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.formats.json_records import first_objects, is_json, objects_of
 from flair_ranker.data.splits import split_of
 from flair_ranker.data.tables.annotations import note_relations, settled
-from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.data.tables.table import Places, ReadOptions, Rows, Table
 from flair_ranker.errors import counted
 
+_TEXTS = ("text", "data")
 _LABELS = ("entities", "label", "labels", "annotations", "cats")
 
 
@@ -37,12 +38,21 @@ def _is_record(record: dict[str, Any]) -> bool:
     )
 
 
-def _read(file: File, options: ReadOptions) -> Table:
-    table = _joined(file, options) if file.is_folder else _one(file, options)
+def _read(file: File, options: ReadOptions) -> Rows | Table:
+    return _joined(file, options) if file.is_folder else _read_one(file, options)
+
+
+def _read_one(file: File, options: ReadOptions) -> Rows:
+    rows = objects_of(file) if is_json(file) else delimited.read(file, options)
+    rows.text = rows.first_of(*_TEXTS)
+    return rows
+
+
+def _examples(table: Table, file: File, options: ReadOptions) -> Table:
+    table = table if file.is_folder else _with_classes(table, file)
     labels = [name for name in _LABELS if name in table.stored]
     table.spans = next((name for name in labels if name in table.offset_columns), None)
     table.label = next((name for name in labels if name != table.spans and any(table.columns[name])), None)
-    table.text = next((name for name in ("text", "data") if name in table.stored), None)
     cells = table.stored.get(table.label or "", ())
     if table.spans is None and [] in cells and any(isinstance(cell, list) and len(cell) > 1 for cell in cells):
         table.warnings.append(
@@ -52,15 +62,14 @@ def _read(file: File, options: ReadOptions) -> Table:
     return note_relations(table, sum(len(own) for own in table.stored.get("relations", ()) if isinstance(own, list)))
 
 
-def _one(file: File, options: ReadOptions) -> Table:
+def _with_classes(table: Table, file: File) -> Table:
+    """As lists, however this version and kind of export writes them."""
     if is_json(file):
-        table = objects_of(file)
         if "annotations" in table.stored and "annotations" not in table.offset_columns:  # Classes, before version 1.3.
             return replace(
                 table, stored=table.stored | {"annotations": list(map(_classes, table.stored["annotations"]))}
             )
         return table
-    table = delimited.read(file, options)
     cells = table.stored.get("label", ())
     if "label" not in table.offset_columns and any(re.search(r"\S#[^\s#]", cell) for cell in cells):
         lists = [re.split(r"#(?=[^#])", cell) if cell.strip() else [] for cell in cells]
@@ -79,10 +88,11 @@ def _joined(folder: File, options: ReadOptions) -> Table:
     records, places = [], []
     for file in folder.files:
         with naming(file.path):
-            own = _one(file, options).records()
+            own = _with_classes(_read_one(file, options).collected(), file).records()
         records += own
         places += [f"{number} of {file.name}" for number in range(1, len(own) + 1)]
     table = Table.of(records, places=Places("record", places))
+    table.text = next((name for name in _TEXTS if name in table.stored), None)
     labels = [name for name in _LABELS if name in table.stored]
     keys = [str((record.get("id", row), record.get("text", record.get("data")))) for row, record in enumerate(records)]
     is_labelled = [any(record.get(name) for name in labels) for record in records]
@@ -92,4 +102,15 @@ def _joined(folder: File, options: ReadOptions) -> Table:
 
 
 # Its editor counts as JavaScript does.
-FORMATS = [Format("doccano", Evidence.TOOL, _recognises, _read, delimited.OPTIONS, is_utf16=True, reads_folders=True)]
+FORMATS = [
+    Format(
+        "doccano",
+        Evidence.TOOL,
+        _recognises,
+        _read,
+        delimited.OPTIONS,
+        is_utf16=True,
+        reads_folders=True,
+        examples=_examples,
+    )
+]

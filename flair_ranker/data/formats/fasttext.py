@@ -1,12 +1,12 @@
 """fastText: `__label__x some text`."""
 
 import re
-from typing import Any
+from collections.abc import Iterator
 
 from flair_ranker.data.files import File
 from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.formats.json_records import is_json
-from flair_ranker.data.tables.table import Places, Table
+from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows
 
 _LABEL = re.compile(r"(?<!\S)__label__(\S+)")
 
@@ -17,13 +17,14 @@ def recognises(file: File) -> bool:
     return 2 * labelled > len(filled) and not is_json(file)
 
 
-def read_lines(lines: list[str]) -> Table:
-    filled = {number: line for number, line in enumerate(lines, start=1) if line.strip()}
-    labels: list[Any] = [_LABEL.findall(line) for line in filled.values()]
-    if all(len(found) <= 1 for found in labels):
-        labels = [found[0] if found else None for found in labels]
-    texts = [_LABEL.sub("", line).strip() for line in filled.values()]
-    return Table({"text": texts, "label": labels}, text="text", label="label", places=Places("line", [*filled]))
+def _read(file: File, options: ReadOptions) -> Rows:
+    def rows(layout: Layout) -> Iterator[Row]:
+        for number, line in enumerate(file.lines(), start=1):
+            labels = _LABEL.findall(line)
+            label = labels if len(labels) > 1 else next(iter(labels), None)
+            yield Row({"text": _LABEL.sub("", line).strip(), "label": label}, number, is_empty=not line.strip())
+
+    return Rows(rows, text="text", label="label")
 
 
-FORMATS = [Format("fasttext", Evidence.SYNTAX, recognises, lambda file, _: read_lines(file.text.split("\n")))]
+FORMATS = [Format("fasttext", Evidence.SYNTAX, recognises, _read)]

@@ -2,14 +2,17 @@
 
 import json
 import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
 from typing import Any
 from weakref import WeakKeyDictionary
 
 from flair_ranker.data.columns import is_text_name
 from flair_ranker.data.files import File
-from flair_ranker.data.formats.base import Evidence, Format
+from flair_ranker.data.formats.base import Contents, Evidence, Format
 from flair_ranker.data.splits import split_named
-from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.data.tables.table import Layout, Places, ReadOptions, Row, Rows, Table
 from flair_ranker.errors import RankerValueError, listing
 
 _SPACE = re.compile(r"\s*")
@@ -17,33 +20,71 @@ _PARSED: WeakKeyDictionary[File, tuple[list[Any], Places]] = WeakKeyDictionary()
 
 
 def is_json(file: File) -> bool:
-    start = "".join(file.stored[:200].split())
+    start = "".join(file.sample[:200].split())
     return bool(file.suffixes & {".json", ".jsonl", ".ndjson"}) or start.startswith(('{"', '[{"', '[["'))
 
 
-def values_of(file: File) -> tuple[list[Any], Places]:
-    """The value on each line, or the items of the only one if that is an array."""
+def values_of(file: File) -> Iterator[tuple[int, Any]]:
+    """The value on each line, or the items of the only one if that is an array. Each with its number."""
+    if _has_a_value_a_line(file):
+        return _by_line(file)
+    values, places = _whole(file)
+    return zip(places.numbers, values, strict=True)
+
+
+def unit_of(file: File) -> str:
+    """What the numbers of `values_of` count."""
+    return "line" if _has_a_value_a_line(file) else _whole(file)[1].unit
+
+
+def first_values(file: File, most: int = 200) -> list[Any]:
+    """For telling the tool. Empty for what is not JSON."""
+    return [value for _, value in islice(values_of(file), most)] if is_json(file) else []
+
+
+def first_objects(file: File) -> list[dict[str, Any]]:
+    return [value for value in first_values(file) if isinstance(value, dict)]
+
+
+def objects_of(file: File, *, by_position: bool = False) -> Rows:
+    """With `by_position`, each value is an array, whose items are the cells."""
+    unit = unit_of(file)
+
+    def rows(layout: Layout) -> Iterator[Row]:
+        for number, value in values_of(file):
+            if not isinstance(value, list if by_position else dict):
+                raise RankerValueError(f"{unit.capitalize()} {number} is {_described(value)}. {_ADVICE}")
+            yield Row(_as_cells(value), number)
+
+    return Rows(rows, unit, named=not by_position)
+
+
+def _has_a_value_a_line(file: File) -> bool:
+    first, _, rest = file.sample.lstrip().partition("\n")
+    with suppress(RankerValueError):
+        return bool(rest.strip()) and bool(_parse(first)[0])
+    return False
+
+
+def _by_line(file: File) -> Iterator[tuple[int, Any]]:
+    lines = file.stored_lines()
+    for number, line in enumerate(lines, start=1):
+        try:
+            values, numbers = _parse(line, number)
+        except RankerValueError:  # The value may go on in the next lines.
+            values, numbers = _parse(line + "".join(lines), number)
+        yield from zip(numbers, values, strict=True)
+
+
+def _whole(file: File) -> tuple[list[Any], Places]:
     if file not in _PARSED:
-        values, lines = parse(file.stored)
+        values, lines = _parse(file.stored)
         is_array = len(values) == 1 and isinstance(values[0], list) and not isinstance(next(iter(values[0]), 0), str)
         _PARSED[file] = (values[0], _numbered(values[0])) if is_array else (values, Places("line", lines))
     return _PARSED[file]
 
 
-def first_objects(file: File) -> list[dict[str, Any]]:
-    """For telling the tool. Empty for what is not JSON."""
-    return [value for value in values_of(file)[0][:200] if isinstance(value, dict)] if is_json(file) else []
-
-
-def objects_of(file: File) -> Table:
-    values, places = values_of(file)
-    for value, number in zip(values, places.numbers, strict=True):
-        if not isinstance(value, dict):
-            raise RankerValueError(f"{places.unit.capitalize()} {number} is {_described(value)}. {_ADVICE}")
-    return Table.of(values, places=places)
-
-
-def parse(text: str, line: int = 1) -> tuple[list[Any], list[int]]:
+def _parse(text: str, line: int = 1) -> tuple[list[Any], list[int]]:
     """The values in a text that starts at this line, and the line of each."""
     decode, first_line = json.JSONDecoder().raw_decode, line
     values, lines, start, end = [], [], 0, 0
@@ -65,13 +106,11 @@ def parse(text: str, line: int = 1) -> tuple[list[Any], list[int]]:
 _ADVICE = 'Give an array of records, or a record on each line, such as {"text": "...", "label": "..."}.'
 
 
-def _read(file: File, options: ReadOptions) -> Table | dict[str, Table]:
-    values, places = values_of(file)
-    if len(values) == 1 and isinstance(values[0], dict) and places.unit == "line":
+def _read(file: File, options: ReadOptions) -> Contents:
+    values = [value for _, value in islice(values_of(file), 2)]
+    if len(values) == 1 and isinstance(values[0], dict) and unit_of(file) == "line":
         return _from_object(values[0], is_one_line="\n" not in file.stored.strip())
-    if values and all(isinstance(value, list) for value in values):
-        return _from_records(values, places)
-    return objects_of(file)
+    return objects_of(file, by_position=bool(values) and all(isinstance(value, list) for value in values))
 
 
 def _from_object(whole: dict[str, Any], *, is_one_line: bool) -> Table | dict[str, Table]:
@@ -111,8 +150,11 @@ def _are_records(value: Any) -> bool:
 
 
 def _from_records(records: list[Any], places: Places) -> Table:
-    by_position = [own if isinstance(own, dict) else {str(n): cell for n, cell in enumerate(own)} for own in records]
-    return Table.of(by_position, named=isinstance(records[0], dict), places=places)
+    return Table.of(list(map(_as_cells, records)), named=isinstance(records[0], dict), places=places)
+
+
+def _as_cells(record: dict[str, Any] | list[Any]) -> dict[str, Any]:
+    return record if isinstance(record, dict) else {str(number): cell for number, cell in enumerate(record)}
 
 
 def _numbered(records: list[Any]) -> Places:

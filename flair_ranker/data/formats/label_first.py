@@ -2,17 +2,18 @@
 
 import re
 from collections import Counter
+from collections.abc import Iterator
 
 from flair_ranker.data.files import File
 from flair_ranker.data.formats.base import Evidence, Format
-from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows
 
 _CODE = re.compile(r"[A-Z]{2,}|[-+]?\d+|\w+([:_./]\w+)+")
 
 
 def _recognises(file: File) -> bool:
     """The first words must be few, and unlike the start of a sentence."""
-    lines = [line for line in file.text.split("\n", 20_000)[:20_000] if line.strip()]
+    lines = [line for line in file.sample.split("\n", 20_000)[:20_000] if line.strip()]
     rows = [row for line in lines if len(row := line.split(maxsplit=1)) == 2]
     if (
         file.suffixes & {".csv", ".tsv"}
@@ -32,10 +33,13 @@ def _recognises(file: File) -> bool:
     return 1 < len(firsts) <= len(rows) / 2 and (are_codes or precede_capitals)
 
 
-def _read(file: File, options: ReadOptions) -> Table:
-    rows = {n: [*line.split(maxsplit=1), ""] for n, line in enumerate(file.text.split("\n"), start=1) if line.strip()}
-    columns = {"label": [row[0] for row in rows.values()], "text": [row[1] for row in rows.values()]}
-    return Table(columns, text="text", label="label", places=Places("line", [*rows]))
+def _read(file: File, options: ReadOptions) -> Rows:
+    def rows(layout: Layout) -> Iterator[Row]:
+        for number, line in enumerate(file.lines(), start=1):
+            label, text, *_ = [*line.split(maxsplit=1), "", ""]
+            yield Row({"label": label, "text": text}, number, is_empty=not label)
+
+    return Rows(rows, text="text", label="label")
 
 
 FORMATS = [Format("label-first", Evidence.SHAPE, _recognises, _read)]

@@ -14,7 +14,7 @@ from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.formats.json_records import first_objects, is_json, objects_of
 from flair_ranker.data.span_cells import NoSpansError, spans_in
 from flair_ranker.data.tables.annotations import note_relations, settled
-from flair_ranker.data.tables.table import ReadOptions, Table
+from flair_ranker.data.tables.table import ReadOptions, Rows, Table
 from flair_ranker.errors import RankerValueError, counted, listing, option
 
 _BOOKKEEPING = ("annotation_id", "annotator", "created_at", "updated_at", "lead_time", "agreement")
@@ -33,16 +33,24 @@ def _recognises(file: File) -> bool:
     return {"annotation_id", "annotator"} <= set(re.findall(r"\w+", file.head[0]))
 
 
-def _read(file: File, options: ReadOptions) -> Table:
-    table = objects_of(file) if is_json(file) else delimited.read(file, options)
-    if not any(map(_is_task, first_objects(file))):
-        return _from_annotations(table, options)
+def _has_tasks(file: File) -> bool:
+    return any(map(_is_task, first_objects(file)))
+
+
+def _read(file: File, options: ReadOptions) -> Rows | Table:
+    rows = objects_of(file) if is_json(file) else delimited.read(file, options)
+    if not _has_tasks(file):
+        return rows
     try:
-        return _from_tasks(table, options)
+        return _from_tasks(rows.collected(), options)
     except (AttributeError, TypeError, KeyError) as error:
         raise RankerValueError(
             f"A task's annotations are not laid out as Label Studio's ({error}). Export the project as JSON again."
         ) from error
+
+
+def _examples(table: Table, file: File, options: ReadOptions) -> Table:
+    return table if _has_tasks(file) else _from_annotations(table, options)
 
 
 def _from_annotations(table: Table, options: ReadOptions) -> Table:
@@ -176,4 +184,4 @@ def _controls(results: list[dict[str, Any]], kinds: dict[str, str], unread: Coun
     return found
 
 
-FORMATS = [Format("label-studio", Evidence.TOOL, _recognises, _read, delimited.OPTIONS)]
+FORMATS = [Format("label-studio", Evidence.TOOL, _recognises, _read, delimited.OPTIONS, examples=_examples)]

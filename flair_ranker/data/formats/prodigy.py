@@ -11,7 +11,7 @@ from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.formats.json_records import first_objects, objects_of
 from flair_ranker.data.span_cells import NoSpansError, spans_in
 from flair_ranker.data.tables.annotations import note_relations, settled
-from flair_ranker.data.tables.table import ReadOptions, Table
+from flair_ranker.data.tables.table import ReadOptions, Rows, Table
 from flair_ranker.errors import counted
 
 _ANSWERS = ("accept", "reject", "ignore")
@@ -25,8 +25,13 @@ def _recognises(file: File) -> bool:
     return 2 * len(answered) > len(records) and has_questions
 
 
-def _read(file: File, options: ReadOptions) -> Table:
-    table = objects_of(file)
+def _read(file: File, options: ReadOptions) -> Rows:
+    rows = objects_of(file)
+    rows.text = rows.first_of("text")
+    return rows
+
+
+def _examples(table: Table, file: File, options: ReadOptions) -> Table:
     if "answer" in options.names:
         return table
     stored, nothing, configs = table.stored, [None] * len(table), table.stored.get("config", ())
@@ -50,7 +55,7 @@ def _read(file: File, options: ReadOptions) -> Table:
     used = ("accept", "reject") if is_binary and len(labels) == 1 else ("accept",)
 
     stored = {name: cells for name, cells in stored.items() if name in options.names or not _is_interface(name)}
-    table = replace(table, stored=stored, spans=spans, text="text" if "text" in stored else None)
+    table = replace(table, stored=stored, spans=spans)
     if spans:
         stored[spans] = [_accepted_spans(cell) for cell in stored[spans]]
     if "accept" in stored:
@@ -131,4 +136,4 @@ def _gathered(
     return table, [keys[row] for row in found]
 
 
-FORMATS = [Format("prodigy", Evidence.TOOL, _recognises, _read)]
+FORMATS = [Format("prodigy", Evidence.TOOL, _recognises, _read, examples=_examples)]

@@ -2,13 +2,18 @@
 
 import importlib
 import pkgutil
-from functools import cache
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 
 from flair_ranker.data.files import File, naming
+from flair_ranker.data.formats import lines
 from flair_ranker.data.formats.base import Evidence, Format
-from flair_ranker.data.tables.table import ReadOptions, Table
+from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows, Table
 from flair_ranker.errors import RankerValueError, not_one_of, option
+
+FILE_OPTIONS = ("format", "encoding", "separator", "header")
 
 
 @cache
@@ -48,18 +53,13 @@ def recognise(file: File, options: ReadOptions) -> Format | None:
     return None
 
 
-def by_signature(file: File) -> Format | None:
-    """Without reading more than its first bytes."""
-    return next(
-        (own for own in formats().values() if own.evidence is Evidence.SIGNATURE and own.recognises(file)), None
-    )
-
-
 def format_of(file: File, options: ReadOptions) -> Format:
     chosen = formats()[options.format] if options.format else recognise(file, options)
     if chosen is None or not _can_read(chosen, file):
         kind, other = ("a folder", "a file") if file.is_folder else ("a file", "a folder")
         raise RankerValueError(f"This is {kind}, and {option('format', options.format)} reads {other}.")
+    if not options.is_labelled and options.format is None:
+        return formats()[lines.without_labels(chosen.name, file, options)]
     return chosen
 
 
@@ -67,23 +67,47 @@ def companions(file: File) -> list[File]:
     return [other for candidate in formats().values() for other in candidate.companions(file)]
 
 
-def read(file: File, options: ReadOptions) -> dict[str | None, Table]:
-    """By split, if the file holds several."""
+def rows(file: File, options: ReadOptions) -> dict[str | None, Rows]:
+    """Every row, to be read lazily. By split, if the file holds several."""
     with naming(file.path):
+        contents = _contents(format_of(file, options), file, options)
+    lazy = {split: own.rows() if isinstance(own, Table) else own for split, own in contents.items()}
+    return {split: replace(own, read=partial(_named_in_errors, own, file)) for split, own in lazy.items()}
+
+
+def read(file: File, options: ReadOptions) -> dict[str | None, Table]:
+    """The examples, in memory. By split, if the file holds several."""
+    with naming(file.path):
+        if not file.is_folder:
+            file.check_size()
         chosen = format_of(file, options)
-        unused = [name for name in ("encoding", "separator", "header") if name not in chosen.options]
-        refuse_unused(options, f"the {chosen.name} format", *unused)
-        is_text = "encoding" in chosen.options and not file.is_folder
-        if is_text and not file.stored.strip() and not chosen.companions(file):
+        if _is_text(chosen, file) and not file.sample.strip() and not chosen.companions(file):
             raise RankerValueError("The file is empty.")
-        found = chosen.read(file, options)
-        tables: dict[str | None, Table] = {None: found} if isinstance(found, Table) else dict(found.items())
+        tables = {}
+        for split, own in _contents(chosen, file, options).items():
+            tables[split] = chosen.examples(own.collected() if isinstance(own, Rows) else own, file, options)
         if not any(map(len, tables.values())):
             raise RankerValueError(" ".join(["It has no examples.", *(w for t in tables.values() for w in t.warnings)]))
-    for table in tables.values():
-        table.is_utf16 = chosen.is_utf16
-        table.detected[:0] = [
-            "table" if chosen.name in ("csv", "tsv") else chosen.name,
-            *([file.encoding] if is_text else []),
-        ]
     return {split: table for split, table in tables.items() if len(table)}
+
+
+def _is_text(chosen: Format, file: File) -> bool:
+    return "encoding" in chosen.options and not file.is_folder
+
+
+def _contents(chosen: Format, file: File, options: ReadOptions) -> dict[str | None, Rows | Table]:
+    unused = [name for name in ("encoding", "separator", "header") if name not in chosen.options]
+    refuse_unused(options, f"the {chosen.name} format", *unused)
+    found = chosen.read(file, options)
+    contents: dict[str | None, Rows | Table] = {None: found} if isinstance(found, Rows | Table) else dict(found.items())
+    for layout in contents.values():
+        layout.is_utf16 = chosen.is_utf16
+        if _is_text(chosen, file):
+            layout.detected.insert(0, file.encoding)
+        layout.detected.insert(0, "table" if chosen.name in ("csv", "tsv") else chosen.name)
+    return contents
+
+
+def _named_in_errors(unnamed: Rows, file: File, layout: Layout) -> Iterator[Row]:
+    with naming(file.path):
+        yield from unnamed.read(layout)

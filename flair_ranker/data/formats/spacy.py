@@ -1,11 +1,13 @@
 """spaCy's JSON forms: `[text, {"entities": ...}]`, what `Doc.to_json` gives, `cats`, and version 2's training files."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from flair_ranker.data.files import File
 from flair_ranker.data.formats.base import Evidence, Format
-from flair_ranker.data.formats.json_records import first_objects, is_json, values_of
-from flair_ranker.data.tables.table import Places, ReadOptions, Table
+from flair_ranker.data.formats.json_records import first_objects, first_values, unit_of, values_of
+from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows, Table
 from flair_ranker.errors import RankerValueError
 
 
@@ -13,22 +15,20 @@ def _is_pair(value: Any) -> bool:
     return isinstance(value, list) and len(value) == 2 and isinstance(value[0], str) and isinstance(value[1], dict)
 
 
-def _values(file: File) -> tuple[list[Any], Places]:
+def _annotations(file: File) -> list[Any]:
     """Annotation tools for spaCy put the pairs under "annotations", with null for a text that was passed over."""
-    values, places = values_of(file)
+    values = first_values(file, 2)
     inner = values[0].get("annotations") if len(values) == 1 and isinstance(values[0], dict) else None
-    if isinstance(inner, list) and any(map(_is_pair, inner)):
-        return [value or {} for value in inner], Places("record", range(1, len(inner) + 1))
-    return values, places
+    return [value or {} for value in inner] if isinstance(inner, list) and any(map(_is_pair, inner)) else []
 
 
 def _recognises(file: File) -> bool:
-    return is_json(file) and (
-        any(map(_is_pair, _values(file)[0][:20]))
-        or any(
-            "label" not in own and (isinstance(own.get("cats"), dict) or "ents" in own or _is_training_file(own))
-            for own in first_objects(file)
-        )
+    if _annotations(file) or any(map(_is_pair, first_values(file, 20))):
+        return True
+    return any(
+        "label" not in record
+        and (isinstance(record.get("cats"), dict) or "ents" in record or _is_training_file(record))
+        for record in first_objects(file)
     )
 
 
@@ -37,26 +37,41 @@ def _is_training_file(record: dict[str, Any]) -> bool:
     return isinstance(paragraphs, list) and any(isinstance(own, dict) and "sentences" in own for own in paragraphs)
 
 
-def _read(file: File, options: ReadOptions) -> Table:
-    values, places = _values(file)
+@contextmanager
+def _laid_out() -> Iterator[None]:
     try:
-        if any(map(_is_training_file, first_objects(file))):
-            table = _training_table([own for document in values for own in document["paragraphs"]])
-        else:
-            table = Table.of(
-                [{"text": own[0]} | own[1] if _is_pair(own) else dict(own) for own in values], places=places
-            )
-            for name in ("tokens", "sents"):  # They have offsets too.
-                table.stored.pop(name, None)
-        if "cats" in table.stored:
+        yield
+    except RankerValueError:
+        raise
+    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        raise RankerValueError(f"A record is not laid out as spaCy's ({error!r}). Mend or remove it.") from error
+
+
+def _read(file: File, options: ReadOptions) -> Rows | Table:
+    if any(map(_is_training_file, first_objects(file))):
+        with _laid_out():
+            return _training_table([own for _, document in values_of(file) for own in document["paragraphs"]])
+    annotations = _annotations(file)
+
+    def rows(layout: Layout) -> Iterator[Row]:
+        with _laid_out():
+            for number, value in enumerate(annotations, start=1) if annotations else values_of(file):
+                yield Row({"text": value[0]} | value[1] if _is_pair(value) else dict(value), number)
+
+    return Rows(rows, "record" if annotations else unit_of(file))
+
+
+def _examples(table: Table, file: File, options: ReadOptions) -> Table:
+    for name in ("tokens", "sents"):  # They have offsets too.
+        table.stored.pop(name, None)
+    if "cats" in table.stored:
+        with _laid_out():
             cats = [
                 [name for name, value in own.items() if float(value or 0) >= 0.5] if own else None
                 for own in table.stored["cats"]
             ]
-            table.stored["cats"] = cats
-            table.label, table.states_absence = "cats" if any(cats) else table.label, True
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise RankerValueError(f"A record is not laid out as spaCy's ({error!r}). Mend or remove it.") from error
+        table.stored["cats"] = cats
+        table.label, table.states_absence = "cats" if any(cats) else table.label, True
     table.spans = table.spans or next(iter(table.offset_columns), None)
     return table
 
@@ -79,4 +94,4 @@ def _training_table(paragraphs: list[dict[str, Any]]) -> Table:
     return Table(columns, text="text", label=next(iter([*columns][1:]), None))
 
 
-FORMATS = [Format("spacy", Evidence.TOOL, _recognises, _read)]
+FORMATS = [Format("spacy", Evidence.TOOL, _recognises, _read, examples=_examples)]

@@ -2,11 +2,13 @@
 
 from collections import Counter
 from collections.abc import Hashable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from flair_ranker.data.span_cells import NoSpansError, spans_in
-from flair_ranker.data.tables.table import Table
+from flair_ranker.data.tables.table import Layout, Table
 from flair_ranker.errors import counted
+
+AnyLayout = TypeVar("AnyLayout", bound=Layout)
 
 
 def settled(table: Table, keys: Sequence[Hashable | None], labels: Sequence[str]) -> Table:
@@ -40,7 +42,7 @@ def _vote(cell: Any) -> Hashable:
     return None if spans is None else frozenset(span[:3] for span in spans)
 
 
-def note_relations(table: Table, count: int) -> Table:
+def note_relations(table: AnyLayout, count: int) -> AnyLayout:
     if count:
         table.warnings.append(f"Only spans are read, and not the {counted(count, 'relation')} between them.")
     return table

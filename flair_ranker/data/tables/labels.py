@@ -176,6 +176,14 @@ def as_list(cell: str) -> list[str] | None:
     return [str(item).strip() for item in value] if isinstance(value, list) else None
 
 
+def as_words(cell: Any) -> list[str] | None:
+    """The words in a cell of a CSV that was saved from a table of tokens, which holds them as "['a', 'b']"."""
+    if cell == "[]":
+        return []
+    is_list = isinstance(cell, str) and cell.startswith(("['", '["', "[np.str_("))
+    return as_list(cell) if is_list else None
+
+
 def _parts_are_labels(parts: dict[str, list[str]]) -> bool:
     """ "joy,anger" is two labels if such parts also stand in other cells, and "Arts, culture" is one if they do not."""
     alone = {cell[0] for cell in parts.values() if len(cell) == 1}

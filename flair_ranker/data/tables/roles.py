@@ -1,10 +1,10 @@
 """Tells which columns of a file hold the texts and the labels: by their names, and failing that by their cells."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from statistics import mean
-from typing import Any
+from typing import Any, NamedTuple
 
 from flair_ranker.data import columns as names
 from flair_ranker.data.tables.labels import are_indicators, as_list, is_number
@@ -24,6 +24,26 @@ class Roles:
     warnings: tuple[str, ...] = ()
 
 
+class Chosen(NamedTuple):
+    """The columns that the user named. What is left out is detected."""
+
+    text: Column | Sequence[Column] | None = None  # Several are joined.
+    text_pair: Column | None = None
+    label: Column | None = None
+
+    @property
+    def texts(self) -> list[Column]:
+        if self.text is None:
+            return []
+        return [self.text] if isinstance(self.text, str) or not isinstance(self.text, Sequence) else list(self.text)
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        """Those that are no positions."""
+        given = [*self.texts, self.text_pair, self.label]
+        return tuple(name for name in given if isinstance(name, str) and not name.isdecimal())
+
+
 @dataclass(frozen=True)
 class _Profile:
     content: names.Content
@@ -37,30 +57,28 @@ def is_for_words(task: str) -> bool:
     return task.startswith(("span", "token"))
 
 
-def find_roles(
-    table: Table,
-    label_type: str | None,
-    task: str | None,
-    *,
-    text: Column | None,
-    text_pair: Column | None,
-    label: Column | None,
-) -> Roles:
+def find_roles(table: Table, label_type: str | None, task: str | None, columns: Chosen) -> Roles:
     known = list(table.columns)
-    first = names.named("text_column", table.text if text is None else text, known)
-    second = names.named("text_pair_column", text_pair, known)
-    chosen = names.named("label_column", label, known) or _named_by(label_type, table)
+    texts = [str(names.named("text_column", column, known)) for column in columns.texts]
+    text = next(iter(texts), None)
+    first = text or names.named("text_column", table.text, known)
+    second = names.named("text_pair_column", columns.text_pair, known)
+    chosen = names.named("label_column", columns.label, known) or _named_by(label_type, table)
     profiles = {name: _profile(cells) for name, cells in table.columns.items()}
-    free = [name for name in known if name not in (first, second) and not names.is_id(name)]
+    free = [name for name in known if name not in (first, *texts, second) and not names.is_id(name)]
     labels = chosen or _implied_label(table, task) or default_spans(table, task)
     if labels in table.offset_columns:
         roles = _for_offsets(profiles, str(labels), first, second)
     else:
         indicators = [] if labels else _indicators(table, free, profiles, task)
-        others = {name: profile for name, profile in profiles.items() if name not in indicators[1:]}
+        others = {name: profile for name, profile in profiles.items() if name not in (*indicators[1:], *texts[1:])}
         given = {"text": first, "text_pair": second, "label": next(iter(indicators), labels)}
         roles = replace(_for_rows(table, others, label_type, given), indicators=tuple(indicators))
         roles = roles if text is not None else _on_words(table, roles)
+    if len(texts) > 1:
+        if roles.label in table.offset_columns:
+            raise RankerValueError(f"The spans in {roles.label!r} are on one text. Give one {option('text_column')}.")
+        roles = replace(roles, text=tuple(texts))
 
     used = [*roles.text, roles.text_pair, roles.label, *roles.indicators]
     warnings = [

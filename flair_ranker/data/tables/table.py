@@ -1,13 +1,14 @@
-"""What every format gives, and the options that it takes."""
+"""What every format gives: rows, which prediction streams and training collects into a table."""
 
 import unicodedata
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from typing import Any, NamedTuple
 
 from flair_ranker.data.source import Skip, label_value
-from flair_ranker.data.span_cells import holds_spans
+from flair_ranker.data.span_cells import Offsets, holds_spans
 
 Column = str | int
 
@@ -21,6 +22,8 @@ class ReadOptions:
     separator: str | None = None
     header: bool | None = None
     names: tuple[str, ...] = ()  # Columns that the user asked for by name, which a header must therefore hold.
+    is_labelled: bool = True  # Otherwise the file may have texts alone, even as plain lines.
+    is_for_tagger: bool = False  # Then such a file may also have one word on each line.
 
 
 class Places(NamedTuple):
@@ -30,9 +33,17 @@ class Places(NamedTuple):
     numbers: Sequence[Any]
 
 
-@dataclass
-class Table:
-    stored: dict[str, list[Any]]  # The cells as the file has them.
+class Row(NamedTuple):
+    cells: dict[str, Any]  # As the file has them.
+    place: Any = None  # Where the user finds it, such as the number of its line.
+    starts_document: bool | None = None  # None unless the rows are running text.
+    is_empty: bool = False  # Prediction keeps it, so that the output lines up with the input. It is no example.
+
+
+@dataclass(kw_only=True)
+class Layout:
+    """What a format knows of its rows."""
+
     named: bool = True  # Otherwise the columns are called "0", "1" and so on.
     # The columns that the format implies. With both `spans` and `label`, the task decides.
     text: str | None = None
@@ -40,10 +51,56 @@ class Table:
     spans: str | None = None
     states_absence: bool = False  # An empty list of labels says that none applies, and None that nobody looked.
     is_utf16: bool = False  # What the tool's offsets count in.
-    document_starts: set[int] | None = None  # The rows, if the rows are running text.
-    places: Places | None = None
+    separator: str | None = None  # Between the cells.
     detected: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    def _layout(self) -> dict[str, Any]:
+        shared = {name: getattr(self, name) for name in Layout.__dataclass_fields__}
+        return shared | {"detected": [*self.detected], "warnings": [*self.warnings]}
+
+
+@dataclass
+class Rows(Layout):
+    """A file's rows. Each iteration reads the file again, and holds one row at a time."""
+
+    read: Callable[[Layout], Iterator[Row]]  # To the layout that it is given, it adds what only the whole file shows.
+    unit: str = "line"  # Of each row's `place`.
+
+    def __iter__(self) -> Iterator[Row]:
+        return self.read(Layout())
+
+    def first_of(self, *names: str) -> str | None:
+        """The first of these columns that the first row has."""
+        cells = next(iter(self), Row({})).cells
+        return next((name for name in names if name in cells), None)
+
+    def collected(self, most: int | None = None) -> "Table":
+        """All the rows that are not empty, or the first `most` of them."""
+        table = Table({}, **self._layout())
+        places: list[Any] = []
+        for row in islice((row for row in self.read(table) if not row.is_empty), most):
+            for name in row.cells:
+                if name not in table.stored:
+                    table.stored[name] = [None] * len(places)
+            for name, column in table.stored.items():
+                column.append(row.cells.get(name))
+            if row.starts_document is not None:
+                table.document_starts = table.document_starts or set()
+                if row.starts_document:
+                    table.document_starts.add(len(places))
+            places.append(row.place)
+        table.places = Places(self.unit, places)
+        return table
+
+
+@dataclass
+class Table(Layout):
+    """Rows in memory, by column."""
+
+    stored: dict[str, list[Any]]  # The cells as the file has them.
+    document_starts: set[int] | None = None  # The rows, if the rows are running text.
+    places: Places | None = None
 
     @staticmethod
     def of(records: Sequence[Mapping[str, Any]], **fields: Any) -> "Table":
@@ -69,6 +126,16 @@ class Table:
     def records(self) -> list[dict[str, Any]]:
         return [dict(zip(self.stored, cells, strict=True)) for cells in zip(*self.stored.values(), strict=True)]
 
+    def rows(self) -> Rows:
+        places = self.places or Places("record", range(1, len(self) + 1))
+
+        def read(layout: Layout) -> Iterator[Row]:
+            for row, place in enumerate(places.numbers):
+                cells = {name: _without_records(column[row]) for name, column in self.stored.items()}
+                yield Row(cells, place, None if self.document_starts is None else row in self.document_starts)
+
+        return Rows(read, places.unit, **self._layout())
+
     def take(self, rows: Sequence[int]) -> "Table":
         starts, places = self.document_starts, self.places or Places("record", range(1, len(self) + 1))
         return replace(
@@ -79,6 +146,13 @@ class Table:
             detected=[*self.detected],
             warnings=[*self.warnings],
         )
+
+
+def _without_records(cell: Any) -> Any:
+    """Spans that a reader has parsed, as JSON would hold them."""
+    if isinstance(cell, list) and cell and isinstance(cell[0], Offsets):
+        return [{"start": span.start, "end": span.end, "label": span.label} for span in cell]
+    return cell
 
 
 def as_cell(value: Any) -> Any:

@@ -91,8 +91,8 @@ def test_data_sets_by_name(monkeypatch):
 
 
 def test_ranking_a_sample_splits_only_the_sample_into_words(folder, bert, monkeypatch):
-    path, built, build = folder({"train.csv": table(5000), "test.csv": table(500)}), [], source.split
-    monkeypatch.setattr(source, "split", lambda text: built.append(1) or build(text))
+    path, built, build = folder({"train.csv": table(5000), "test.csv": table(500)}), [], source.flair_words
+    monkeypatch.setattr(source, "flair_words", lambda text: built.append(1) or build(text))
     assert ModelSelector(load_corpus(path), max_examples=50).rank(bert).data.used == len(built) == 50
 
 

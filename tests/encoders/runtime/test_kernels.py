@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from flair_ranker import ModelSelector
 from flair_ranker.encoders.runtime import hardware, int8, kernels
 from flair_ranker.encoders.runtime.kernels import fuse_activations
-from flair_ranker.encoders.windows import plan_batches
+from flair_ranker.standalone.subwords import plan_batches
 from tests import tiny
 
 CPU = torch.device("cpu")
@@ -62,19 +62,19 @@ def test_auto_takes_the_half_precision_that_the_gpu_has(generation, precision, m
 
 @given(st.lists(st.integers(1, 3000), min_size=1, max_size=200))
 def test_batches_hold_each_input_once_within_the_budget(lengths):
-    batches = plan_batches(lengths, CPU, None)
+    batches = plan_batches(lengths, is_on_cpu=True)
     assert sorted(index for batch in batches for index in batch) == list(range(len(lengths)))
     assert all(len(batch) == 1 or len(batch) * max(lengths[i] for i in batch) <= 1536 for batch in batches)
 
 
 def test_batches_of_sentence_like_lengths_have_little_padding():
     lengths = np.random.default_rng(0).lognormal(3, 0.6, 1000).astype(int).tolist()
-    padded = sum(len(batch) * max(lengths[i] for i in batch) for batch in plan_batches(lengths, CPU, None))
+    padded = sum(len(batch) * max(lengths[i] for i in batch) for batch in plan_batches(lengths, is_on_cpu=True))
     assert padded < 1.07 * sum(lengths)
 
 
 def test_mini_batch_size_sets_the_batches():
-    assert plan_batches([1, 5, 3, 4, 2], CPU, 2) == [[1, 3], [2, 4], [0]]
+    assert plan_batches([1, 5, 3, 4, 2], is_on_cpu=True, mini_batch_size=2) == [[1, 3], [2, 4], [0]]
 
 
 class Block(torch.nn.Module):

@@ -8,7 +8,7 @@ from flair.data import DataPair, Sentence
 from flair.nn import Model
 from tokenizers import Tokenizer
 
-from flair_ranker.serving import export
+from flair_ranker.standalone.network import Network
 
 onnxruntime = pytest.importorskip("onnxruntime", reason="onnxruntime is in the export extra")
 TASKS = ["span_tagging", "text_classification", "pair_classification", "multi_label_classification", "text_regression"]
@@ -84,8 +84,12 @@ def test_what_a_format_cannot_express_is_refused(task, to, options, reason, save
 
 
 def test_a_copy_that_differs_from_flair_is_not_written(saved, run, tmp_path, monkeypatch):
-    forward = export._Graph.forward
-    monkeypatch.setattr(export._Graph, "forward", lambda *inputs: torch.neg(forward(*inputs)))
+    def wrong_when_traced(*inputs):
+        (logits,) = forward(*inputs)
+        return (-logits if torch.jit.is_tracing() else logits,)
+
+    forward = Network.forward
+    monkeypatch.setattr(Network, "forward", wrong_when_traced)
     code, _, err = run("export", saved("text_classification"), tmp_path / "out", "--to", "onnx")
     assert (code, "differ from Flair's" in err, list(tmp_path.iterdir())) == (2, True, [])
 

@@ -16,8 +16,9 @@ from hypothesis import strategies as st
 
 from flair_ranker import ModelSelector, load_corpus
 from flair_ranker.data.source import Text
-from flair_ranker.data.words import locate
-from flair_ranker.serving import labelling
+from flair_ranker.inference import files, flair_forward
+from flair_ranker.inference.heads import Head
+from flair_ranker.standalone.flair_words import locate
 from tests import tiny
 from tests.data.formats.reading import write
 from tests.data.formats.test_exports import CASES, EXPORTS, tight
@@ -68,7 +69,8 @@ def save(path):
 )
 def test_every_format_keeps_its_rows_and_columns(name, saved, run, tmp_path):
     assert run("predict", saved("text_classification"), save(tmp_path / name), "--output", tmp_path / "out.csv")[0] == 0
-    rows = list(csv.DictReader((tmp_path / "out.csv").read_text().splitlines()))
+    lines = (tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines()
+    rows = list(csv.DictReader(lines, delimiter=";" if name == "semicolons.csv" else ","))
     assert [row["prediction"] for row in rows] == MOODS
     assert [bool(row["confidence"]) for row in rows] == [True, False, True, True]
     if name.startswith(("in", "semi", "unl")):
@@ -245,16 +247,16 @@ def test_context_crosses_the_parts_of_a_stream_and_stops_at_documents(saved, run
     model = saved("span_tagging", embeddings_options=(("use_context", 4),), max_epochs=1)
     (tmp_path / "in.conll").write_text("a O\n\nbob B-PER\n\nto O\n\n-DOCSTART- O\n\nrome B-LOC\n")
     seen = []
-    monkeypatch.setattr(labelling, "_CHARACTERS_AT_ONCE", 0)
-    monkeypatch.setattr(
-        labelling,
-        "predict",
-        lambda _, points: seen.extend(
-            "".join(t.text for t in [*p.left_context(4), *p.right_context(4)]) for p in points
-        ),
-    )
+
+    def note(tagger, sentences):
+        seen.extend("".join(t.text for t in [*s.left_context(4), *s.right_context(4)]) for s in sentences)
+        return of_words(tagger, sentences)
+
+    of_words = flair_forward._of_words
+    monkeypatch.setattr(files, "ROWS_AT_ONCE", 2)
+    monkeypatch.setattr(flair_forward, "_of_words", note)
     run("predict", model, tmp_path / "in.conll")
-    assert seen == ["bobto", "ato", "abob", ""]
+    assert sorted(seen) == ["", "abob", "ato", "bobto"]
 
 
 def test_a_formula_stays_text(saved, run, tmp_path):
@@ -275,7 +277,7 @@ def test_a_run_that_stops_leaves_the_earlier_output(saved, run, tmp_path, monkey
 
     model = saved("text_classification")
     (tmp_path / "out.csv").write_text("earlier")
-    monkeypatch.setattr(labelling, "predict", ctrl_c)
+    monkeypatch.setattr(Head, "predict", ctrl_c)
     assert run("predict", model, save(tmp_path / "in.csv"), "--output", tmp_path / "out.csv")[0] == 130
     assert ({path.name for path in tmp_path.iterdir()}, (tmp_path / "out.csv").read_text()) == (
         {"in.csv", "out.csv"},

@@ -11,7 +11,7 @@ from sklearn import metrics as reference
 
 from flair_ranker import ModelSelector
 from flair_ranker.cli.main import main
-from flair_ranker.serving import metrics
+from flair_ranker.inference import metrics
 from tests import tiny
 
 QUICK = {"max_epochs": 6, "learning_rate": 5e-3}

@@ -1,7 +1,7 @@
-"""Splits a text into words as Flair does, without importing it, and finds the words in the text again."""
+"""The words of Flair's default tokenizer, without importing Flair, and where they lie in the text."""
 
 import unicodedata
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import accumulate, pairwise
 
@@ -11,37 +11,66 @@ from segtok.tokenizer import split_contractions, word_tokenizer
 
 Extent = tuple[int, int]  # Characters, from the first up to and not including the last.
 
-LONG_DOCUMENT = 128  # Words. A longer one is cut into sentences.
-_LONGEST_SENTENCE = 256
+# The scripts that have no spaces between words, as the inside of a character class.
+UNSPACED = (
+    r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u3001-\u303f\u30fc\uff01-\uff0f\uff1a-\uff1f"
+)
+FULL_STOPS = "\u3002\uff01\uff1f\u0964\u061f"  # Those that need no space after them, or that Flair does not know.
+LONG_DOCUMENT, LONGEST_SENTENCE = 128, 256  # In words. A longer document is cut into sentences.
+
 # Flair drops the invisible characters, and reads the control characters as Windows-1252.
 _MENDED = dict.fromkeys(map(ord, "\u200b\u200c\ufe0f\ufeff\u2028\u2029"), "") | {
     code: bytes([code]).decode("cp1252", "ignore") for code in range(0x80, 0x9A)
 }
-_UNSPACED = (
-    r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u3001-\u303f\u30fc\uff01-\uff0f\uff1a-\uff1f"
-)
-UNSPACED = regex.compile(rf"[{_UNSPACED}]")  # The scripts that have no spaces between words.
-_PIECE = regex.compile(rf"[{_UNSPACED}]\p{{M}}*|[^{_UNSPACED}]+")
+_PIECE = regex.compile(rf"[{UNSPACED}]\p{{M}}*|[^{UNSPACED}]+")
 _TERMINAL = regex.compile(f"[{SENTENCE_TERMINALS}]")
-_FULL_STOPS = "\u3002\uff01\uff1f\u0964\u061f"  # Those that need no space after them, or that Flair does not know.
 
 
 def composed(text: str) -> str:
-    """With composed accents, and without halves of characters."""
-    return text if text.isascii() else unicodedata.normalize("NFC", text).encode(errors="replace").decode()
+    """With composed accents, and with a question mark for half of a character, which no subword tokenizer takes."""
+    if text.isascii():
+        return text
+    return unicodedata.normalize("NFC", text).encode(errors="replace").decode()
 
 
 def mended(text: str) -> str:
+    """As Flair's `Sentence` changes a string before it splits it."""
     return text if text.isascii() else text.translate(_MENDED)
 
 
+def flair_words(text: str) -> tuple[str, ...]:
+    """The words of `Sentence(text)`, for the text with composed accents."""
+    return tuple(word for sentence in _by_sentence(text) for word in sentence)
+
+
+def flair_sentences(text: str) -> list[list[Extent]]:
+    """Where Flair's words lie in each sentence of a long document. In a script without spaces, a character is a word.
+
+    The taggers with version 1 of the model card record learned from character offsets in this form.
+    """
+    sentences = list(filter(None, _by_sentence(text)))
+    extents = locate(text, [word for sentence in sentences for word in sentence])
+    starts = {extents[first][0] for first in accumulate(map(len, sentences[:-1]))}
+    extents = [piece.span() for start, end in extents for piece in _PIECE.finditer(text, start, end)]
+    starts |= {start for (_, end), (start, _) in pairwise(extents) if text[end - 1] in FULL_STOPS}
+    if len(extents) <= LONG_DOCUMENT:
+        return [extents]
+    parts: list[list[Extent]] = [[extents[0]]]
+    for extent in extents[1:]:
+        if extent[0] in starts or len(parts[-1]) >= LONGEST_SENTENCE:
+            parts.append([])
+        parts[-1].append(extent)
+    return parts
+
+
 def _by_sentence(text: str) -> list[list[str]]:
-    text = mended(text)
-    is_one = text.isprintable() and not _TERMINAL.search(text[:-1])
-    return list(map(_words, [text] if is_one else split_single(text)))
+    text = mended(composed(text))
+    is_one_sentence = text.isprintable() and not _TERMINAL.search(text[:-1])
+    sentences = [text] if is_one_sentence else split_single(text)
+    return list(map(_sentence_words, sentences))
 
 
-def _words(sentence: str) -> list[str]:
+def _sentence_words(sentence: str) -> list[str]:
     """segtok splits each run between spaces on its own, except those from the sentence's last word on."""
     runs = sentence.split()
     if not sentence.isprintable() or not runs:
@@ -55,38 +84,6 @@ def _words(sentence: str) -> list[str]:
 @lru_cache(2**15)
 def _segtok(text: str) -> tuple[str, ...]:
     return tuple(filter(None, split_contractions(word_tokenizer(text))))
-
-
-def split(text: str) -> tuple[str, ...]:
-    return tuple(word for sentence in _by_sentence(text) for word in sentence)
-
-
-def split_document(text: str) -> tuple[list[Extent], set[int]]:
-    """Where the words lie, and the characters at which sentences start.
-
-    In a script without spaces each character is a word, since an entity may start at any of them.
-    """
-    sentences = list(filter(None, _by_sentence(composed(text))))
-    extents = locate(text, [word for sentence in sentences for word in sentence])
-    starts = {extents[first][0] for first in accumulate(map(len, sentences[:-1]))}
-    if not text.isascii():
-        extents = [piece.span() for start, end in extents for piece in _PIECE.finditer(text, start, end)]
-        starts |= {start for (_, end), (start, _) in pairwise(extents) if text[end - 1] in _FULL_STOPS}
-    return [(start, end) for start, end in extents if start < end], starts
-
-
-def word_at(text: str, extent: Extent) -> str:
-    """Never empty, because Flair would drop it and so move every later tag."""
-    return "".join(composed(mended(text[extent[0] : extent[1]])).split()) or " "
-
-
-def cut(extents: Sequence[Extent], starts: Collection[int], inside: Collection[int] = ()) -> list[range]:
-    """The words of each part of a document. No part starts at a word that is `inside` a span."""
-    firsts = [0]
-    for word in range(1, len(extents) if len(extents) > LONG_DOCUMENT else 0):
-        if word not in inside and (extents[word][0] in starts or word - firsts[-1] >= _LONGEST_SENTENCE):
-            firsts.append(word)
-    return [range(first, stop) for first, stop in pairwise([*firsts, len(extents)])]
 
 
 def locate(text: str, words: Sequence[str]) -> list[Extent]:

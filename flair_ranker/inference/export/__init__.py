@@ -1,0 +1,1 @@
+"""Writes a trained model for use without Flair."""

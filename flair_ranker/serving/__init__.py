@@ -1,1 +1,0 @@
-"""Uses a trained model: to predict, to evaluate, to export."""
