@@ -25,6 +25,7 @@ MAX_UNPACKED_BYTES = 2**31
 _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "windows-1252")
 _NO_DATA = {".md", ".py", ".sh", ".log", ".pt", ".pdf", ".bak", ".ipynb"}
 _HIDDEN = re.compile(r"\.|~\$|(?i:__macosx|__pycache__)|(README|LICEN[SC]ES?)(?![A-Za-z])")
+_NOT_UTF8 = re.compile("[\udc80-\udcff]")
 _BLOCK, _DEEPEST = 2**20, 3
 _SAMPLED_CHARACTERS = 4_000_000  # A few of the longest cells that are read.
 
@@ -184,14 +185,14 @@ class File:
 
     def _detected_encoding(self) -> str:
         """By the first block that is more than plain ASCII."""
-        lines_before = 0
         with self.open() as stream:
             while (block := stream.read(_BLOCK)).isascii() and block and b"\0" not in block:
-                lines_before += block.count(b"\n")
+                pass
             block += stream.readline(_BLOCK) if b"\0" not in block else b""  # To the end of a character.
         encoding = encoding_of(block) if block else "utf-8"
         if encoding == "windows-1252" and b"\0" not in self.start:
-            self.reading.warnings[self.path] = _doubt(block, lines_before)
+            with self.open() as stream:
+                self.reading.warnings[self.path] = _doubt(stream)
         return encoding
 
     @cached_property
@@ -248,14 +249,20 @@ def encoding_of(data: bytes) -> str:
     return "utf-8" if name in ("ascii", "windows-1252") and data.isascii() else name
 
 
-def _doubt(data: bytes, lines_before: int) -> str:
+def _doubt(stream: Any) -> str:
     """The warning for a file that was taken for Windows-1252. Where that would garble its text, an error."""
-    as_utf8 = data.decode("utf-8", "surrogateescape")
-    bad = [place for place, character in enumerate(as_utf8) if "\udc80" <= character <= "\udcff"]
-    line = lines_before + as_utf8.count("\n", 0, bad[0] if bad else 0) + 1
-    if 2 * len(bad) <= len(as_utf8) - len(as_utf8.encode("ascii", "ignore")):
+    size = bad = beyond_ascii = 0
+    line = 1  # Of the first byte that is not UTF-8.
+    while block := stream.read(_BLOCK) + stream.readline(_BLOCK):
+        as_utf8 = block.decode("utf-8", "surrogateescape")
+        if not bad:
+            line += _NOT_UTF8.split(as_utf8, maxsplit=1)[0].count("\n")
+        size += len(block)
+        bad += len(_NOT_UTF8.findall(as_utf8))
+        beyond_ascii += len(as_utf8) - len(as_utf8.encode("ascii", "ignore"))
+    if 2 * bad <= beyond_ascii:
         raise RankerValueError(f"Line {line} is not valid utf-8. Mend it, or pass the file's {option('encoding')}.")
-    if 5 * len(bad) > len(data):
+    if 5 * bad > size:
         raise RankerValueError(f"The file is not UTF-8. Pass its encoding, such as {option('encoding', 'cp1251')}.")
     return (
         f"Line {line} is not UTF-8, so the file is read as windows-1252. If its letters come out wrong, pass its "

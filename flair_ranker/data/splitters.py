@@ -13,7 +13,7 @@ FLAIR_SPLITTER = Splitter()
 AT_SPACES = Splitter(r"\S+")
 
 _GAP = r"\s\x1c-\x1f\u200b\u200c\ufe0f\ufeff"  # No word starts with one of these.
-_CHARACTER = rf"(?![{_GAP}])\X"  # With its accents. An emoji of several parts is one.
+_CHARACTER = rf"(?![{_GAP}])(?:[\U0001f1e6-\U0001f1ff]{{2}}|\X)"  # With its accents. Among flags, \X is slow.
 _SETS = "(?V1)"  # Lets a pattern take one set of characters from another.
 
 

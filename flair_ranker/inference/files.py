@@ -71,7 +71,7 @@ def write(job: Labelling, output: Any, protected: Iterable[str]) -> LabelledFile
         output: Where to write.
         protected: Files and folders that must not be replaced, beside the input's own.
     """
-    target = None if isinstance(output, io.TextIOBase) else _checked_target(output, job, protected)
+    target = None if isinstance(output, io.TextIOBase) else _checked_target(output, job, list(protected))
     names: dict[str, Any] = dict.fromkeys(job.sample.stored)
     total = None
     if not job.texts.is_stream:  # This pass also finds a file's faults before the long work.
@@ -101,7 +101,7 @@ def write(job: Labelling, output: Any, protected: Iterable[str]) -> LabelledFile
     return LabelledFile(output=target, rows=written, columns=tuple(layout.header), warnings=job.texts.warnings)
 
 
-def _checked_target(output: Any, job: Labelling, protected: Iterable[str]) -> Path:
+def _checked_target(output: Any, job: Labelling, protected: Sequence[str]) -> Path:
     if not isinstance(output, str | os.PathLike):
         raise RankerValueError(f"{option('output')} must be a path, such as 'labelled.csv'; got {output!r:.80}.")
     target = Path(output).expanduser()
@@ -111,7 +111,7 @@ def _checked_target(output: Any, job: Labelling, protected: Iterable[str]) -> Pa
     if target.is_file():
         if _is_among(target, job.texts.files):
             raise RankerValueError(f"{option('output')} is the input itself, or a part of it. Give another file.")
-        if _is_among(target, protected) or _looks_like_a_split(target):
+        if _is_among(target, protected) or _looks_labelled(target, job, knows_its_data=bool(protected)):
             raise RankerValueError(
                 f"{option('output')} {str(target)!r} holds training or test data, which would be lost. Give another "
                 "file, or remove that one first."
@@ -126,13 +126,18 @@ def _is_among(file: Path, paths: Iterable[str]) -> bool:
     return any(real.is_relative_to(path) or real.samefile(path) for path in paths if os.path.exists(path))
 
 
-def _looks_like_a_split(file: Path) -> bool:
-    """A model that was moved out of its base path no longer knows its data."""
-    if split_named(file.resolve().stem) is None:
-        return False
+def _looks_labelled(file: Path, job: Labelling, *, knows_its_data: bool) -> bool:
+    """By its name. An older model, or one out of its base path, does not know its data, so its labels count too."""
     with file.open("rb") as stream:
-        first_line = stream.readline(2**20)
-    return bool(first_line) and not (b"prediction" in first_line and b"confidence" in first_line)
+        start = stream.read(2**20)
+    first_line = start.partition(b"\n")[0]
+    if not start or (b"prediction" in first_line and b"confidence" in first_line):
+        return False
+    if split_named(file.resolve().stem) is not None:
+        return True
+    words = set(re.findall(r"\w+", start.decode(errors="replace")))
+    labels = (label for labeller in job.labellers for label in labeller.head.labeller.labels)
+    return not knows_its_data and any(words.issuperset(re.findall(r"\w+", label)) for label in labels)
 
 
 def _output(job: Labelling, names: list[str]) -> writers.Output:

@@ -34,6 +34,11 @@ def read_labelled(
     With `by_label_type`, the labels must be those of the head's name, as where a model has several tasks.
     """
     source = _open(data, head, columns, options, by_label_type=by_label_type)
+    found, trained = ("".join(own.columns.get("label", [])) for own in (source.origin, head.record.origin))
+    if columns.label is None and found != trained and found.startswith("prediction"):
+        raise RankerValueError(
+            f"The column {found!r} holds a model's answers. Name the true labels with {option('label_column')}."
+        )
     if source.level is not head.task.level:
         raise RankerValueError(
             f"The model is for {head.task.name}, and labels {head.task.level.value}. The labels in the data are of "

@@ -59,6 +59,7 @@ class RowLabeller:
         """For the table that these rows are the first of."""
         chosen = as_trained(sample, head.record.origin, chosen)
         texts, pair = text_columns(sample, chosen, is_pair=head.labeller.reads_pairs)
+        named("label_column", chosen.label, list(sample.columns))
         spans = _span_column(sample, chosen) if head.needs_spans else None
         is_utf16 = head.labeller.labels_words and _counts_utf16(sample, texts[0])
         return RowLabeller(head, texts, pair, spans, is_utf16)
@@ -142,9 +143,9 @@ def _tags(cell: Any) -> list[str]:
 
 
 def _text(cells: list[Any]) -> Any:
-    """A string, or a list of words."""
+    """A string, or a list of words. Several cells are joined to a string."""
     words = cells[0] if isinstance(cells[0], list) else as_words(cells[0])
-    if words is not None:
+    if words is not None and len(cells) == 1:
         return [None if word is None else str(word) for word in words]
     return " ".join(str(cell) for cell in cells if cell is not None and cell == cell and cell != "")
 

@@ -5,6 +5,7 @@ applied here: nothing is looked up but tensors and a list of classes. Flair then
 says, which could run code in further ways, so that is checked too.
 """
 
+import gc
 import pickle
 import re
 import warnings
@@ -12,7 +13,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from io import BytesIO
 from pathlib import Path
-from types import SimpleNamespace
+from types import BuiltinFunctionType, FunctionType, SimpleNamespace
 from typing import Any
 
 import flair.models
@@ -65,13 +66,23 @@ _TRANSFORMER_SETTINGS = frozenset(
     | {"context_length", "context_dropout", "respect_document_boundaries", "use_context_separator"}
     | {"layers", "layer_mean", "subtoken_pooling", "cls_pooling", "needs_manual_ocr", "mix", "segments"}
 )
+_CODE = (type, FunctionType, BuiltinFunctionType)
 
 
 class _UntrustedError(Exception):
     """Its text is what the file holds that may run code."""
 
 
-class _Unpickler(pickle.Unpickler):
+class _Unpickler(pickle._Unpickler):
+    """The unpickler that is written in Python, since only its steps can be checked."""
+
+    def load_build(self: Any) -> None:
+        if isinstance(target := self.stack[-2], _CODE):
+            raise _UntrustedError(f"a change to {target.__name__}")
+        pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
+
+    dispatch = pickle._Unpickler.dispatch | {pickle.BUILD[0]: load_build}
+
     def find_class(self, module: str, name: str) -> Any:
         if f"{module}.{name}" not in _PICKLED:
             raise _UntrustedError(f"{module}.{name}")
@@ -129,18 +140,24 @@ def _check_model(state: Any) -> None:
         raise _UntrustedError(f"its tasks in a {type(tasks).__name__}")
     for task in tasks.values():
         _check_model(task)
-    _check_embeddings([part for name, part in state.items() if name not in ("model_card", "model_states")], set())
+    for name, part in state.items():
+        if name not in ("model_card", "model_states"):
+            _check_part(part, may_hold_layers=name == "decoder")
 
 
-def _check_embeddings(value: Any, seen: set[int]) -> None:
-    """Embeddings are saved as dicts that name their class, at any depth."""
-    if id(value) in seen or not isinstance(value, dict | list | tuple):
-        return
-    seen.add(id(value))
-    if isinstance(value, dict) and "__cls__" in value:
-        _check_settings(dict(dict.items(value)))
-    for inner in dict.values(value) if isinstance(value, dict) else value:
-        _check_embeddings(inner, seen)
+def _check_part(part: Any, *, may_hold_layers: bool) -> None:
+    """Embeddings are saved as dicts that name their class. Any object may hold one, at any depth."""
+    waiting, seen = [part], set()
+    while waiting:
+        value = waiting.pop()
+        if isinstance(value, (str, bytes, int, float, *_CODE)) or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, torch.nn.Module) and not may_hold_layers:
+            raise _UntrustedError(f"a {type(value).__name__} outside its decoder")
+        if isinstance(value, dict) and dict.__contains__(value, "__cls__"):
+            _check_settings(dict(dict.items(value)))
+        waiting += gc.get_referents(value)
 
 
 def _check_settings(settings: dict[str, Any]) -> None:

@@ -49,6 +49,7 @@ def with_tokenizer_code(embeddings, marker):
         ("a second file as a task", "not a file that Model.save wrote"),
         ("a second file as a dictionary", "CharacterEmbeddings"),
         ("embeddings that unpickle", "FastTextEmbeddings"),
+        ("embeddings in a layer", "Sequential outside its decoder"),
         ("remote code", "'trust_remote_code'"),
         ("a model by name", "fetch their model by name"),
         ("a tokenizer's code", "code"),
@@ -61,7 +62,10 @@ def test_a_model_file_runs_no_code(kind, named, saved, run, tmp_path, monkeypatc
     second.write_bytes(pickle.dumps(MakesAFolder(marker)))
     characters = {"__cls__": "CharacterEmbeddings", "path_to_char_dict": str(second)}
     stack = {"__cls__": "StackedEmbeddings", "embeddings": [{"__cls__": "FastTextEmbeddings"}]}
+    layer = torch.nn.Sequential()
+    layer._modules["0"] = characters
     changes = {
+        "embeddings in a layer": {"embeddings": stack | {"embeddings": layer}},
         "a second file as a task": {"__cls__": "MultitaskModel", "model_states": {"a": str(second)}},
         "a second file as a dictionary": {"embeddings": characters},
         "embeddings that unpickle": {"embeddings": stack},
@@ -76,6 +80,23 @@ def test_a_model_file_runs_no_code(kind, named, saved, run, tmp_path, monkeypatc
     for command, *rest in (["predict"], ["evaluate", data], ["export", tmp_path / "out", "--to", "onnx"]):
         code, _, err = run(command, second if kind == "bare pickle" else path, *rest)
         assert (code, named in err, marker.exists()) == (2, True, False)
+
+
+def test_a_model_file_changes_no_class(tmp_path):
+    (tmp_path / "model.pt").write_bytes(b"\x80\x02cpathlib\nPosixPath\nN}Vmarker\nK\x01s\x86b.")
+    with pytest.raises(RankerError, match="a change to PosixPath"):
+        Predictor.load(tmp_path / "model.pt")
+    assert not hasattr(Path(), "marker")
+
+
+@pytest.mark.parametrize("task", ["span_tagging", "text_classification"])
+def test_an_export_passes_on_no_reference_to_code(task, saved, tmp_path):
+    state = load_torch_state(str(saved(task) / "final-model.pt"))
+    embeddings = state.get("embeddings") or state["document_embeddings"]
+    embeddings["config_state_dict"]["auto_map"] = {"AutoConfig": "stranger--code.Config"}
+    torch.save(state, tmp_path / "model.pt", pickle_protocol=4)
+    Predictor.load(tmp_path / "model.pt").export(tmp_path / "out", to="transformers")
+    assert {"stranger" in file.read_text() for file in (tmp_path / "out").rglob("config.json")} == {False}
 
 
 def test_torchscript_is_refused(tmp_path):

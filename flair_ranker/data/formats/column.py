@@ -157,7 +157,10 @@ def _roles(columns: list[list[list[str]]], tag_sets: list[set[str]]) -> tuple[in
         (n for n, column in enumerate(columns) if n not in spans and not (n + 2 < len(columns) and _are_ids(column))), 0
     )
     if not (spans := [number for number in spans if number != text]):
-        return text, len(columns) - 1, False
+        # A file with predictions has them after the true tags, as conlleval wants it.
+        last = tag_sets[-1]
+        alike = (n for n in range(text + 1, len(columns)) if 2 * len(tag_sets[n] & last) > len(tag_sets[n] | last))
+        return text, next(alike, len(columns) - 1), False
     # Chunks come before entities (CoNLL-2003), and outer entities before nested ones of the same types (GermEval).
     return text, next(n for n in spans if (tag_sets[n] & tag_sets[spans[-1]]) - {tags.OUTSIDE}), True
 

@@ -15,7 +15,7 @@ def is_frame(data: object) -> bool:
 
 
 def rows_of_frame(frame: Any) -> Rows:
-    """Each row's place is its label in the index."""
+    """Each row's place is its label in the index. An index with a name is also a column, as it is in a saved file."""
     import pandas
 
     def plain(cell: Any) -> Any:
@@ -27,6 +27,8 @@ def rows_of_frame(frame: Any) -> Rows:
             return {key: plain(value) for key, value in cell.items()}
         return None if pandas.isna(cell) else cell
 
+    if any(name is not None and name not in frame.columns for name in frame.index.names):
+        frame = frame.reset_index(allow_duplicates=True).set_axis(frame.index)
     names = unique_names(list(map(str, frame.columns)))
 
     def rows(layout: Layout) -> Iterator[Row]:

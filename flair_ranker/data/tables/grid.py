@@ -15,6 +15,7 @@ from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows
 from flair_ranker.errors import RankerValueError, listing, option
 
 _MOST_TITLE_ROWS, _SAMPLED_ROWS = 10, 2000
+_FENCE = re.compile(r"```+\w*\s*")
 _IDENTIFIER = re.compile(r"([^\W\d]+([ ._-][^\W\d]+){0,2})?")
 
 
@@ -40,7 +41,7 @@ def to_rows(read: ReadLines, width: int, options: ReadOptions, unit: str = "line
     sample = list(islice((line for line in read() if line.filled and not _is_fence(line)), _SAMPLED_ROWS))
     if not sample and options.is_labelled:
         raise RankerValueError("The file has no rows.")
-    position = find_header(sample, options, read) if width > 1 else _header_of_one_column(sample, options)
+    position = find_header(sample, options, read) if width > 1 else _header_of_one_column(sample, options, unit)
 
     header = None
     first = 0
@@ -105,7 +106,7 @@ def _body(lines: Iterable[Line], names: list[str], header: Line | None, unit: st
 
 def _is_fence(line: Line) -> bool:
     """Around a table that was copied from Markdown."""
-    return bool(line.cells) and line.cells[0].startswith("```") and line.filled == 1
+    return bool(line.cells) and bool(_FENCE.fullmatch(line.cells[0])) and line.filled == 1
 
 
 def _padded(cells: list[str], width: int) -> list[str]:
@@ -137,15 +138,16 @@ def find_header(sample: list[Line], options: ReadOptions, read: ReadLines) -> in
     return None
 
 
-def _header_of_one_column(sample: list[Line], options: ReadOptions) -> int | None:
-    """Only a name tells a header from a short text, and a text must not be lost."""
+def _header_of_one_column(sample: list[Line], options: ReadOptions, unit: str) -> int | None:
+    """Only a name tells a header from a short text, and a text must not be lost. Only a sheet has a title."""
     if options.header is not None or not sample:
         return 0 if options.header and sample else None
     asked = {name.casefold() for name in options.names}
     cells = [next(filter(str.strip, line.cells)).strip() for line in sample[:2]]
     if cells[0].casefold() in asked or is_text_heading(cells[0]):
         return 0
-    is_below_title = len(cells) > 1 and (cells[1].casefold() in asked or is_bare_text_name(cells[1]))
+    may_have_title = unit != "line" and len(cells) > 1
+    is_below_title = may_have_title and (cells[1].casefold() in asked or is_bare_text_name(cells[1]))
     return 1 if is_below_title else None
 
 

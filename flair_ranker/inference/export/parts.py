@@ -9,7 +9,6 @@ from typing import Any
 from tokenizers import Tokenizer, processors
 from transformers import PreTrainedTokenizerFast
 
-from flair_ranker.data.splitters import AT_SPACES
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.networks import PlainModel
 from flair_ranker.standalone.labeller import EXPORT_VERSION
@@ -46,9 +45,17 @@ def save_tokenizer(plain: PlainModel, folder: Path) -> None:
     ).save_pretrained(folder)
 
 
+def encoder_config(plain: PlainModel) -> Any:
+    """Without references to other code, which the trust that a user gives the export's own script would run too."""
+    config = copy.deepcopy(plain.embeddings.model.config)
+    for name in ("auto_map", "custom_pipelines"):
+        vars(config).pop(name, None)
+    return config
+
+
 def config_of(head: Head, plain: PlainModel) -> Any:
     """The transformer's own, with the names of the outputs and with our settings."""
-    config = copy.deepcopy(plain.embeddings.model.config)
+    config = encoder_config(plain)
     config.output_hidden_states = False
     config.id2label = dict(enumerate(head.labeller.labels))
     config.label2id = {label: number for number, label in config.id2label.items()}
@@ -57,7 +64,6 @@ def config_of(head: Head, plain: PlainModel) -> Any:
         "version": EXPORT_VERSION,
         "task": head.task.name,
         "pooling": plain.encoding.pooling,
-        "splits_at_spaces": head.labeller.splitter == AT_SPACES,
         "labeller": asdict(head.labeller),
         "encoding": asdict(plain.encoding),
         "offset": plain.offset,

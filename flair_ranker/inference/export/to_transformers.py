@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForTokenClassification
 
 from flair_ranker.encoders.segments import SegmentedDocumentEmbeddings
 from flair_ranker.errors import RankerValueError, option
-from flair_ranker.inference.export.parts import config_of, save_tokenizer
+from flair_ranker.inference.export.parts import config_of, encoder_config, save_tokenizer
 from flair_ranker.inference.export.scripts import run_script, script
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.networks import PlainModel
@@ -88,6 +88,7 @@ def _write_sentence_transformer(plain: PlainModel, config: Any, folder: Path) ->
     config.auto_map = {"AutoModel": f"{_SCRIPT}.EncoderInSubfolder"}
     config.save_pretrained(folder)
     plain.embeddings.model.save_pretrained(folder / ENCODER_FOLDER)
+    encoder_config(plain).save_pretrained(folder / ENCODER_FOLDER)
     save_tokenizer(plain, folder / ENCODER_FOLDER)
     labels, width = plain.network.head.weight.shape
     pooling = {f"pooling_mode_{mode}": name == plain.encoding.pooling for name, mode in _POOLING_MODES.items()}
