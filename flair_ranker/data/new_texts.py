@@ -41,7 +41,7 @@ def open_new_texts(data: Any, options: ReadOptions) -> Iterator[NewTexts]:
         yield NewTexts(_by_sentence(rows_of_frame(data), options))
     elif isinstance(data, io.TextIOBase):
         if all(getattr(options, name) is None for name in registry.FILE_OPTIONS):
-            yield NewTexts(_lines(data), is_stream=True)
+            yield NewTexts(_lines(data, options), is_stream=True)
         else:
             with _saved(getattr(data, "buffer", None) or io.BytesIO(data.read().encode())) as path:
                 yield _from_path(path, options)
@@ -67,17 +67,28 @@ def _saved(pipe: Any) -> Iterator[Path]:
         yield path
 
 
-def _lines(stream: Any) -> Rows:
+def _lines(stream: Any, options: ReadOptions) -> Rows:
     def rows(layout: Layout) -> Iterator[Row]:
         try:
             for number, line in enumerate(stream, start=1):
-                yield Row({"text": line.rstrip("\r\n")}, number)
+                text = line.rstrip("\r\n")
+                yield Row(_pair(text, number) if options.is_for_pairs else {"text": text}, number)
         except UnicodeDecodeError as error:
             raise RankerValueError(
                 f"The input is not valid {error.encoding}. Pass its {option('encoding')}."
             ) from error
 
     return Rows(rows, text="text")
+
+
+def _pair(line: str, number: int) -> dict[str, str]:
+    if line.strip() and line.count("\t") != 1:
+        raise RankerValueError(
+            f"This model reads pairs of texts, and line {number} is not two texts with one tab between them. For a "
+            f"table, pass its {option('format')}."
+        )
+    first, _, second = line.partition("\t")
+    return {"text": first, "text_pair": second}
 
 
 def _from_path(path: Path, options: ReadOptions) -> NewTexts:

@@ -15,11 +15,11 @@ from tqdm.auto import tqdm
 from flair_ranker.data.new_texts import SAMPLED_ROWS, NewTexts, open_new_texts
 from flair_ranker.data.splits import split_named
 from flair_ranker.data.tables.roles import Chosen
-from flair_ranker.data.tables.table import ReadOptions, Table
+from flair_ranker.data.tables.table import ReadOptions, Row, Table
 from flair_ranker.data.tables.trained_columns import names_to_look_for
 from flair_ranker.disk import naming_write_errors, writable_folder
 from flair_ranker.encoders.registry import unused_name
-from flair_ranker.errors import RankerValueError, listing, option
+from flair_ranker.errors import RankerValueError, counted, listing, option
 from flair_ranker.inference import writers
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.rows import LabelledRow, RowLabeller, label_rows
@@ -46,10 +46,19 @@ class Labelling:
 @contextmanager
 def labelling(data: Any, heads: Sequence[Head], chosen: Chosen, options: ReadOptions) -> Iterator[Labelling]:
     """Find the columns that each head reads. `data` is a path, a DataFrame or an open text stream."""
-    names = names_to_look_for(chosen, heads[0].record.origin)
-    is_for_tagger = any(head.labeller.labels_words for head in heads)
-    with open_new_texts(data, replace(options, names=names, is_for_tagger=is_for_tagger)) as texts:
-        sample = Table({"text": []}, text="text") if texts.is_stream else texts.rows.collected(SAMPLED_ROWS)
+    options = replace(
+        options,
+        names=names_to_look_for(chosen, heads[0].record.origin),
+        is_for_tagger=any(head.labeller.labels_words for head in heads),
+        is_for_pairs=any(head.labeller.reads_pairs for head in heads),
+        classes=frozenset(name for head in heads for name in head.classes),
+    )
+    with open_new_texts(data, options) as texts:
+        if texts.is_stream:
+            names = ["text", "text_pair"] if options.is_for_pairs else ["text"]
+            sample = Table({name: [] for name in names}, text="text")
+        else:
+            sample = texts.rows.collected(SAMPLED_ROWS)
         if sample.stored:
             labellers = [RowLabeller.of(head, sample, chosen) for head in heads]
         else:  # It has only empty rows, if any.
@@ -83,12 +92,14 @@ def write(job: Labelling, output: Any, protected: Iterable[str]) -> LabelledFile
     is_shown = target is not None and log.isEnabledFor(logging.INFO)
     bar = tqdm(total=total, unit=" rows", leave=False, smoothing=0, mininterval=0.5, disable=None if is_shown else True)
     written = 0
+    without_text = 0
 
     def rows() -> Iterator[LabelledRow]:
-        nonlocal written
+        nonlocal written, without_text
         for labelled in job:
             yield labelled
             written += 1
+            without_text += not labelled.answers[0].inputs and not _is_blank(labelled.row)
             bar.update()
 
     with bar:
@@ -98,7 +109,16 @@ def write(job: Labelling, output: Any, protected: Iterable[str]) -> LabelledFile
             with naming_write_errors(str(getattr(output, "name", "the output"))):
                 for line in writers.json_lines(layout, rows()):
                     print(line, end="", file=output, flush=True)
-    return LabelledFile(output=target, rows=written, columns=tuple(layout.header), warnings=job.texts.warnings)
+    warnings = job.texts.warnings
+    if without_text:
+        columns = listing(job.labellers[0].texts)
+        warnings += (f"Not labelled: {counted(without_text, 'row')} without a text in {columns}.",)
+        log.warning(printable(f"Warning: {warnings[-1]}"))
+    return LabelledFile(output=target, rows=written, columns=tuple(layout.header), warnings=warnings)
+
+
+def _is_blank(row: Row) -> bool:
+    return all(cell is None or not str(cell).strip() for cell in row.cells.values())
 
 
 def _checked_target(output: Any, job: Labelling, protected: Sequence[str]) -> Path:

@@ -85,14 +85,8 @@ class Head:
         if len(sentences) > 1:
             document = Passage()
             places = [document.add(sentence.words) for sentence in sentences]
-        inputs = []
-        waiting = sorted(spans, reverse=True) if self.needs_spans else []
-        for sentence, sentence_place in zip(sentences, places, strict=True):
-            starting_here = []
-            while waiting and waiting[-1].start < sentence.extents[-1][1]:
-                starting_here.append(waiting.pop())
-            inputs.append(Input(sentence, sentence_place, starting_here))
-        return inputs
+        inputs = list(map(Input, sentences, places))
+        return with_spans(inputs, spans) if self.needs_spans else inputs
 
     def predict(self, texts: Sequence[Sequence[Input]]) -> list[Prediction]:
         """One answer for each text, given as `read` gave it."""
@@ -142,6 +136,18 @@ class Head:
                 if best.value != OUTSIDE:
                     found.append(Fields(place, label=best.value, confidence=best.confidence))
         return listed(found)
+
+
+def with_spans(inputs: Sequence[Input], spans: Sequence[Span]) -> list[Input]:
+    """The sentences of one text, each with the spans that start in it."""
+    waiting = sorted(spans, reverse=True)
+    marked = []
+    for item in inputs:
+        starting_here = []
+        while waiting and waiting[-1].start < item.words.extents[-1][1]:
+            starting_here.append(waiting.pop())
+        marked.append(item._replace(spans=starting_here))
+    return marked
 
 
 def heads_of(model: Any, half: torch.dtype | None = None) -> dict[str, Head]:

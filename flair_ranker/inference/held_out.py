@@ -1,5 +1,6 @@
 """A model's answers to labelled examples, beside their labels as the user's file has them."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
@@ -8,7 +9,7 @@ from flair_ranker.data.offsets import words_under
 from flair_ranker.data.source import Relations
 from flair_ranker.data.tags import OUTSIDE, Span
 from flair_ranker.inference.flair_forward import Input
-from flair_ranker.inference.heads import Head
+from flair_ranker.inference.heads import Head, with_spans
 from flair_ranker.standalone.answers import Fields, Prediction, span_at
 from flair_ranker.standalone.lines import in_parts
 from flair_ranker.standalone.words import as_given
@@ -73,11 +74,16 @@ def _inputs(head: Head, example: Example, text: Any, documents: dict[str, list[I
     spans = _spans(example) if head.needs_spans else ()
     if excerpt is None or excerpt.document is None:
         return head.read(text, spans, example.place)
-    if head.needs_spans:  # The spans are the example's own, whichever sentences the model finds them in.
-        return [item for item in head.read(text, spans) if item.spans]
     if text not in documents:
         documents[text] = head.read(text)
-    return [item for item in documents[text] if excerpt.start <= item.words.extents[0][0] < excerpt.stop]
+    sentences = documents[text]
+    stop = bisect_left(sentences, excerpt.stop, key=lambda item: item.words.extents[0][0])
+    if not head.needs_spans:
+        first = bisect_left(sentences, excerpt.start, key=lambda item: item.words.extents[0][0])
+        return sentences[first:stop]
+    # The spans are the example's own, whichever sentences the model finds them in.
+    first = bisect_right(sentences, excerpt.start, key=lambda item: item.words.extents[-1][1])
+    return [item for item in with_spans(sentences[first:stop], spans) if item.spans]
 
 
 def _spans(example: Example) -> Sequence[Span]:

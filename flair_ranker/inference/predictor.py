@@ -9,6 +9,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 
 from flair_ranker.data.tables.frames import is_frame
@@ -305,7 +306,7 @@ def _as_list(texts: Any) -> list[Any]:
         return [texts]
     if not isinstance(texts, Iterable) or isinstance(texts, Mapping | bytes):
         raise RankerValueError(f"texts must be a list of strings, or a DataFrame; got a {type(texts).__name__}.")
-    return list(texts)
+    return [None if text is pd.NA else text for text in texts]
 
 
 def _predict(head: Head, texts: list[Any], spans: list[Any] | None) -> list[Prediction]:

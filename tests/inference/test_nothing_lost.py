@@ -1,5 +1,6 @@
 """Each text, id and true label of a file gets through."""
 
+import io
 import json
 
 import pandas
@@ -56,3 +57,29 @@ def test_true_tags_stand_before_predicted_ones(tmp_path):
     content = "".join(f"dog{n}\tNOUN\tVERB\nbarks\tVERB\tNOUN\n\n" for n in range(20))
     sentence = load_corpus(write(tmp_path, {"a.conll": content})).train[0]
     assert [label.value for label in sentence.labels] == ["NOUN", "VERB"]
+
+
+def test_a_first_word_that_is_no_class_stays_in_its_text(predictor, tmp_path):
+    lines = [f"{level} the disk is full" for level in ["ERROR", "WARN"] * 4]
+    predictor.predict_file(write(tmp_path, {"a.txt": "\n".join(lines)}), tmp_path / "out.jsonl")
+    assert [json.loads(line)["text"] for line in (tmp_path / "out.jsonl").read_text().splitlines()] == lines
+
+
+def test_rows_without_a_text_are_counted(predictor, tmp_path):
+    data = write(tmp_path, {"a.jsonl": [{"text": "good"}, {"body": "bad"}, {"text": "bad"}]})
+    written = predictor.predict_file(data, tmp_path / "out.jsonl", text_column="text")
+    assert written.warnings == ("Not labelled: 1 row without a text in 'text'.",)
+
+
+def test_a_gap_in_a_column_of_strings_gets_no_answer(predictor):
+    answers = predictor.predict(pandas.Series(["good", None], dtype="string"))
+    assert [answer.value is None for answer in answers] == [False, True]
+
+
+def test_a_stream_gives_a_pair_on_each_line(saved):
+    predictor = Predictor.load(saved("pair_classification"))
+    output = io.StringIO()
+    predictor.predict_file(io.StringIO("good film\tthe end\n"), output)
+    assert json.loads(output.getvalue())["confidence"] == predictor.predict([("good film", "the end")])[0].confidence
+    with pytest.raises(RankerError, match="line 2 is not two texts"):
+        predictor.predict_file(io.StringIO("a\tb\nalone\n"), output)

@@ -17,6 +17,9 @@ _CSV = delimited.Dialect(",", csv.QUOTE_MINIMAL)
 
 def without_labels(recognised: str, file: File, options: ReadOptions) -> str:
     """The format of a file that may have no labels. Plain texts have commas and spaces too, like cells and tags."""
+    if recognised == "label-first":
+        first_words = {word for line in file.sample.splitlines() for word in line.split()[:1]}
+        return "lines" if first_words.isdisjoint(options.classes) else recognised
     if recognised not in ("csv", "column") or options.separator is not None:
         return recognised
     if options.is_for_tagger and column.has_words_alone(file):

@@ -24,6 +24,8 @@ class ReadOptions:
     names: tuple[str, ...] = ()  # Columns that the user asked for by name, which a header must therefore hold.
     is_labelled: bool = True  # Otherwise the file may have texts alone, even as plain lines.
     is_for_tagger: bool = False  # Then such a file may also have one word on each line.
+    is_for_pairs: bool = False  # Then a line of a stream has two texts, with a tab between them.
+    classes: frozenset[str] = frozenset()  # The model's. A line's first word is a label only if it can be one.
 
 
 class Places(NamedTuple):
