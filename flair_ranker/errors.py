@@ -26,6 +26,14 @@ class OutOfTimeError(Exception):
     """The time limit came before this model's score."""
 
 
+class OutOfMemoryError(Exception):
+    """Training ran out of memory, with up to `examples` in one forward pass."""
+
+    def __init__(self, examples: int) -> None:
+        super().__init__(examples)
+        self.examples = examples
+
+
 class Terminated(SystemExit):
     """SIGTERM arrived. Python exits once the blocks that are open have cleaned up."""
 

@@ -11,7 +11,7 @@ import torch
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
 from flair.embeddings.base import register_embeddings
 
-from flair_ranker.encoders.fixes import WindowsOnDemand
+from flair_ranker.encoders.fixes import FixedEmbeddings
 from flair_ranker.errors import RankerError
 
 VERSION = 1
@@ -46,7 +46,7 @@ class Mixer(torch.nn.Module):
         return (logits.softmax(dim=-1).unsqueeze(-1) * states).sum(dim=-2)
 
 
-class _Mixed(WindowsOnDemand):
+class _Mixed(FixedEmbeddings):
     def _mix(self, mix: Mapping[str, Any]) -> None:
         if mix["version"] != VERSION:
             raise RankerError(f"This layer mix has format version {mix['version']!r}. Upgrade flair-ranker.")

@@ -13,6 +13,8 @@ log = logging.getLogger("flair.ranker")
 
 def printable(text: str) -> str:
     """Spell out control characters, so that a name cannot steer the terminal or break the table."""
+    if text.isprintable():
+        return text
     return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 

@@ -46,11 +46,14 @@ def pool(
     labelled: Collection[str] = (),
     *,
     has_gpu: bool = False,
+    fits: Callable[[Listing], bool] = lambda listed: True,
     is_allowed: Callable[[Listing], bool] | None = None,
 ) -> tuple[str, ...]:
     """Models of the language, and then multilingual ones. `labelled` has "words", "texts" or "pairs".
 
-    One that is not allowed stays in, so that the ranking says why it was left out, and the next allowed one is added.
+    `fits` tells which can be trained on the device. One that is not allowed stays in, so that the ranking says why
+    it was left out,
+    and the next allowed one is added.
     """
     languages = ("en",) if language == "en" else (language, MULTILINGUAL)
     fitting = [
@@ -61,6 +64,7 @@ def pool(
         and own.suits in ("any", *labelled)
         and (has_gpu or own.size != "large")
     ]
+    fitting = list(filter(fits, fitting)) or fitting[:1]
     if has_gpu:  # One small model shows what size is worth.
         fitting = [fitting[0], *(own for own in fitting[1:] if own.size != "small")]
     size = _POOL_ON_A_GPU if has_gpu else _POOL

@@ -37,10 +37,7 @@ def explain(error: BaseException) -> str:
             "The model is not in the local cache, and the hub cannot be reached. Check the network and HF_HUB_OFFLINE."
         )
     if "trust_remote_code" in message:
-        return (
-            "The model needs code from its own repository, which is not run. If you trust it, pass "
-            f"{option('trust_remote_code')}."
-        )
+        return needs_trust()
     if caused_by(SafetensorError) or any(sign in message for sign in ("PytorchStreamReader", "Weights only load")):
         return f"The weights file is corrupt ({message[:120]}). Download or save the model again."
     if is_out_of_memory(error):
@@ -50,6 +47,13 @@ def explain(error: BaseException) -> str:
     if any(frame.f_code.co_qualname == "AutoTokenizer.from_pretrained" for frame in frames):
         return f"The tokenizer cannot be loaded ({cause}). Check that its files were saved with the model."
     return cause
+
+
+def needs_trust() -> str:
+    return (
+        "The model needs code from its own repository, which is not run. If you trust it, pass "
+        f"{option('trust_remote_code')}."
+    )
 
 
 def busy_response(error: BaseException) -> Any:

@@ -8,7 +8,7 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -33,8 +33,27 @@ _DEFAULT_LENGTH = 512
 _LONGEST_WINDOW = 512
 
 
-class WindowsOnDemand(TransformerEmbeddings):
-    """Uses Flair's costly windows only for a batch that needs them."""
+class FixedEmbeddings(TransformerEmbeddings):
+    """Uses Flair's costly windows only for a batch that needs them, and saves what Flair would lose."""
+
+    remote_code: Mapping[str, Any] | None = None  # For a model that brings its own code: how it was loaded.
+
+    def to_params(self) -> dict[str, Any]:
+        params: dict[str, Any] = super().to_params()
+        config = self.model.config
+        if getattr(config, "reference_compile", None) is False:  # ModernBERT leaves it out of its dict.
+            params["config_state_dict"]["reference_compile"] = False
+        if self.remote_code is None:
+            return params
+        # From a configuration, Flair would build the class that transformers has for its type. So the model is
+        # loaded by its name again, with its code, and then given the trained weights.
+        del params["config_state_dict"]
+        return params | {
+            "trust_remote_code": True,
+            "revision": self.remote_code["revision"],
+            "transformers_config_kwargs": {**self.remote_code["changes"], "vocab_size": config.vocab_size},
+            "transformers_model_kwargs": {"ignore_mismatched_sizes": True},
+        }
 
     def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
         embed_in_windows_if_needed(self, super()._add_embeddings_internal, sentences)
@@ -60,11 +79,11 @@ def embed_in_windows_if_needed(
 
 
 # Neither is registered with Flair, so each is saved, and reloads, as its first parent.
-class WordEmbeddings(TransformerWordEmbeddings, WindowsOnDemand):
+class WordEmbeddings(TransformerWordEmbeddings, FixedEmbeddings):
     pass
 
 
-class WordAndDocumentEmbeddings(TransformerDocumentEmbeddings, WindowsOnDemand):
+class DocumentEmbeddings(TransformerDocumentEmbeddings, FixedEmbeddings):
     pass
 
 
@@ -74,7 +93,7 @@ def fix_tokenizer(embeddings: Any, *, windows: bool) -> None:
     if isinstance(embeddings.tokenizer, LlamaTokenizerFast):
         # The prefix space is built in by now. Left set, it makes a reload ask for a file that Flair does not save.
         embeddings.tokenizer.add_prefix_space = None
-    _limit_length(embeddings, windows=windows)
+    limit_length(embeddings, windows=windows)
 
 
 def hides_byte_level(tokenizer_json: Path) -> bool:
@@ -169,7 +188,7 @@ def _supply_special_tokens(embeddings: Any) -> None:
             model.resize_token_embeddings(tokenizer.pad_token_id + 1, mean_resizing=False)
 
 
-def _limit_length(embeddings: Any, *, windows: bool) -> None:
+def limit_length(embeddings: Any, *, windows: bool) -> None:
     tokenizer, model = embeddings.tokenizer, embeddings.model
     limits = [tokenizer.model_max_length] if tokenizer.model_max_length < LARGE_INTEGER else []
     if (positions := getattr(model.config, "max_position_embeddings", None) or 0) > 0:

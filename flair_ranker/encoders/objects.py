@@ -16,6 +16,7 @@ from flair.embeddings.base import load_embeddings
 from flair_ranker.data.neighbours import placed
 from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Batch, Extractor
+from flair_ranker.encoders.fixes import limit_length
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
 from flair_ranker.encoders.runtime.hardware import Precision, median_milliseconds
 from flair_ranker.errors import ModelError
@@ -82,6 +83,9 @@ class EmbeddingsObject:
         """A copy, in which only the parts that were built with `fine_tune=True` learn."""
         assert not layer_options
         embeddings = _copy(self.embeddings).requires_grad_(False)
+        for part in embeddings.modules():
+            if isinstance(part, TransformerEmbeddings) and not part.truncate:  # Its tokenizer states no limit.
+                limit_length(part, windows=part.token_embedding)
         learners = self._learners(embeddings)
         for module in embeddings.modules():
             if module in learners:

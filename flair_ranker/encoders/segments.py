@@ -7,6 +7,7 @@ from typing import Any
 from flair.embeddings import TransformerDocumentEmbeddings
 from flair.embeddings.base import register_embeddings
 
+from flair_ranker.encoders.fixes import FixedEmbeddings
 from flair_ranker.errors import RankerError
 
 VERSION = 1
@@ -19,7 +20,7 @@ def add_segment_ids(separator: int, model: Any, inputs: tuple[Any, ...], options
 
 
 @register_embeddings
-class SegmentedDocumentEmbeddings(TransformerDocumentEmbeddings):
+class SegmentedDocumentEmbeddings(TransformerDocumentEmbeddings, FixedEmbeddings):
     def __init__(self, model: str, *, segments: Mapping[str, Any] | None = None, **options: Any) -> None:
         if segments is not None and segments["version"] != VERSION:
             raise RankerError(f"These embeddings have format version {segments['version']!r}. Upgrade flair-ranker.")

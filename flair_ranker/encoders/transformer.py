@@ -14,7 +14,6 @@ from typing import Any, ClassVar
 
 import flair
 import torch
-from flair.embeddings import TransformerDocumentEmbeddings
 from huggingface_hub import metadata_load
 from transformers import MODEL_MAPPING, AutoConfig, AutoModel, T5EncoderModel
 from transformers.models.auto.modeling_auto import (
@@ -27,10 +26,10 @@ from flair_ranker.data.source import Query
 from flair_ranker.disk import digest, file_digest
 from flair_ranker.encoders.catalogue import listing_of
 from flair_ranker.encoders.extractor import TransformerExtractor
-from flair_ranker.encoders.failures import explain
+from flair_ranker.encoders.failures import explain, needs_trust
 from flair_ranker.encoders.fixes import (
     READS_CHARACTERS,
-    WordAndDocumentEmbeddings,
+    DocumentEmbeddings,
     WordEmbeddings,
     check_weights,
     fix_tokenizer,
@@ -47,6 +46,10 @@ from flair_ranker.errors import ModelError, RankerValueError, option
 
 _TRAINER_STATE = re.compile(r"(optimizer|scheduler|rng_state|scaler).*")  # Large, and no part of the model.
 _CANNOT_CUT = "Its configuration has no number of layers that can be lowered. Leave out {}."
+
+
+def _has_own_code(config: Any) -> bool:
+    return "AutoModel" in getattr(config, "auto_map", ())
 
 
 @dataclass(frozen=True)
@@ -110,6 +113,8 @@ class Transformer:
             config = with_retries(partial(AutoConfig.from_pretrained, location, **options))
         except Exception as error:
             raise ModelError(explain(error)) from error
+        if _has_own_code(config) and not self.trust_remote_code:  # transformers would take its own class for the type.
+            raise ModelError(needs_trust())
         model_class = MODEL_MAPPING.get(type(config), None)
         if getattr(model_class, "main_input_name", "input_ids") != "input_ids" or hasattr(config, "vision_config"):
             raise ModelError(f"This is a {config.model_type} model, made for images or sound. Give a text model.")
@@ -191,8 +196,8 @@ class Transformer:
             raise RankerValueError(f"A mix of layers cannot take {option('segment_ids')}. Choose one of the two.")
         kind = SegmentedDocumentEmbeddings if self.segment_ids else kind
         if words and any(query.ranges is None for query in sample):
-            kind = partial(kind or WordAndDocumentEmbeddings, is_token_embedding=True)
-        kind = kind or (WordEmbeddings if words else TransformerDocumentEmbeddings)
+            kind = partial(kind or DocumentEmbeddings, is_token_embedding=True)
+        kind = kind or (WordEmbeddings if words else DocumentEmbeddings)
         depth = self.depth + top_layer + 1
         changes = self._cut_to(depth) if top_layer != -1 else {}
         if hasattr(self.config, "reference_compile"):  # On a GPU, ModernBERT would compile itself with a C compiler.
@@ -222,6 +227,11 @@ class Transformer:
             self.location,
             options.get("name") or f"transformer-{self.location}",
         )
+        if _has_own_code(self.config):
+            embeddings.remote_code = {
+                "revision": self.revision,
+                "changes": options.get("transformers_config_kwargs", changes),
+            }
         check_weights(self.name, embeddings.model, warnings)
         fix_tokenizer(embeddings, windows=options.get("allow_long_sentences", words))
         fix_language(embeddings, self.language, [query.text for query in sample])

@@ -1,5 +1,6 @@
 """Keeps scores in the cache, each named by everything that it depends on."""
 
+import math
 from dataclasses import asdict, replace
 from functools import cached_property
 from typing import Any
@@ -33,6 +34,8 @@ class CachedScores:
             if self._options.max_latency_ms is not None:
                 return None
             fields["latency_ms"] = None
+        if (fields.get("latency_ms") or 0) > (self._options.max_latency_ms or math.inf):
+            return None  # The machine may have been busy then, so the model is timed again.
         tasks = {name: _task_score(task) for name, task in fields["tasks"].items()}
         return replace(ModelScore(**fields), tasks=tasks, notes=tuple(fields["notes"]), cached=True)
 

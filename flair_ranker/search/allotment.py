@@ -89,7 +89,7 @@ def for_head_alone(pick: Pick, price: Price, budget: Budget, tasks: TaskSet) -> 
         pick,
         layers=LayerChoice(frozen=layer, analysis=pick.layers.analysis),
         options=replace(pick.options, embeddings=embeddings),
-        limit=Limit(1, budget.deadline, is_probe_alone=True),
+        limit=Limit(deadline=budget.deadline, is_probe_alone=True),
         start=None,
     )
     spare = max(texts - sum(data.sizes["train"] for data in tasks), 0) * per_text / MARGIN

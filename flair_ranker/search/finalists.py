@@ -15,6 +15,7 @@ from flair_ranker.training import run
 from flair_ranker.training.building import Pick
 from flair_ranker.training.checkpoints import CHECKPOINT
 from flair_ranker.training.evaluation import leaks
+from flair_ranker.training.retrying import free
 
 FORMAT, VERSION = "flair-ranker/finalist", 1
 _RECORD, _NOTES = "finished.json", "notes.json"
@@ -61,6 +62,7 @@ def key_of(pick: Pick, tasks: TaskSet, options: Mapping[str, Any]) -> str | None
 def train(folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], key: str | None) -> FinalistRecord:
     (folder / _RECORD).unlink(missing_ok=True)
     result = run.fine_tune(writable_folder(folder, "base_path"), pick, tasks, options)
+    free(result.model)
     if result.interrupted:  # Flair swallows Ctrl-C. Half a run must not be compared with whole ones.
         raise KeyboardInterrupt
     (folder / CHECKPOINT).unlink(missing_ok=True)

@@ -1,5 +1,6 @@
 """Which models are candidates: those that suit the corpus, can be fetched, and are within the user's limits."""
 
+import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import flair
@@ -14,6 +15,9 @@ from flair_ranker.isolation import isolated
 from flair_ranker.log import log, printable
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training.retrying import BYTES_A_PARAMETER
+
+_SPARE_MEMORY = 1.25  # Times that of the weights and the optimizer, for the activations of a small forward pass.
 
 
 class NoModelError(RankerError):
@@ -28,17 +32,32 @@ def auto_pool(
     tasks: TaskSet, language: str | None, device: torch.device | str | None, limits: RankOptions | None
 ) -> Sequence[str]:
     def is_allowed(own: catalogue.Listing) -> bool:
-        return limits is None or not _broken_limit(limits, lambda: int(float(own.millions) * 1e6), lambda: own.licence)
+        return limits is None or not _broken_limit(limits, lambda: _parameters(own), lambda: own.licence)
 
+    def fits(own: catalogue.Listing) -> bool:
+        return _SPARE_MEMORY * BYTES_A_PARAMETER * _parameters(own) <= memory
+
+    memory = _gpu_memory(torch.device(flair.device if device is None else device))
     kinds = {LabelLevel.TEXT: "texts", LabelLevel.PAIR: "pairs"}
     has_gpu = str(flair.device if device is None else device).partition(":")[0] != "cpu"
     labelled = {kinds.get(data.task.level, "words") for data in tasks}
-    names = catalogue.pool(language, labelled, has_gpu=has_gpu, is_allowed=is_allowed)
+    names = catalogue.pool(language, labelled, has_gpu=has_gpu, fits=fits, is_allowed=is_allowed)
     log.info(
         f"Candidates for {'an unknown language' if language is None else f'the language {language!r}'}: "
         f"{', '.join(names)}"
     )
     return names
+
+
+def _parameters(listed: catalogue.Listing) -> int:
+    return int(float(listed.millions) * 1e6)
+
+
+def _gpu_memory(device: torch.device) -> float:
+    """In bytes. Without a limit for another kind of device, or for a GPU that is on another machine."""
+    if device.type != "cuda" or (device.index or 0) >= torch.cuda.device_count():
+        return math.inf
+    return torch.cuda.get_device_properties(device).total_memory
 
 
 def look_up_all(

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 
 from flair_ranker.encoders.base import Encoder, download_ahead, forward_cost
 from flair_ranker.encoders.failures import explain
-from flair_ranker.errors import LeftOutError, OutOfTimeError
+from flair_ranker.errors import OutOfTimeError
 from flair_ranker.execution.local import Backend
 from flair_ranker.log import log
 from flair_ranker.scoring.baseline import score_baseline
@@ -142,11 +142,7 @@ class Search:
 
     def _recall(self, name: str | None, fraction: float) -> bool:
         if (name, fraction) not in self._known and (score := self._cached.get(self._encoder(name), fraction)):
-            try:
-                self.options.check_latency(score.latency_ms or 0)
-                self._known[name, fraction] = score
-            except LeftOutError as error:
-                self.failures[str(name)] = str(error)
+            self._known[name, fraction] = score
         return (name, fraction) in self._known or name in self.failures
 
     def _remember(self, name: str | None, fraction: float, score: ModelScore) -> None:

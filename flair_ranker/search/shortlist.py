@@ -11,7 +11,6 @@ from typing import Any
 
 import flair
 from flair.distributed_utils import is_main_process
-from flair.file_utils import load_torch_state
 
 from flair_ranker.data.carving import set_aside
 from flair_ranker.disk import replacing, writable_folder
@@ -21,6 +20,7 @@ from flair_ranker.execution.backends import open_backend
 from flair_ranker.execution.local import Backend
 from flair_ranker.inference.predictor import Predictor
 from flair_ranker.inference.training_data import TRAINING_DATA
+from flair_ranker.inference.unpickling import load_model
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log, printable
 from flair_ranker.results.public import FineTuneResult
@@ -30,7 +30,7 @@ from flair_ranker.search import finalists
 from flair_ranker.search.finalists import FinalistRecord
 from flair_ranker.search.pool import reported
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import building, run
+from flair_ranker.training import run
 from flair_ranker.training.base_path import BasePath
 from flair_ranker.training.building import Pick
 from flair_ranker.training.evaluation import evaluated, is_lower_better
@@ -98,9 +98,11 @@ class Shortlist:
         for name in (LOG, "loss.tsv", "dev.tsv", TRAINING_DATA):
             if (self._folder(winner) / name).is_file():
                 shutil.copyfile(self._folder(winner) / name, work / name)
+        with isolated(self._tasks.seed):
+            trained = load_model(model, trust_remote_code=True)  # Its checksum is that of the finalist's own run.
         went_on, doubts = finalists.notes_of(self._folder(winner))
         result = FineTuneResult(
-            model=self._load(pick, record, model),
+            model=trained,
             base_model=winner,
             path=model,
             metric=record.metric,
@@ -123,17 +125,6 @@ class Shortlist:
         if any("test" in data.splits for data in self._tasks) and not self._options.get("train_with_test"):
             return evaluated(result, self._tasks, work, self._options, ["test"])
         return evaluated(result, self._training, work, self._options, ["dev"])
-
-    def _load(self, pick: Pick, record: FinalistRecord, path: Path) -> Any:
-        """Flair cannot load an architecture that brings its own code, so that is built again and given the weights."""
-        if not pick.encoder.trust_remote_code:
-            with isolated(self._tasks.seed):
-                return flair.nn.Model.load(path)
-        layers = replace(pick.layers, top_layer=record.top_layer, frozen=record.frozen)
-        model, state = building.build(replace(pick, layers=layers), self._training).model, load_torch_state(str(path))
-        model.load_state_dict(state["state_dict"])
-        model.model_card = state["model_card"]
-        return model.eval()
 
     def _folder(self, name: str) -> Path:
         return finalists.folder_of(self._base.folder, name)

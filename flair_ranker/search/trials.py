@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from flair_ranker.errors import OutOfTimeError
 from flair_ranker.inference.metrics import LOWER_IS_BETTER
 from flair_ranker.log import log
 from flair_ranker.results.public import Ranking
-from flair_ranker.scoring.options import Strategy
+from flair_ranker.scoring.options import RankOptions, Strategy
 from flair_ranker.scoring.progress import Progress
 from flair_ranker.scoring.scores import PairedScore, is_behind
 from flair_ranker.search.rounds import Round, Search
@@ -92,7 +93,8 @@ def run_trials(
     if len(names) < 2:
         return {}
     device, keys, cached = search.options.device, {}, {}
-    settings = {"trial": STEPS, "haste": recipe.MOST_HASTE, "device": device.type}
+    options = _training_options(search.options)
+    settings = {"trial": STEPS, "haste": recipe.MOST_HASTE, "device": device.type, **options}
     for name in names:
         if cache is not None and (weights := (encoder := search.candidates[name]).fingerprint()) is not None:
             keys[name] = run.run_key(Pick(encoder), tasks, settings, weights)
@@ -104,7 +106,9 @@ def run_trials(
     late = f"The {search.options.limit_name} left no time for it."
     trials: dict[str, TrialScore | str] = {name: cached.get(name, late) for name in names}
     calls = {
-        name: partial(run_trial, search.candidates[name], tasks, device, allowed.deadline, allowed.weights.get(name))
+        name: partial(
+            run_trial, search.candidates[name], tasks, device, allowed.deadline, allowed.weights.get(name), options
+        )
         for name in allowed.names
         if name not in cached
     }
@@ -123,6 +127,16 @@ def run_trials(
                 log.debug("Traceback of the failure:", exc_info=outcome)
                 trials[name] = explain(outcome)
     return trials
+
+
+def _training_options(options: RankOptions) -> dict[str, Any]:
+    """A trial runs as the ranking was told to. Training has no float16 or int8, and takes its usual precision then."""
+    told: dict[str, Any] = {}
+    if options.precision in ("float32", "bfloat16"):
+        told["use_amp"] = options.precision == "bfloat16"
+    if options.mini_batch_size is not None:
+        told["mini_batch_chunk_size"] = options.mini_batch_size
+    return told
 
 
 def with_trials(ranking: Ranking, last: Round, trials: Mapping[str, TrialScore | str], metric: str) -> Ranking:

@@ -106,10 +106,8 @@ class SubwordModel:
         if len(windows) == 1:
             return windows[0]
         room, overlap = self._window_sizes()
-        start = min(overlap // 2 + 1, overlap + len(self._encoding.before))  # Where Flair joins them.
-        stop = start + room - overlap
-        middles = [window[start:stop] for window in windows[1:-1]]
-        return np.concatenate([windows[0][:stop], *middles, windows[-1][start:]])
+        kept = kept_parts(list(map(len, windows)), room, overlap, len(self._encoding.before))
+        return np.concatenate([window[part] for window, part in zip(windows, kept, strict=True)])
 
     def _by_word(self, joined: np.ndarray, word_ids: np.ndarray, count: int) -> np.ndarray:
         encoding = self._encoding
@@ -135,6 +133,22 @@ class SubwordModel:
             for row, length, output in zip(rows, lengths, batch, strict=True):
                 outputs[row] = (output if output.ndim == 1 else output[:length]).copy()
         return [outputs[row] for row in range(len(windows))]
+
+
+def kept_parts(lengths: Sequence[int], room: int, overlap: int, before: int) -> list[slice]:
+    """The part of each window that stands for the text when they are joined. Every subword is in one part.
+
+    Args:
+        lengths: Of the windows, with their special tokens.
+        room: The subwords of the text in a full window.
+        overlap: How many of them the next window repeats.
+        before: The special tokens at the start of a window.
+    """
+    start = min(overlap // 2 + 1, overlap + before)  # Where Flair joins them.
+    stop = start + room - overlap
+    starts = [0, *[start] * (len(lengths) - 1)]
+    stops = [*[stop] * (len(lengths) - 1), lengths[-1]]
+    return list(map(slice, starts, stops))
 
 
 def plan_batches(lengths: Sequence[int], *, is_on_cpu: bool, mini_batch_size: int | None = None) -> list[list[int]]:

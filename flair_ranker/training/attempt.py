@@ -1,36 +1,56 @@
-"""One run of Flair's trainer, with our plugins around it."""
+"""One attempt to train a model that has been built: by steps with our plugins, or by fitting its head alone."""
 
 import math
 import time
 from collections.abc import Mapping
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import flair
 import numpy as np
 
-from flair_ranker.disk import save_whole
+from flair_ranker.encoders.failures import is_out_of_memory
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.encoders.runtime.hardware import heap_kept
-from flair_ranker.errors import OutOfTimeError
+from flair_ranker.errors import OutOfMemoryError, OutOfTimeError
+from flair_ranker.inference.metrics import LOWER_IS_BETTER
 from flair_ranker.log import CONCISE, log
-from flair_ranker.results.run_files import BEST
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training.building import Pick, plain_trainer
+from flair_ranker.training.building import Pick, plain_trainer, ranking_plugin
 from flair_ranker.training.checkpoints import CheckpointPlugin, ResumableSampler
+from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.divergence import DivergencePlugin
-from flair_ranker.training.head_start import can_start_from_probe, fit_final_heads, start_from_probe
+from flair_ranker.training.head_start import can_start_from_probe, start_from_probe
 from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.options import splits_trained_on
 from flair_ranker.training.plugins import OutcomePlugin, half_precision
 from flair_ranker.training.progress import ProgressPlugin
 from flair_ranker.training.schedule import Limit, SchedulePlugin, seconds_to_finish
+from flair_ranker.training.trainer import Trainer
 from flair_ranker.training.vocabulary import needs_whole_table, used_rows_only
 
 _FEWEST_MONITORED = 100
 _FAR_FROM_ZERO = 100  # In standard deviations of the targets.
+
+
+@dataclass
+class RunState:
+    """What lasts from one attempt of a run to the next.
+
+    Attributes:
+        folder: Where the run writes.
+        key: Tells the run's checkpoints from those of another. Without one, it keeps none.
+        notes: Plain data that checkpoints keep: the "retries" left, the "lowered" rates, the "losses" so far.
+        checkpoint: The one to go on from, if any.
+        most_in_a_pass: Examples in one forward pass, once memory has run out.
+    """
+
+    folder: Path
+    key: str | None = None
+    notes: dict[str, Any] = field(default_factory=lambda: {"retries": 0, "lowered": {}, "losses": []})
+    checkpoint: dict[str, Any] | None = None
+    most_in_a_pass: int | None = None
 
 
 class Attempt(NamedTuple):
@@ -39,88 +59,113 @@ class Attempt(NamedTuple):
     tasks: TaskSet  # With the train examples that there was time to read.
 
 
-def attempt(
-    folder: Path,
-    pick: Pick,
-    built: BuiltModel,
-    tasks: TaskSet,
-    arguments: dict[str, Any],
-    key: str,
-    saved: dict[str, Any] | None,
-    notes: dict[str, Any],
-) -> Attempt:
-    """Without a `key`, it keeps no checkpoints."""
+def attempt(pick: Pick, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], state: RunState) -> Attempt:
+    """Train `built` in place. `arguments` are those of Flair's trainer.
+
+    Raises:
+        DivergedError: A lower learning rate may do.
+        OutOfMemoryError: Smaller forward passes may do.
+        OutOfTimeError: The pick's limit leaves too little time.
+    """
     centre, spread = tasks[0].task.head_start(tasks[0].targets)
     offset = centre if built.regresses and abs(centre) > _FAR_FROM_ZERO * spread else 0.0
-    limit, keeps_best = pick.limit or Limit(), not arguments["use_final_model_for_eval"]
-    is_fitted = pick.limit is not None and not (limit.gives_up or limit.is_probe_alone)
-    scored = [name for name in ("dev", "test", *["dev"] * keeps_best) if name not in splits_trained_on(arguments)]
-    kept_back = seconds_to_finish(built.model, tasks, scored) if is_fitted else 0
-    start_by = limit.deadline - kept_back - limit.least_seconds if is_fitted else math.inf
-    if saved is None and limit.least_seconds and time.time() > start_by:
+    if pick.is_probe_alone:
+        outcome = _fit_head(pick, built, tasks, arguments, state.folder, offset)
+    else:
+        outcome = _take_steps(pick, built, tasks, arguments, state, offset)
+    step = float(np.spacing(np.float32(abs(offset))))
+    if offset and step > spread / 3:
+        outcome.doubts.append(
+            f"Flair predicts in float32, which rounds numbers near {offset:.3g} to steps of {step:g}. The scores "
+            "here, and Predictor's answers, are exact. For plain Flair, subtract a constant from the targets."
+        )
+    return outcome
+
+
+def _fit_head(
+    pick: Pick, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], folder: Path, offset: float
+) -> Attempt:
+    assert pick.limit is not None
+    deadline = pick.limit.deadline - seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
+    trainer = Trainer(built, build_corpus(tasks, in_memory=False))
+    record = ranking_plugin(pick, tasks)
+    read = trainer.fit_head(folder, tasks, record, deadline=deadline, offset=offset, **arguments)
+    pick.limit.fitted_on[:] = [len(data.splits["train"]) for data in read]
+    return Attempt(False, [], read)
+
+
+def _take_steps(
+    pick: Pick, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], state: RunState, offset: float
+) -> Attempt:
+    limit, checkpoint = pick.limit or Limit(), state.checkpoint
+    keeps_best = not arguments["use_final_model_for_eval"]
+    kept_back = 0.0
+    start_by = math.inf
+    if pick.limit is not None and not limit.gives_up:  # The schedule is fitted to the deadline.
+        scored = [name for name in ("dev", "test", *["dev"] * keeps_best) if name not in splits_trained_on(arguments)]
+        kept_back = seconds_to_finish(built.model, tasks, scored)
+        start_by = limit.deadline - kept_back - limit.least_seconds
+    if checkpoint is None and limit.least_seconds and time.time() > start_by:
         raise OutOfTimeError
-    if limit.is_probe_alone:
-        tasks, offset = _fit_heads(built, tasks, arguments["use_amp"], offset, limit)
-    elif saved is None and pick.start is None and can_start_from_probe(built, tasks) and not offset:
+    if checkpoint is None and pick.start is None and can_start_from_probe(built, tasks) and not offset:
         with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
             start_from_probe(built, tasks, limit.cut_to, start_by)
+
     trainer = plain_trainer(pick, built, tasks, _dev_limit(built, tasks, arguments), offset)
+    trainer.most_in_a_pass = state.most_in_a_pass
+    if tasks[0].metric in LOWER_IS_BETTER and tuple(arguments["main_evaluation_metric"]) == tasks[0].task.flair_metric:
+        trainer.dev_error = tasks[0].metric
+    trainer.card_parameters = {
+        "sampler": arguments.get("sampler"),
+        "create_file_logs": arguments.get("create_file_logs", True),
+    }
     sampler = ResumableSampler(arguments)
-    ours = {"sampler": sampler, "create_file_logs": False} | ({} if saved is None else {"epoch": saved["epoch"] - 1})
-    outcome = OutcomePlugin(
-        {"sampler": arguments.get("sampler"), "create_file_logs": arguments.get("create_file_logs", True)}
-    )
-    checkpoints = CheckpointPlugin(folder, key, sampler, saved, notes)
-    divergence = DivergencePlugin(built, will_retry=notes["retries"] > 0, losses=notes["losses"])
+    ours: dict[str, Any] = {"sampler": sampler, "create_file_logs": False}
+    if state.most_in_a_pass is not None:
+        ours["eval_batch_size"] = min(arguments["eval_batch_size"], state.most_in_a_pass)
+    if checkpoint is not None:
+        log.info(f"Going on from a checkpoint in epoch {checkpoint['epoch']}")
+        ours["epoch"] = checkpoint["epoch"] - 1
+
+    outcome = OutcomePlugin()
     outcome.attach_to(trainer)
     if pick.limit is not None:
         warm_up = arguments.get("warmup_fraction", 0.1) if built.encoder.is_trainable else None
         SchedulePlugin(limit, kept_back, warm_up, sampler if keeps_best else None).attach_to(trainer)
-        ours |= {"attach_default_scheduler": False} if built.encoder.is_trainable else {}
+        if built.encoder.is_trainable:
+            ours["attach_default_scheduler"] = False
     if CONCISE.get():
         ProgressPlugin().attach_to(trainer)
+    divergence = DivergencePlugin(built, will_retry=state.notes["retries"] > 0, losses=state.notes["losses"])
     divergence.attach_to(trainer)
-    if key and not arguments.get("multi_gpu"):
-        checkpoints.attach_to(trainer)
+    if state.key is not None and not arguments.get("multi_gpu"):
+        CheckpointPlugin(state.folder, state.key, sampler, checkpoint, state.notes).attach_to(trainer)
 
-    def save(path: Path, checkpoint: bool = False) -> None:
-        if Path(path).name != BEST or checkpoints.is_best:
-            save_whole(Path(path), partial(type(built.model).save, built.model))
+    _run(trainer, built, state.folder, arguments | ours)
+    if state.key is not None and outcome.is_shortened:  # Flair skipped its last hook.
+        divergence.check(can_retry=False)
+    return Attempt(outcome.interrupted, outcome.doubts + divergence.doubts, tasks)
 
-    built.model.save, users_plugins = save, list(arguments["plugins"])
+
+def _run(trainer: Trainer, built: BuiltModel, folder: Path, arguments: dict[str, Any]) -> None:
+    users_plugins = list(arguments["plugins"])
+    train = trainer.fine_tune if built.encoder.is_trainable else trainer.train
     try:
-        if saved is not None:
-            log.info(f"Going on from a checkpoint in epoch {saved['epoch']}")
         with ExitStack() as stack:
             stack.enter_context(heap_kept())
             if built.vocabulary and not needs_whole_table(arguments):
                 stack.enter_context(used_rows_only(built.embeddings, built.vocabulary))
-            (trainer.fine_tune if built.encoder.is_trainable else trainer.train)(folder, **arguments | ours)
+            train(folder, **arguments)
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise OutOfMemoryError(trainer.largest_pass) from error
     finally:
-        del built.model.save
+        trainer.reset_training_attributes()
         built.model.zero_grad()
         for plugin in users_plugins:  # A plugin serves one trainer at a time.
             if plugin.pluggable is trainer:
                 plugin.detach()
-    if key and outcome.is_shortened and not pick.is_probe_alone:  # Flair skipped its last hook.
-        divergence.check(can_retry=False)
-    doubts = outcome.doubts + divergence.doubts
-    if (step := float(np.spacing(np.float32(abs(offset))))) > spread / 3 and offset:
-        doubts.append(
-            f"Flair predicts in float32, which rounds numbers near {offset:.3g} to steps of {step:g}. The scores "
-            "here, and flair-ranker predict, are exact. For plain Flair, subtract a constant from the targets."
-        )
-    return Attempt(outcome.interrupted, doubts, tasks)
-
-
-def _fit_heads(built: BuiltModel, tasks: TaskSet, use_amp: bool, offset: float, limit: Limit) -> tuple[TaskSet, float]:
-    """In closed form. Gives the examples that were read, and the offset with the fitted bias in it."""
-    deadline = limit.deadline - seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
-    with tuned_forward(built.embeddings, half_precision(use_amp)), heap_kept():
-        read = fit_final_heads(built, tasks, offset, deadline)
-    limit.fitted_on[:] = [len(data.splits["train"]) for data in read]
-    flair.logger.info("The head was fitted in closed form. The step that follows has a rate of 0, and changes nothing.")
-    return read, offset and offset + float(built.heads[0].bias.detach())
 
 
 def _dev_limit(built: BuiltModel, tasks: TaskSet, arguments: Mapping[str, Any]) -> int | None:

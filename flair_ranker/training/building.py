@@ -2,12 +2,10 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
-from flair.trainers import ModelTrainer
 
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.errors import ModelError
@@ -17,13 +15,14 @@ from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import Ranking
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training.corpus import build_corpus, chunks
+from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.divergence import DivergencePlugin
 from flair_ranker.training.flair_options import FlairOptions
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import BuiltModel, build_model, load_embeddings
 from flair_ranker.training.plugins import NumericsPlugin, RankingPlugin
 from flair_ranker.training.schedule import Limit
+from flair_ranker.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -62,7 +61,7 @@ def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
     return built
 
 
-def build_trainer(pick: Pick, tasks: TaskSet) -> ModelTrainer:
+def build_trainer(pick: Pick, tasks: TaskSet) -> Trainer:
     built = build(pick, tasks)
     trainer = plain_trainer(pick, built, tasks)
     DivergencePlugin(built, will_retry=False).attach_to(trainer)
@@ -86,12 +85,10 @@ def ranking_plugin(pick: Pick, tasks: TaskSet) -> RankingPlugin:
 
 def plain_trainer(
     pick: Pick, built: BuiltModel, tasks: TaskSet, dev_limit: int | None = None, offset: float = 0.0
-) -> ModelTrainer:
+) -> Trainer:
     in_memory = not built.encoder.is_trainable or built.layers.is_static
     corpus = build_corpus(tasks, in_memory=in_memory, dev_limit=dev_limit, most=words_read(built.model), offset=offset)
-    trainer = ModelTrainer(built.model, corpus)
-    if built.encoder.is_trainable:
-        trainer.get_batch_steps = partial(chunks, built.embeddings)
+    trainer = Trainer(built, corpus)
     ranking_plugin(replace(pick, layers=built.layers), tasks).attach_to(trainer)
     NumericsPlugin(built, offset).attach_to(trainer)
     return trainer

@@ -87,8 +87,6 @@ class CheckpointPlugin(TrainerPlugin):
         """`notes` are plain data that the caller keeps up to date, and finds again in `saved`."""
         super().__init__()
         self._folder, self._key, self._sampler, self._saved, self._notes = folder, key, sampler, saved, notes
-        self._best = -math.inf if saved is None else saved["best"]
-        self.is_best = True  # Flair forgets the best epoch from before a resumption.
 
     @TrainerPlugin.hook
     def after_setup(self, mini_batch_size: int, **parameters: Any) -> None:
@@ -106,6 +104,7 @@ class CheckpointPlugin(TrainerPlugin):
         for scheduler, state in zip(self._schedulers(), saved["schedulers"], strict=True):
             scheduler.load_state_dict(state)
         self._sampler.left_over = saved["order"].tolist()
+        self.trainer.best_so_far = saved["best"]
         (self._folder / "loss.tsv").write_text(saved["losses"], encoding="utf-8")
 
     @TrainerPlugin.hook
@@ -120,11 +119,6 @@ class CheckpointPlugin(TrainerPlugin):
         elif batch_count > 1 and (is_cheap or elapsed > max(_SECONDS_AT_RISK, self._cost / _SHARE_OF_TIME)):
             self._save(epoch, self._sampler.order[batch_no * self._batch_size :])
 
-    @TrainerPlugin.hook
-    def after_evaluation(self, validation_scores: tuple[float, ...], **details: Any) -> None:
-        score = validation_scores[0] if len(validation_scores) > 1 else -validation_scores[0]  # On dev, or the loss.
-        self.is_best, self._best = score > self._best, max(self._best, float(score))
-
     def _save(self, epoch: int, order: list[int]) -> None:
         start, losses = time.monotonic(), self._folder / "loss.tsv"
         state = {
@@ -138,7 +132,7 @@ class CheckpointPlugin(TrainerPlugin):
             "schedulers": [_plain(scheduler.state_dict()) for scheduler in self._schedulers()],
             "random": [random.getstate(), *(generator.get_rng_state() for generator in _generators())],
             "losses": losses.read_text(encoding="utf-8") if losses.exists() else "",
-            "best": self._best,
+            "best": self.trainer.best_so_far,
             "notes": self._notes,
         }
         try:

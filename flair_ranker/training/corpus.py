@@ -87,7 +87,7 @@ def subwords(embeddings: Any, texts: Sequence[Text], seen: set[int] | None = Non
 
 
 def chunks(embeddings: Any, batch: list[Any], mini_batch_chunk_size: int | None) -> list[list[Any]]:
-    """Stands in for Flair's `get_batch_steps`, whose one chunk size would slow all batches for a single long text."""
+    """The forward passes of a batch: of `mini_batch_chunk_size` examples, or of about `TOKENS_AT_ONCE` subwords."""
     size = mini_batch_chunk_size
     if size is None:
         room = TOKENS_AT_ONCE // len(batch) - 2 * embeddings.context_length

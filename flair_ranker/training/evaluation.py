@@ -19,6 +19,7 @@ from flair_ranker.results import training_text
 from flair_ranker.results.public import Evaluation, FineTuneResult
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.corpus import build_corpus
+from flair_ranker.training.options import splits_trained_on
 
 _MANY_LEAKED = 0.05
 _FLAIRS_OWN = ("main_evaluation_metric", "exclude_labels", "gold_label_dictionary_for_eval")
@@ -64,14 +65,14 @@ def score_split(
 
 
 def leaks(tasks: TaskSet, name: str, options: Mapping[str, Any]) -> Iterator[str]:
-    trained_on = ["train", *["dev"] * bool(options.get("train_with_dev"))]
+    trained_on = splits_trained_on(options)
     for data in tasks:
         seen = {example.group for split in trained_on for example in data.splits.get(split, ())}
         examples = data.splits.get(name, ())
         if (leaked := sum(example.group in seen for example in examples)) > _MANY_LEAKED * len(examples):
             yield (
                 f"{leaked:,} of the {len(examples):,} {name} texts{f' of {data.label_type!r}' * (len(tasks) > 1)} have "
-                f"leaked: they, or near-copies, are also in train. The {name} score is likely too high for new text."
+                f"leaked: they, or near-copies, were trained on. The {name} score is likely too high for new text."
             )
 
 

@@ -4,6 +4,7 @@ import math
 import random
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +25,10 @@ PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
 _FIRST_EXAMPLES, _SHARE_FOR_READING = 64, 0.9  # Under a deadline. The rest of the time is for the fit.
 EXTRA_LAYERS = ("use_crf", "use_rnn", "reproject_embeddings")  # Model options with which no closed form fits the head.
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
+
+
+class _Noted(Exception):
+    """Ends a forward pass before its loss, which features in place of logits would not fit."""
 
 
 class _Shrinkage(NamedTuple):
@@ -99,32 +104,31 @@ def _features(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """What the head reads and what it should give. With the head out of the way, Flair hands both to its loss."""
     examples = sorted(examples, key=lambda example: example.text.length)
-    points, seen = ExampleDataset(data, examples, words_read(model), offset), []
+    points = ExampleDataset(data, examples, words_read(model), offset)
+    features: list[torch.Tensor] = []
+    labels: list[torch.Tensor] = []
+    latest: list[torch.Tensor] = []
 
-    read: list[torch.Tensor] = []
+    def pass_on(head: Any, inputs: tuple[torch.Tensor], output: torch.Tensor) -> torch.Tensor:
+        latest[:] = inputs
+        return inputs[0]
 
-    def note(features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        whole = features if features.ndim == 2 else read[0]  # A regressor takes one column.
-        seen.append((whole.cpu(), labels.cpu()))
-        return features.new_zeros(())
+    def note(loss: Any, inputs: tuple[torch.Tensor, torch.Tensor]) -> None:
+        rows, targets = inputs
+        features.append((rows if rows.ndim == 2 else latest[0]).cpu())  # A regressor takes one column.
+        labels.append(targets.cpu())
+        raise _Noted
 
-    def pass_on(features: torch.Tensor) -> torch.Tensor:
-        read[:] = [features]
-        return features
-
-    vars(head)["forward"], model.loss_function.forward, was_training = pass_on, note, model.training
-    try:
+    was_training = model.training
+    model.eval()
+    with head.register_forward_hook(pass_on), model.loss_function.register_forward_pre_hook(note):
         for start in range(0, len(points), _BATCH_SIZE):
-            for batch in chunks(
-                transformers_in(model)[0],
-                [points[n] for n in range(start, min(start + _BATCH_SIZE, len(points)))],
-                None,
-            ):
-                model.eval().forward_loss(batch)
-    finally:
-        del head.forward, model.loss_function.forward
-        model.train(was_training)
-    return torch.cat([features for features, _ in seen]), torch.cat([labels for _, labels in seen])
+            batch = [points[row] for row in range(start, min(start + _BATCH_SIZE, len(points)))]
+            for chunk in chunks(transformers_in(model)[0], batch, None):
+                with suppress(_Noted):
+                    model.forward_loss(chunk)
+    model.train(was_training)
+    return torch.cat(features), torch.cat(labels)
 
 
 def _fit(

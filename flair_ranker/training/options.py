@@ -45,10 +45,9 @@ class TrainOptions:
         return splits_trained_on(self.trainer)
 
     def for_head_alone(self) -> "TrainOptions":
-        """Flair's trainer then only logs and saves a head that was fitted on train in closed form."""
+        """The head is fitted in closed form, on train alone."""
         kept = {name: own for name, own in self.trainer.items() if not name.startswith("train_with_")}
-        idle = {"learning_rate": 0.0, "decoder_learning_rate": None, "max_epochs": 1, "sampler": None}
-        return replace(self, trainer=kept | idle)
+        return replace(self, trainer=kept | {"learning_rate": 0.0})
 
 
 def read_train_options(

@@ -38,7 +38,11 @@ class RankingPlugin(TrainerPlugin):
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
         self.trainer.context_stack.enter_context(printable_log())
-        card = self.model.model_card  # Training has just replaced it.
+        self.write(self.model)
+
+    def write(self, model: Any) -> None:
+        """Into the log, and into the model card that training has just replaced."""
+        card = model.model_card
         ranking = None if self._ranking is None else _without_quotations(to_document(self._ranking))
         card[CARD_KEY] = {
             "version": CARD_VERSION,
@@ -47,7 +51,7 @@ class RankingPlugin(TrainerPlugin):
             **self._layers,
             **self._about,
         }
-        card["training_parameters"] = _as_plain_data(card["training_parameters"])
+        card["training_parameters"] = as_plain_data(card["training_parameters"])
 
         flair.logger.info(f"{LOG_MARK} {printable(with_layers(self._model, **self._layers))}")
         for line in () if self._ranking is None else str(self._ranking).splitlines():
@@ -61,12 +65,12 @@ def _without_quotations(ranking: dict[str, Any]) -> dict[str, Any]:
     return ranking
 
 
-def _as_plain_data(value: Any) -> Any:
+def as_plain_data(value: Any) -> Any:
     """An object is named by its class. A sampler holds the train split, and any object would have to be trusted."""
     if isinstance(value, dict):
-        return {key: _as_plain_data(inner) for key, inner in value.items()}
+        return {key: as_plain_data(inner) for key, inner in value.items()}
     if type(value) in (list, tuple):
-        return type(value)(map(_as_plain_data, value))
+        return type(value)(map(as_plain_data, value))
     if isinstance(value, np.generic):
         return value.item()
     if isinstance(value, os.PathLike):
@@ -137,16 +141,13 @@ def _without_bias(model: Any, head: torch.nn.Linear, offset: float) -> Iterator[
 class OutcomePlugin(TrainerPlugin):
     """Notes how a run ends, and leaves the test split to us."""
 
-    def __init__(self, card: Mapping[str, Any]) -> None:
-        """`card` has the user's values for the options that Flair got others for."""
+    def __init__(self) -> None:
         super().__init__()
-        self._card = card
         self.interrupted = self.is_shortened = False
         self.doubts: list[str] = []
 
     @TrainerPlugin.hook
     def after_setup(self, max_epochs: int, **parameters: Any) -> None:
-        self.model.model_card["training_parameters"].update(_as_plain_data(self._card))
         self._epoch, self._epochs = 1, max_epochs
 
     @TrainerPlugin.hook

@@ -17,7 +17,6 @@ class ProgressPlugin(TrainerPlugin):
     @TrainerPlugin.hook
     def after_setup(self, dataset_size: int, mini_batch_size: int, max_epochs: int, epoch: int, **others: Any) -> None:
         self._steps, self._epochs, self._hidden = math.ceil(dataset_size / mini_batch_size), max_epochs, ExitStack()
-        self._metric = others["main_evaluation_metric"]
         self._bar = tqdm(
             total=self._steps * max_epochs,
             initial=self._steps * epoch,
@@ -43,11 +42,11 @@ class ProgressPlugin(TrainerPlugin):
         self._hidden.enter_context(redirect_stderr(io.StringIO()))  # Flair's evaluation draws a bar of its own.
 
     @TrainerPlugin.hook
-    def after_evaluation(self, epoch: int, validation_scores: tuple[float, ...], **details: Any) -> None:
+    def after_evaluation(self, epoch: int, **details: Any) -> None:
         self._hidden.close()
         left = (time.monotonic() - self._start) / (epoch - self._first_epoch) * (self._epochs - epoch)
-        name = self._metric[1].replace("f1-score", f"{self._metric[0].split()[0]} F1")
-        dev = f", dev {name} {validation_scores[0]:.3f}" if len(validation_scores) > 1 else ""
+        score = self.trainer.dev_score
+        dev = "" if score is None else f", dev {score.metric} {score.value:.3f}"
         self._bar.clear()
         log.info(f"Epoch {epoch}/{self._epochs}: loss {self._loss:.4f}{dev}, {tqdm.format_interval(left)} left")
 

@@ -1,4 +1,4 @@
-"""Trains a pick to a saved and evaluated model: from a checkpoint if there is one, and again if it diverges."""
+"""Trains a pick to a saved and evaluated model, from a checkpoint if there is one."""
 
 import json
 from collections.abc import Mapping
@@ -11,21 +11,19 @@ import xxhash
 from flair.distributed_utils import is_main_process
 
 from flair_ranker.disk import digest
-from flair_ranker.errors import OutOfTimeError, option
 from flair_ranker.inference.training_data import TrainingData
-from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import FineTuneResult
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
-from flair_ranker.training.attempt import attempt
+from flair_ranker.training.attempt import RunState
 from flair_ranker.training.building import Pick, build
 from flair_ranker.training.checkpoints import CHECKPOINT, load_checkpoint
-from flair_ranker.training.divergence import DivergedError, LateDivergenceError
 from flair_ranker.training.evaluation import evaluated, metric_name
 from flair_ranker.training.log_file import log_to
 from flair_ranker.training.options import check_trainer_options, splits_trained_on
+from flair_ranker.training.retrying import train
 from flair_ranker.training.schedule import Limit
 from flair_ranker.version import versions
 
@@ -65,10 +63,7 @@ def run_key(pick: Pick, tasks: TaskSet, options: Mapping[str, Any], weights: str
 def fine_tune(
     folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], log_file: Path | None = None
 ) -> FineTuneResult:
-    """Train and evaluate in a folder of the run's own, going on from a checkpoint there if it fits.
-
-    A run that diverges is started again from its first weights, at a lower learning rate.
-    """
+    """Train and evaluate in a folder of the run's own, going on from a checkpoint there if it fits."""
     check_trainer_options(options, fine_tunes=pick.encoder.is_trainable)
     built = build(pick, tasks)
     pick = replace(pick, layers=built.layers)
@@ -84,27 +79,8 @@ def fine_tune(
             )
         _empty(folder)
     with log_to((log_file or folder / LOG) if is_logged else None, append=resumed):
-        symptom = None
-        while True:
-            try:
-                arguments = recipe.recipe(built, tasks, {**options, **notes["lowered"]}, limit.cut_to)
-                with isolated(tasks.seed):
-                    interrupted, doubts, trained_on = attempt(folder, pick, built, tasks, arguments, key, saved, notes)
-                break
-            except OutOfTimeError:
-                if symptom is None:
-                    raise
-                raise LateDivergenceError(symptom) from None
-            except DivergedError as error:
-                if not notes["retries"]:
-                    raise
-                notes |= {"retries": notes["retries"] - 1, "lowered": recipe.lowered(built, arguments), "losses": []}
-                symptom, rate = error.symptom, notes["lowered"]["learning_rate"]
-                log.warning(f"{symptom} Starting again with {option('learning_rate', float(f'{rate:.2g}'))}.")
-            for name in (CHECKPOINT, BEST, "loss.tsv"):
-                (folder / name).unlink(missing_ok=True)
-            del built
-            built, saved = build(pick, tasks), None
+        state = RunState(folder, key, notes, saved)
+        built, arguments, (interrupted, doubts, trained_on) = train(pick, built, tasks, options, state)
         path = folder / (BEST if (folder / BEST).exists() else FINAL)
         if path.exists() and is_main_process():
             TrainingData.of(trained_on, splits_trained_on(options)).save_beside(path)
@@ -124,7 +100,7 @@ def fine_tune(
             versions=versions(),
             head_only=built.layers.frozen is not None or not built.encoder.is_fine_tuned,
             interrupted=interrupted,
-            steps=0 if limit.is_probe_alone else len(notes["losses"]),
+            steps=len(state.notes["losses"]),
             resumed=resumed,
             warnings=tuple(doubts),
             ranking=pick.ranking,

@@ -3,10 +3,12 @@
 import random
 import tempfile
 import time
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
+from typing import Any
 
 import numpy as np
 import torch
@@ -21,10 +23,10 @@ from flair_ranker.isolation import isolated
 from flair_ranker.log import without_flairs_log
 from flair_ranker.tasks.groups import BLOCKS
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import recipe
-from flair_ranker.training.attempt import attempt
+from flair_ranker.training.attempt import RunState
 from flair_ranker.training.building import Pick, build
 from flair_ranker.training.plugins import half_precision
+from flair_ranker.training.retrying import free, train
 from flair_ranker.training.schedule import Limit
 
 STEPS, HELD_OUT = 100, 600
@@ -67,29 +69,35 @@ def trial_tasks(tasks: TaskSet) -> TaskSet:
 
 
 def run_trial(
-    encoder: Encoder, tasks: TaskSet, device: torch.device, deadline: float, weights: Path | None = None
+    encoder: Encoder,
+    tasks: TaskSet,
+    device: torch.device,
+    deadline: float,
+    weights: Path | None = None,
+    options: Mapping[str, Any] | None = None,
 ) -> TrialScore:
-    """The trained model's state is saved as `weights`."""
+    """The trained model's state is saved as `weights`. `options` are for Flair's trainer."""
     if (start := time.time()) > deadline:
         raise OutOfTimeError
     if len(tasks) > 1 and any(data.task.regression for data in tasks):  # Flair cannot train them together.
-        alone = [run_trial(encoder, TaskSet([data]), device, deadline) for data in tasks]
+        alone = [run_trial(encoder, TaskSet([data]), device, deadline, None, options) for data in tasks]
         errors = np.mean([own.errors for own in alone], axis=0).tolist()
         return TrialScore(
             fmean(own.score for own in alone), errors, any(own.beats_baseline for own in alone), time.time() - start
         )
-    pick = Pick(encoder, limit=Limit(STEPS, deadline, gives_up=True))
-    train = TaskSet(data.without_source(splits={"train": data.splits["train"]}) for data in tasks)
+    pick = Pick(encoder, limit=Limit(STEPS, deadline, cut_to=STEPS, gives_up=True))
+    train_only = TaskSet(data.without_source(splits={"train": data.splits["train"]}) for data in tasks)
+    options = {**(options or {}), "save_final_model": False}
     with isolated(tasks.seed, device), without_flairs_log(), tempfile.TemporaryDirectory() as folder:
-        built = build(pick, train)
-        arguments = recipe.recipe(built, train, {"save_final_model": False}, STEPS)
-        if attempt(Path(folder), pick, built, train, arguments, "", None, {"retries": 0, "losses": []}).interrupted:
+        built, arguments, outcome = train(pick, build(pick, train_only), train_only, options, RunState(Path(folder)))
+        if outcome.interrupted:
             raise KeyboardInterrupt  # Flair swallows it.
         if weights is not None:
             save_whole(weights, partial(torch.save, built.model.state_dict()))
         heads = heads_of(built.model, half_precision(arguments.get("use_amp", False)))
         splits = [Split(heads[data.label_type], data.metric, data.splits["dev"]) for data in tasks]
         scores, baseline = resampled(splits, tasks.seed)
+        free(built.model)
     lead = (baseline - scores) if tasks[0].metric in LOWER_IS_BETTER else (scores - baseline)
     errors = ((scores[1 : BLOCKS + 1] - scores[1:].mean()) / BLOCKS**0.5).tolist()
     return TrialScore(float(scores[0]), errors, bool(np.percentile(lead[1:], 0.5) > 0), time.time() - start)

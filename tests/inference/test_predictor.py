@@ -60,11 +60,7 @@ def test_several_tasks_answer_by_label_type(bert, tmp_path):
 def test_the_network_gives_the_logits_of_flairs_own_forward_pass(task, family, tiny_model):
     model = tiny.selector(task, train=8).build_model(tiny_model(family)).eval()
     head = Predictor(model)._heads["y"]
-    loses_subwords_at_seams = "tagging" in task and len([*head.plain.encoding.before, *head.plain.encoding.after]) < 2
-    texts = [
-        ["anna", "\u200b", "unusually", "rome"],
-        ["to", "unusually", "quiet"] * (2 if loses_subwords_at_seams else 25),
-    ]
+    texts = [["anna", "\u200b", "unusually", "rome"], ["to", "unusually", "quiet"] * 25]
     inputs = [item for text in texts for item in head.read(text if "tagging" in task else (["a"], text))]
     for ours, flairs in zip(head.logits(inputs), head.flairs_logits(inputs), strict=True):
         np.testing.assert_allclose(ours, flairs, atol=1e-4)

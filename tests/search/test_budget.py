@@ -380,7 +380,7 @@ def test_a_head_stops_reading_when_the_time_is_up(graded, clock, tmp_path, monke
     assert 0.75 * 20 < clock.now <= 20
     assert f"given {(read := round(20 * clock.now))} of the 1,000 train examples" in result.reason
     log = (tmp_path / "training.log").read_text()
-    assert (f"Train:  {read} sentences" in log, "in closed form" in log, result.learning_rate) == (True, True, 0)
+    assert (f"in closed form, on {read} train examples" in log, result.learning_rate) == (True, 0)
     hashes = TrainingData.beside(result.path).hashes["label"]
     assert share_trained_on(hashes, selector._tasks[0].splits["train"]) == pytest.approx(read / 1000, abs=0.05)
 

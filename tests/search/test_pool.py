@@ -101,7 +101,7 @@ def test_only_an_allowed_licence_passes_and_an_unknown_one_is_not(bert, tmp_path
 
 
 def test_a_slow_model_is_left_out_fresh_or_from_the_cache(graded, monkeypatch):
-    latencies = iter([5.0, 50.0, 50.0])
+    latencies = iter([5.0, 50.0, 50.0, 50.0, 8.0])
     monkeypatch.setattr(TransformerExtractor, "latency", lambda self: next(latencies))
     selector = tiny.selector("text_classification")
     fresh = selector.rank(graded[:2], max_latency_ms=20)
@@ -109,6 +109,7 @@ def test_a_slow_model_is_left_out_fresh_or_from_the_cache(graded, monkeypatch):
     cached = selector.rank(graded[:2], max_latency_ms=20)
     assert fresh.failures == cached.failures
     assert (cached.best.model, "latency is 50 ms" in cached.failures[0].reason) == (graded[0], True)
+    assert selector.rank(graded[:2], max_latency_ms=20).failures == ()  # The machine had only been busy.
 
 
 def test_a_cached_score_does_not_bring_another_machines_latency(bert, monkeypatch):
