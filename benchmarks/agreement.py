@@ -1,91 +1,255 @@
-"""How well each method's ranking agrees with fine-tuning: python -m benchmarks.agreement DATA
+"""How well rankings agree with fine-tuning: python -m benchmarks.agreement DATA
 
-Scores that benchmarks/results/estimates.jsonl lacks are computed first.
+Rankings that benchmarks/results lacks are computed first. To measure one again, delete its lines there.
 """
 
-import argparse
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import tempfile
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import permutations
 from pathlib import Path
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-import flair
 import numpy as np
+from datasets import Dataset, DatasetDict
 from scipy import stats
 
-from benchmarks.estimates import DEFAULT, OURS, PARAMETERS, PEERS, complete, read_estimates
-from benchmarks.ground_truth import CHOSE_THE_DEFAULT, POOL, fine_tuned
+from benchmarks.corpora import open_corpus
+from benchmarks.ground_truth import (
+    CHOSE_THE_DEFAULT,
+    HELD_OUT,
+    MAIN,
+    TASKS,
+    TRAIN,
+    UNSEEN,
+    Study,
+    fine_tuned,
+    mean_scores,
+    open_task,
+)
+from benchmarks.harness import (
+    POOL,
+    Row,
+    add_result,
+    for_peer,
+    in_new_process,
+    open_peer,
+    print_header,
+    print_row,
+    read_results,
+    run_parts,
+)
 
-Table = dict[str, np.ndarray]  # For each task, a value for each model of the pool.
+if TYPE_CHECKING:
+    from flair_ranker import Ranking
+
+# The options of `rank`, by the method's name in results/estimates.jsonl.
+OURS: dict[str, Row] = {
+    "default": {},
+    "probe, layermean": {"estimator": "probe"},
+    "probe, lastlayer": {"estimator": "probe", "layer_aggregator": "lastlayer"},
+    "probe, bestlayer": {"estimator": "probe", "layer_aggregator": "bestlayer"},
+    "probe, scalarmix": {"estimator": "probe", "layer_aggregator": "scalarmix"},
+    "logme, layermean": {"estimator": "logme"},
+    "hscore, layermean": {"estimator": "hscore"},
+    "knn, layermean": {"estimator": "knn"},
+}
+PEER_LOGME = "transformer-ranker, LogME"
+PEERS = {"transformer-ranker, H-score": "hscore", PEER_LOGME: "logme"}
+TRIAL_DEV = 600
+LARGEST_SAMPLE = 4000
+FRACTIONS = [1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1]
+
+Table = dict[str, np.ndarray]  # For each task, a value for each model.
 
 
 class Agreement(NamedTuple):
     tau: float
-    pearson: float
-    regret_1: float
-    regret_3: float
+    regret_1: float  # The points that the top-ranked model loses to the best one.
+    regret_3: float  # The same for the best of the top three.
 
     def cells(self) -> list[str]:
-        return [f"{self.tau:.2f}", f"{self.pearson:.2f}", f"{self.regret_1:.1f}", f"{self.regret_3:.1f}"]
+        return [f"{self.tau:.2f}", f"{self.regret_1:.1f}", f"{self.regret_3:.1f}"]
 
 
 def agreement(predicted: np.ndarray, real: np.ndarray) -> Agreement:
     """Kendall's tau has hyperbolic weights (Vigna 2015), so the top of the two orders counts most."""
     picks = real[np.argsort(-predicted, kind="stable")]
-    tau, pearson = stats.weightedtau(predicted, real).statistic, stats.pearsonr(predicted, real).statistic
-    return Agreement(tau, pearson, real.max() - picks[0], real.max() - picks[:3].max())
+    tau = stats.weightedtau(predicted, real).statistic
+    return Agreement(tau, real.max() - picks[0], real.max() - picks[:3].max())
 
 
-def mean_of(rows: Sequence[Agreement]) -> Agreement:
-    return Agreement(*np.mean(rows, axis=0))
+def by_task(predicted: Table, real: Table) -> dict[str, Agreement]:
+    return {task: agreement(values, real[task]) for task, values in predicted.items()}
 
 
-def fixed_order(real: Table) -> Table:
-    """For each task, the models' mean standard score on the others."""
-    return {task: np.mean([stats.zscore(real[t]) for t in real if t != task], axis=0) for task in real}
+def mean_of(agreements: Iterable[Agreement]) -> Agreement:
+    return Agreement(*np.mean(list(agreements), axis=0))
 
 
-def estimated(method: str, tasks: Iterable[str]) -> Table:
-    """On those of the tasks that the method can score."""
-    estimates = read_estimates()
-    scores = {task: [estimates[task, model][method] for model in POOL] for task in tasks}
-    return {task: np.array(values) for task, values in scores.items() if None not in values}
+def order_as_values(order: Sequence[str], models: Sequence[str]) -> np.ndarray:
+    """A value for each of `models`, which is higher the earlier it comes in `order`."""
+    return np.array([-order.index(model) for model in models], dtype=float)
 
 
-def predictions(real: Table) -> Iterator[tuple[str, Table]]:
-    yield "**Default**", estimated(DEFAULT, real)
-    for method in (*OURS, *PEERS):
-        yield method, estimated(method, real)
-    yield "Parameter count", {task: np.log(counts) for task, counts in estimated(PARAMETERS, real).items()}
-    yield "Fixed order", fixed_order(real)
+def names(ranking: "Ranking") -> list[str]:
+    if ranking.failures:
+        raise RuntimeError(f"The rankings would not compare: {ranking.failures}")
+    return [entry.model for entry in ranking]
 
 
-def row(name: str, by_task: Mapping[str, Agreement], columns: Iterable[Sequence[str]]) -> str:
-    """Each column is a mean over its tasks."""
-    found = ([by_task[task] for task in tasks if task in by_task] for tasks in columns)
-    return "| " + " | ".join([name, *(" / ".join(mean_of(rows).cells()) if rows else "-" for rows in found)]) + " |"
+def stored_or_measured(name: str, tasks: Sequence[str], measure: Callable[..., Row], *arguments: object) -> list[Row]:
+    """A row for each task from `results/<name>.jsonl`. `measure(task, *arguments)` gives those that it lacks."""
+    rows = {row["task"]: row for row in read_results(name)}
+    for task in tasks:
+        if task not in rows:
+            rows[task] = in_new_process(measure, task, *arguments)
+            add_result(name, rows[task])
+    return [rows[task] for task in tasks]
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds the corpora")
-    parser.add_argument("--again", nargs="+", default=[], metavar="TASK", help="compute the default's scores anew")
-    args = parser.parse_args()
-    flair.logger.setLevel("ERROR")
-    by_seed = fine_tuned()
-    real, tasks = {task: seeds.mean(axis=0) for task, seeds in by_seed.items()}, list(by_seed)
-    complete(args.data, tasks, again=[(task, DEFAULT) for task in args.again])
+def estimate(train: Dataset, model: str, method: str) -> dict[str, float | None]:
+    """The method's score of the model, or None if it cannot score the task. Ours also count the parameters."""
+    from flair_ranker import ModelSelector
 
-    columns = {"All tasks": tasks, "Held out": [task for task in tasks if task not in CHOSE_THE_DEFAULT]}
-    columns |= {task: [task] for task in tasks}
-    print("| " + " | ".join(["Method", *columns]) + " |")
-    print("| --- " * (1 + len(columns)) + "|")
-    for name, predicted in predictions(real):
-        print(row(name, {task: agreement(values, real[task]) for task, values in predicted.items()}, columns.values()))
-    pairs = {task: [agreement(*pair) for pair in permutations(seeds, 2)] for task, seeds in by_seed.items()}
-    ceiling = {task: mean_of(rows) for task, rows in pairs.items() if rows}
-    print(row("One seed against another", ceiling, columns.values()))
+    estimator = PEERS.get(method) or OURS[method].get("estimator")
+    is_regression = isinstance(train[0]["label"], float)
+    if method in PEERS:
+        rows = sorted(train.to_list(), key=lambda row: len(str(row)))  # This spares the peer some padding.
+        return {method: float(open_peer(for_peer(rows)).run([model], estimator=estimator).scores[model])}
+    if estimator == "hscore" and is_regression:
+        return {method: None}
+    entry = ModelSelector(train).rank(model, precision="float32", cache=False, **OURS[method]).best
+    return {method: entry.score, "parameters": entry.parameters}
+
+
+def estimated(method: str, study: Study, data: Path) -> Table:
+    """The method's scores, on those tasks of the study that it can score."""
+    known: dict[tuple[str, str], Row] = {}
+    for row in read_results("estimates"):
+        known.setdefault((row["task"], row["model"]), {}).update(row["scores"])
+    table = {}
+    for task in study.tasks:
+        values = []
+        for model in study.models:
+            scores = known.get((task, model), {})
+            if method not in scores:
+                scores = in_new_process(estimate, open_task(data, task)["train"], model, method)
+                add_result("estimates", {"task": task, "model": model, "scores": scores})
+            values.append(scores[method])
+        if None not in values:
+            table[task] = np.array(values)
+    return table
+
+
+def methods(data: Path) -> None:
+    real = mean_scores(MAIN, data)
+    tables = {method: estimated(method, MAIN, data) for method in (*OURS, *PEERS, "parameters")}
+    found = {method: by_task(table, real) for method, table in tables.items()}
+    found["one seed against another"] = {
+        task: mean_of(agreement(first, second) for first, second in permutations(seeds, 2))
+        for task, seeds in fine_tuned(MAIN, data).items()
+    }
+    print_header("Method", "Tau", "Regret at 1", "Regret at 3", "Held out: tau", "Held out: regret at 1", *TASKS)
+    for method, tasks in found.items():
+        held_out = mean_of(tasks[task] for task in tasks if task not in CHOSE_THE_DEFAULT)
+        task_cells = [" / ".join(tasks[task].cells()) if task in tasks else "-" for task in TASKS]
+        print_row(method, *mean_of(tasks.values()).cells(), *held_out.cells()[:2], *task_cells)
+
+
+def with_dev(data: Path, task: str) -> DatasetDict:
+    """The ground truth's train examples, and as dev further ones that it does not test on, if there are any."""
+    truth = open_task(data, task)
+    tested = {str(example) for example in truth["test"]}
+    further = open_corpus(data, task)["train"].shuffle(seed=0).to_list()[TRAIN : TRAIN + HELD_OUT + TRIAL_DEV]
+    dev = [example for example in further if str(example) not in tested][:TRIAL_DEV]
+    splits = DatasetDict(train=truth["train"])
+    if dev:
+        splits["dev"] = Dataset.from_list(dev)
+    return splits
+
+
+def measure_trials(task: str, data: Path, models: Sequence[str]) -> Row:
+    from flair_ranker import ModelSelector
+
+    selector = ModelSelector(with_dev(data, task))
+    row: Row = {"task": task}
+    start = time.process_time()
+    with tempfile.TemporaryDirectory() as cache:  # The trials reuse the frozen scores, so their time includes those.
+        for strategy in ("full", "trial"):
+            ranking = selector.rank(models, strategy=strategy, cache=cache)
+            row["precision"] = ranking.precision
+            row[strategy] = names(ranking)
+            row[f"{strategy}_cpu_seconds"] = round(time.process_time() - start, 1)
+    return row
+
+
+def trials(data: Path) -> None:
+    for study in (MAIN, UNSEEN):
+        real = mean_scores(study, data)
+        rows = stored_or_measured("trials", study.tasks, measure_trials, data, study.models)
+        print_header("Ranking", "Tau", "Regret at 1", "Regret at 3", "CPU seconds", *study.tasks)
+        for strategy in ("full", "trial"):
+            table = {row["task"]: order_as_values(row[strategy], study.models) for row in rows}
+            seconds = sum(row[f"{strategy}_cpu_seconds"] for row in rows)
+            print_ranking(strategy, by_task(table, real), f"{seconds:,.0f}")
+        print_ranking(PEER_LOGME, by_task(estimated(PEER_LOGME, study, data), real), "-")
+        print()
+
+
+def print_ranking(name: str, tasks: Mapping[str, Agreement], seconds: str) -> None:
+    print_row(name, *mean_of(tasks.values()).cells(), seconds, *(f"{found.tau:.2f}" for found in tasks.values()))
+
+
+def measure_samples(task: str, data: Path) -> Row:
+    from transformers import AutoConfig
+
+    from flair_ranker import ModelSelector
+
+    train = open_corpus(data, task)["train"]
+    selector = ModelSelector(train, max_examples=LARGEST_SAMPLE)
+    examples = selector.data.used
+    scores = []
+    with tempfile.TemporaryDirectory() as cache:
+        for fraction in FRACTIONS:
+            ranking = ModelSelector(train, max_examples=round(fraction * examples)).rank(POOL, cache=cache)
+            by_model = {entry.model: round(entry.score, 6) for entry in ranking}
+            scores.append([by_model[model] for model in POOL])
+        full = selector.rank(POOL, strategy="full", cache=cache)
+    raced = selector.rank(POOL, strategy="race", cache=False)
+    configs = {model: AutoConfig.from_pretrained(model) for model in POOL}
+    costs = {model: config.num_hidden_layers * config.hidden_size**2 for model, config in configs.items()}
+    work = sum(costs[entry.model] * entry.examples for entry in raced) / (sum(costs.values()) * examples)
+    return {
+        "task": task,
+        "examples": examples,
+        "scores": scores,
+        "full": names(full),
+        "tied": full.tied,
+        "race": names(raced),
+        "work": round(work, 3),
+    }
+
+
+def samples(data: Path) -> None:
+    real = mean_scores(MAIN, data)
+    rows = stored_or_measured("samples", TASKS, measure_samples, data)
+    print_header("Examples, about", "Tau", "Regret at 1", "Regret at 3")
+    for step, fraction in enumerate(FRACTIONS):
+        table = {row["task"]: np.array(row["scores"][step]) for row in rows}
+        examples = fraction * np.mean([row["examples"] for row in rows])
+        print_row(f"{round(examples, -1):,.0f}", *mean_of(by_task(table, real).values()).cells())
+
+    print()
+    print_header("Task", "The race's share of the work", "Same winner", "Tau, race", "Tau, full")
+    taus = {}
+    for strategy in ("race", "full"):
+        taus[strategy] = by_task({row["task"]: order_as_values(row[strategy], POOL) for row in rows}, real)
+    for row in rows:
+        task_taus = [f"{tasks[row['task']].tau:.2f}" for tasks in taus.values()]
+        print_row(row["task"], f"{row['work']:.0%}", row["race"][0] == row["full"][0], *task_taus)
+    print_row("Mean", "", "", *(f"{mean_of(tasks.values()).tau:.2f}" for tasks in taus.values()))
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"methods": methods, "trials": trials, "samples": samples})

@@ -1,185 +1,170 @@
-"""Times flair_ranker and transformer-ranker on the same examples and models: python -m benchmarks.speed DATA"""
+"""Time and memory of a ranking, beside transformer-ranker: python -m benchmarks.speed DATA
 
-import argparse
-import multiprocessing
-import os
-import resource
-import sys
+Each run has its own process. A time includes loading the models from the hub's cache, but not importing the library.
+"""
+
+import csv
+import json
+import random
+import string
+import tempfile
 import time
-from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass
-from importlib.util import find_spec
-from itertools import product
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from benchmarks.peer import PEER, for_peer, open_peer
+from datasets import Dataset, concatenate_datasets
 
-CASES = {"ner": "wnut17", "pos": "ud-english-ewt", "texts": "banking77", "pairs": "sick"}
+from benchmarks.corpora import open_corpus
+from benchmarks.harness import (
+    BERT,
+    DISTILROBERTA,
+    MINILM,
+    PEER,
+    POOL,
+    for_peer,
+    in_new_process,
+    open_peer,
+    peak_megabytes,
+    print_header,
+    print_row,
+    run_parts,
+    short_name,
+)
 
 
-@dataclass(frozen=True)
-class Job:
-    data: Path
-    case: str
-    examples: int
-    model: str
-    aggregator: str
-
-
-@dataclass(frozen=True)
-class Measurement:
+class Measurement(NamedTuple):
     seconds: float
     megabytes: float
-    score: float
-    forward_seconds: float | None = None
+    winner: str
+    score: float  # The winner's.
+    precision: str
 
 
-def examples(job: Job) -> Any:
-    """Rows that both tools read alike."""
-    from benchmarks.corpora import open_corpus
-
-    return for_peer(open_corpus(job.data, CASES[job.case])["train"].shuffle(seed=0).to_list(), job.examples)
+def train_examples(data: Path, corpus: str, count: int) -> Dataset:
+    return for_peer(open_corpus(data, corpus)["train"].shuffle(seed=0).to_list(), count)
 
 
-def run_peer(job: Job) -> Measurement:
+def all_examples(data: Path, corpus: str, count: int) -> Dataset:
+    """From all splits, because nothing is tested here."""
+    rows = concatenate_datasets(list(open_corpus(data, corpus).values()))
+    return for_peer(rows.shuffle(seed=0).to_list(), count)
+
+
+def run_ours(dataset: Dataset, models: Sequence[str], cache: bool | str = False, **options: Any) -> Measurement:
+    from flair_ranker import ModelSelector
+
+    start = time.perf_counter()
+    ranking = ModelSelector(dataset, max_examples=None).rank(models, cache=cache, **options)
+    seconds = time.perf_counter() - start
+    if ranking.failures:
+        raise RuntimeError(f"The times would not compare: {ranking.failures}")
+    return Measurement(seconds, peak_megabytes(), ranking.best.model, ranking.best.score, ranking.precision)
+
+
+def run_peer(dataset: Dataset, models: Sequence[str], **options: Any) -> Measurement:
     import transformer_ranker  # noqa: F401 (before the clock starts)
 
-    dataset = examples(job)
     start = time.perf_counter()
-    result = open_peer(dataset).run([job.model], estimator="hscore", layer_aggregator=job.aggregator)
+    scores = open_peer(dataset).run(list(models), **options).scores
     seconds = time.perf_counter() - start
-    return Measurement(seconds, peak_megabytes(), result.scores[job.model])
+    winner = max(scores, key=scores.get)
+    return Measurement(seconds, peak_megabytes(), winner, scores[winner], "float32")
 
 
-def run_ours(job: Job, precision: str) -> Measurement:
-    from flair_ranker import ModelSelector
-    from flair_ranker.encoders.extractor import TransformerExtractor
+def warm_up(dataset: Dataset, models: Sequence[str]) -> list[str]:
+    """Download the models, and return the precisions to time: float32, and the default if that is another."""
+    run = in_new_process(run_ours, dataset.select(range(20)), models)
+    return list(dict.fromkeys(["float32", run.precision]))
 
-    forward, passes = TransformerExtractor._hidden_states, []
 
-    def timed(self: TransformerExtractor, windows: Any) -> Any:
+def defaults(data: Path) -> None:
+    models = [MINILM, DISTILROBERTA, BERT]
+    print_header("Corpus", "Precision", f"{PEER}, s", "flair_ranker, s", "Speed-up")
+    for corpus in ("wnut17", "banking77"):
+        dataset = all_examples(data, corpus, 1000)
+        precisions = warm_up(dataset, models)
+        peer = in_new_process(run_peer, dataset, models).seconds
+        for precision in precisions:
+            ours = in_new_process(run_ours, dataset, models, precision=precision).seconds
+            print_row(corpus, precision, f"{peer:.1f}", f"{ours:.1f}", f"{peer / ours:.1f}")
+
+
+def hscore(data: Path) -> None:
+    """Both tools do the same work here: one model's H-score on the same tagged sentences."""
+    dataset = train_examples(data, "wnut17", 1000)
+    warm_up(dataset, [BERT])
+    runs = {PEER: in_new_process(run_peer, dataset, [BERT], estimator="hscore")}
+    for precision in ("float32", "bfloat16", "int8"):
+        runs[precision] = in_new_process(run_ours, dataset, [BERT], estimator="hscore", precision=precision)
+    print_header("Run", "Seconds", "Peak MB", "H-score")
+    for name, run in runs.items():
+        print_row(name, f"{run.seconds:.1f}", f"{run.megabytes:,.0f}", f"{run.score:.4f}")
+
+
+def rounding(data: Path) -> None:
+    """A few huge activations rule ModernBERT's features, so bfloat16 moves its score most."""
+    model = "answerdotai/ModernBERT-base"
+    print_header("Sentences", "Change of the H-score in bfloat16")
+    for count in (1000, 400):
+        dataset = train_examples(data, "wnut17", count)
+        exact = in_new_process(run_ours, dataset, [model], estimator="hscore", precision="float32")
+        rounded = in_new_process(run_ours, dataset, [model], estimator="hscore", precision="bfloat16")
+        print_row(count, f"{abs(rounded.score / exact.score - 1):.2%}")
+
+
+def race(data: Path) -> None:
+    models = [*POOL, "FacebookAI/roberta-base"]
+    dataset = all_examples(data, "banking77", 4000)
+    warm_up(dataset, models)
+    runs = {"race": in_new_process(run_ours, dataset, models, strategy="race")}
+    with tempfile.TemporaryDirectory() as cache:
+        for name in ("full", "full, from the cache"):
+            runs[name] = in_new_process(run_ours, dataset, models, cache, strategy="full")
+    print_header("Run", "Seconds", "Winner")
+    for name, run in runs.items():
+        print_row(name, f"{run.seconds:.1f}", short_name(run.winner))
+
+
+def write_texts(path: Path, rows: int) -> None:
+    """Random texts of 20 words: with a class in a CSV file, or else with two spans in a doccano export."""
+    rng = random.Random(0)
+    vocabulary = ["".join(rng.choices(string.ascii_lowercase, k=rng.randint(2, 9))) for _ in range(5000)]
+    with path.open("w", newline="") as file:
+        writer = csv.writer(file)
+        if path.suffix == ".csv":
+            writer.writerow(["id", "text", "label"])
+        for row in range(rows):
+            words = rng.choices(vocabulary, k=20)
+            text = " ".join(words)
+            if path.suffix == ".csv":
+                writer.writerow([row, text, rng.choice(vocabulary[:20])])
+            else:
+                spans = [[0, len(words[0]), "FIRST"], [len(text) - len(words[-1]), len(text), "LAST"]]
+                print(json.dumps({"id": row, "text": text, "label": spans, "Comments": []}), file=file)
+
+
+def read_texts(name: str, rows: int) -> tuple[float, float]:
+    """The seconds to read, check and sample a generated file, and the MB by which the peak memory grew."""
+    from flair_ranker import ModelSelector, load_corpus
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, name)
+        write_texts(path, 1000)
+        ModelSelector(load_corpus(path))  # Imports the readers.
+        write_texts(path, rows)
+        before = peak_megabytes()
         start = time.perf_counter()
-        states = forward(self, windows)
-        states[-1].flatten()[0].item()  # Waits for a GPU.
-        passes.append(time.perf_counter() - start)
-        return states
-
-    TransformerExtractor._hidden_states = timed  # type: ignore[method-assign]
-    dataset = examples(job)
-    start = time.perf_counter()
-    selector = ModelSelector(dataset, max_examples=None)
-    ranking = selector.rank(
-        [job.model], estimator="hscore", layer_aggregator=job.aggregator, precision=precision, cache=False
-    )
-    return Measurement(time.perf_counter() - start, peak_megabytes(), ranking.best.score, sum(passes))
+        ModelSelector(load_corpus(path))
+        return time.perf_counter() - start, peak_megabytes() - before
 
 
-def useful_gigaflops(job: Job) -> float:
-    """The work in the model's linear layers, without padding. Loading also fills the caches for both tools."""
-    import torch
-    from transformers.pytorch_utils import Conv1D
-
-    from flair_ranker.data.any_source import open_source
-    from flair_ranker.data.source import Query
-    from flair_ranker.encoders.fixes import separator
-    from flair_ranker.encoders.transformer import Transformer
-    from flair_ranker.encoders.windows import make_windows
-
-    source = open_source(examples(job), None)
-    texts = source.texts("train", range(source.sizes["train"]))
-    queries = list(map(Query, texts))
-    embeddings = Transformer(job.model).look_up().load(queries, layers="all", fine_tune=False)
-    windows, _ = make_windows(embeddings.tokenizer, queries, separator(embeddings))
-    layers = [(n, m) for n, m in embeddings.model.named_modules() if isinstance(m, torch.nn.Linear | Conv1D)]
-    weights = sum(layer.weight.numel() for name, layer in layers if "pooler" not in name)
-    return 2 * weights * sum(map(len, windows)) / 1e9
-
-
-def machine_rates() -> dict[str, float]:
-    """GFLOP/s of a 2048 x 768 x 3072 product on the best kernel, in float32 and in the default precision."""
-    import torch
-
-    from flair_ranker.encoders.runtime.hardware import Precision, choose_device, fastest_precision
-    from flair_ranker.encoders.runtime.kernels import Kernel, fastest_cpu_kernel
-
-    device, rates = choose_device(None), {}
-    for precision in dict.fromkeys([Precision.FLOAT32, fastest_precision(device)]):
-        x, weight = torch.randn(2048, 768, device=device).to(precision.dtype), torch.randn(3072, 768, device=device)
-        times = []
-        kernels: set[type[Kernel]] = {Kernel, fastest_cpu_kernel(precision.dtype)} if device.type == "cpu" else {Kernel}
-        for kernel in kernels:
-            layer = kernel(weight, None, precision.dtype)
-            deadline = time.perf_counter() + 1.5
-            while time.perf_counter() < deadline:
-                start = time.perf_counter()
-                layer(x)[0, 0].item()
-                times.append(time.perf_counter() - start)
-        rates[precision.value] = 2 * 2048 * 768 * 3072 / min(times) / 1e9
-    return rates
-
-
-def peak_megabytes() -> float:
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
-
-
-def silence() -> None:
-    sys.stdout = sys.stderr = open(os.devnull, "w")  # noqa: SIM115 (open for the life of the process)
-
-
-def new_process() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), initializer=silence)
-
-
-def in_new_process(function: Any, *arguments: Any) -> Any:
-    """Each measurement has its own peak memory, and inherits nothing that another one loaded."""
-    with new_process() as pool:
-        return pool.submit(function, *arguments).result()
-
-
-def compare(job: Job, work: float, more_precisions: list[str], meter: ProcessPoolExecutor) -> None:
-    # A shared machine's speed drifts, so its rate is the best that is seen before, between and after the runs.
-    samples = [meter.submit(machine_rates).result()]
-    peer = in_new_process(run_peer, job)
-    runs = [(PEER, "float32", peer)]
-    for precision in dict.fromkeys([*samples[0], *more_precisions]):
-        samples.append(meter.submit(machine_rates).result())
-        runs.append((f"flair_ranker, {precision}", precision, in_new_process(run_ours, job, precision)))
-    samples.append(meter.submit(machine_rates).result())
-    for tool, precision, run in runs:
-        rate = max(sample.get(precision, 0) for sample in samples)
-        share = f"{work / run.forward_seconds / rate:.0%} of {rate:.0f}" if rate and run.forward_seconds else "-"
-        print(
-            f"| {job.model.split('/')[-1]} | {job.case} | {job.aggregator} | {tool} | {run.seconds:.1f} | "
-            f"{peer.seconds / run.seconds:.2f} | {run.megabytes:,.0f} | {share} | {run.score:.4f} |",
-            flush=True,
-        )
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="the folder that holds the corpora")
-    parser.add_argument("--models", nargs="+", default=["google-bert/bert-base-cased"])
-    parser.add_argument("--cases", nargs="+", choices=CASES, default=["ner", "texts", "pairs"])
-    aggregators = ["layermean", "bestlayer"]
-    parser.add_argument("--aggregators", nargs="+", choices=aggregators, default=aggregators)
-    parser.add_argument("--examples", type=int, default=1000)
-    parser.add_argument("--precisions", nargs="+", default=[], help="more precisions than float32 and the default")
-    args = parser.parse_args()
-    if find_spec("transformer_ranker") is None:
-        parser.error('transformer-ranker is not installed. Run: pip install ".[bench]"')
-    if missing := [CASES[case] for case in args.cases if not (args.data / CASES[case]).is_dir()]:
-        parser.error(f"{args.data} lacks {', '.join(missing)}. docs/benchmarks.md lists the corpora.")
-
-    print("| Model | Case | Layers | Tool | Seconds | Speed-up | Peak MB | Forward pass, of GFLOP/s | H-score |")
-    print("| --- | --- | --- | --- | ---: | ---: | ---: | ---: | ---: |", flush=True)
-    with new_process() as meter:
-        for model, case in product(args.models, args.cases):
-            jobs = [Job(args.data, case, args.examples, model, aggregator) for aggregator in args.aggregators]
-            work = in_new_process(useful_gigaflops, jobs[0])
-            for job in jobs:
-                compare(job, work, args.precisions, meter)
+def reading(data: Path) -> None:
+    print_header("File", "Texts", "Seconds", "Added peak MB")
+    for name, rows in (("classes.csv", 100_000), ("classes.csv", 1_000_000), ("doccano.jsonl", 100_000)):
+        seconds, megabytes = in_new_process(read_texts, name, rows)
+        print_row(name, f"{rows:,}", f"{seconds:.1f}", f"{megabytes:,.0f}")
 
 
 if __name__ == "__main__":
-    main()
+    run_parts(__doc__, {"defaults": defaults, "hscore": hscore, "rounding": rounding, "race": race, "reading": reading})

@@ -1,8 +1,9 @@
 """Small real models from the hub, on the bundled corpus and on small parts of the public ones."""
 
 import pytest
+from flair.nn import Model
 
-from benchmarks import end_to_end, speed
+from benchmarks import speed
 from benchmarks.corpora import open_corpus
 from flair_ranker import ModelSelector
 from flair_ranker.demo import support_tickets
@@ -34,18 +35,27 @@ def test_a_pretrained_model_beats_a_random_one(estimator, bert):
     ],
 )
 def test_from_ranking_to_a_reloaded_model(name, task, models, floor, public_data, tmp_path):
-    corpus = open_corpus(public_data, name, train=400, held_out=200)
-    result = end_to_end.run(corpus, models, tmp_path, max_epochs=3)
-    assert result["task"] == task
-    assert result["reloaded_test_score"] == pytest.approx(result["test_score"], abs=1e-4)
-    assert result["test_score"] > floor
+    selector = ModelSelector(open_corpus(public_data, name, train=400, held_out=200))
+    ranking = selector.rank(models)
+    result = selector.fine_tune(tmp_path, ranking, max_epochs=3)
+    reloaded = Model.load(result.path)
+    evaluation = reloaded.evaluate(
+        selector.trainer(ranking).corpus.test,
+        gold_label_type=reloaded.label_type,
+        main_evaluation_metric=reloaded.model_card["training_parameters"]["main_evaluation_metric"],
+    )
+    assert ranking.data.task == task
+    assert evaluation.main_score == pytest.approx(result.test_score, abs=1e-4)
+    assert result.test_score > floor
 
 
 @pytest.mark.parametrize("aggregator", ["layermean", "bestlayer"])
 def test_hscore_of_a_tagging_corpus_equals_transformer_rankers(aggregator, public_data):
     pytest.importorskip("transformer_ranker", reason="transformer-ranker is in the bench extra")
-    job = speed.Job(public_data, "ner", 100, MINILM, aggregator)
-    assert speed.run_ours(job, "float32").score == pytest.approx(speed.run_peer(job).score, rel=1e-4)
+    dataset = speed.train_examples(public_data, "wnut17", 100)
+    options = {"estimator": "hscore", "layer_aggregator": aggregator}
+    ours = speed.run_ours(dataset, [MINILM], precision="float32", **options)
+    assert ours.score == pytest.approx(speed.run_peer(dataset, [MINILM], **options).score, rel=1e-4)
 
 
 # ModernBERT is within half a percent on 1,000 sentences (docs/benchmarks.md), which take too long here.
@@ -53,8 +63,9 @@ def test_hscore_of_a_tagging_corpus_equals_transformer_rankers(aggregator, publi
     ("model", "most"), [(MINILM, 0.005), pytest.param("answerdotai/ModernBERT-base", 0.01, marks=pytest.mark.slow)]
 )
 def test_bfloat16_moves_the_hscore_little(model, most, public_data):
-    job = speed.Job(public_data, "ner", 400, model, "layermean")
-    exact, half = (speed.run_ours(job, precision).score for precision in ("float32", "bfloat16"))
+    dataset = speed.train_examples(public_data, "wnut17", 400)
+    exact = speed.run_ours(dataset, [model], estimator="hscore", precision="float32").score
+    half = speed.run_ours(dataset, [model], estimator="hscore", precision="bfloat16").score
     assert 0 < abs(half / exact - 1) < most
 
 
