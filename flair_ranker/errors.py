@@ -23,7 +23,7 @@ class LeftOutError(ModelError):
 
 
 class OutOfTimeError(Exception):
-    """The time limit came before this model's score."""
+    """A `Budget` ran out before the work was done."""
 
 
 class OutOfMemoryError(Exception):

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 from flair.data import DataPoint, FlairDataset
 
+from flair_ranker.budget import Budget
 from flair_ranker.data.any_data import open_data
 from flair_ranker.data.any_source import SourceCorpus
 from flair_ranker.data.carving import CarvedSource
@@ -38,6 +39,7 @@ def load_corpus(
     encoding: str | None = None,
     separator: str | None = None,
     header: bool | None = None,
+    time_budget: float | None = None,
 ) -> "LoadedCorpus":
     """Read a corpus. Whatever is left as None is detected, and `ModelSelector` logs what was.
 
@@ -53,13 +55,16 @@ def load_corpus(
         encoding: Such as "utf-8" or "windows-1250".
         separator: The character between the cells of a table.
         header: Whether a table has a row of column names.
+        time_budget: The seconds that `fine_tune` will get. Of a file with more rows than it could use, a seeded part is
+            kept, with a warning.
     """
     # It imports `datasets`, which takes a second that a Flair corpus need not pay.
     from flair_ranker.data.opening import open_path
 
     task = None if task is None else task_name(task)
     columns = Chosen(text_column, text_pair_column, label_column)
-    options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header)
+    budget = Budget.from_option("time_budget", time_budget)
+    options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header, budget=budget)
     source = open_path(path, label_type, task, options, columns)
     return LoadedCorpus(source, task, "DataFrame" if is_frame(path) else Path(path).name)
 

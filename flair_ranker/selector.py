@@ -1,14 +1,14 @@
 """The whole story: read a corpus, rank models on it, and hand one to Flair's trainer.
 
-Each method reads its options and makes one call: to `search.ranking`, `analysis.layers`, `search.scheduler` or
-`search.shortlist`, which trains through `training.run`.
+Each method reads its options and makes one call: to `search.ranking`, `analysis.layers`, `training.building` or
+`search.choosing`.
 """
 
-import math
 import os
+import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import flair
@@ -18,35 +18,39 @@ from flair.trainers import ModelTrainer
 from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker.analysis.layers import analyse
+from flair_ranker.budget import Budget
 from flair_ranker.data.sampling import check_limits
 from flair_ranker.data.tables.roles import Chosen
 from flair_ranker.encoders.base import Encoder
-from flair_ranker.encoders.catalogue import language_code
+from flair_ranker.encoders.catalogue import AUTO, language_code
 from flair_ranker.encoders.languages import detect_language
 from flair_ranker.encoders.registry import Model, Registry, unused_name
 from flair_ranker.errors import ModelError, RankerValueError, option, whole_number
 from flair_ranker.estimators import Estimator
 from flair_ranker.isolation import isolated
 from flair_ranker.loading import sources_of
-from flair_ranker.log import concise_log, log
+from flair_ranker.log import concise_log, log, printable
 from flair_ranker.results.plan import Plan
 from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
 from flair_ranker.results.records import DataReport, Entry
+from flair_ranker.results.storage import checked_ranking_file
 from flair_ranker.scoring.options import RankOptions, read_rank_options
-from flair_ranker.search.budget import Budget
+from flair_ranker.search.choosing import RankRequest, choose_and_fine_tune
 from flair_ranker.search.planning import plan
 from flair_ranker.search.pool import auto_pool, language_mismatch
 from flair_ranker.search.ranking import rank
-from flair_ranker.search.scheduler import Scheduler
-from flair_ranker.search.shortlist import fine_tune_best
 from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training import building
 from flair_ranker.training.base_path import open_base_path
-from flair_ranker.training.building import Pick
+from flair_ranker.training.building import Candidate
 from flair_ranker.training.options import TrainOptions, is_for_fixed_features, read_train_options
 
 Choice: TypeAlias = Ranking | LayerAnalysis | Model | Iterable[Model]
+
+# The options of `rank` that `fine_tune` takes too. The first act only where models are scored.
+_SCORING = ("estimator", "layer_aggregator", "precision", "strategy")
+_RANKING = (*_SCORING, "max_parameters", "max_latency_ms", "licences", "time_limit", "cache", "robustness")
 
 
 class ModelSelector:
@@ -151,7 +155,7 @@ class ModelSelector:
         max_parameters: int | None = None,
         max_latency_ms: float | None = None,
         licences: Iterable[str] | None = None,
-        strategy: str = "auto",
+        strategy: str | Sequence[str] = "auto",
         time_limit: float | None = None,
         cache: bool | str | os.PathLike[str] = True,
         backend: str = "local",
@@ -172,7 +176,7 @@ class ModelSelector:
             max_latency_ms: Likewise models that take longer for one of the corpus's texts on this machine.
             licences: Likewise models with another licence or an unknown one. Such as ["apache-2.0", "mit"].
             strategy: "full" scores every model on the whole sample. "race" drops clear losers on smaller ones.
-                "trial" also trains the contenders briefly.
+                "trial" also trains the contenders briefly, and ["race", "trial"] does so after a race.
             time_limit: Seconds after which the ranking so far is returned, with what was left undone.
             cache: A folder for finished scores, True for the user's cache folder, or False.
             backend: "local", or "ray" to run the models side by side, here or on a cluster.
@@ -193,10 +197,9 @@ class ModelSelector:
             backend=backend,
             robustness=robustness,
         )
-        self._rankings.append(
-            rank(self._encoders(models, device, options), self._tasks, options, lambda: self._language)
-        )
-        return self._rankings[-1]
+        ranking = rank(self._encoders(models, device, options), self._tasks, options, lambda: self._language)
+        self._rankings.append(ranking)
+        return ranking
 
     def analyze_layers(
         self,
@@ -212,9 +215,8 @@ class ModelSelector:
             raise RankerValueError("Layers are analysed for one task, and for one transformer given by name or folder.")
         options = read_rank_options(precision=precision, device=device, mini_batch_size=mini_batch_size)
         try:
-            self._analyses[name] = analyse(
-                encoder.look_up(needs_words=self._tasks.needs_words), self._tasks[0], options
-            )
+            encoder = encoder.look_up(needs_words=self._tasks.needs_words)
+            self._analyses[name] = analyse(encoder, self._tasks[0], options, Budget())
         except ModelError as error:
             raise ModelError(f"Cannot analyse {name!r}. {error}") from error
         return self._analyses[name]
@@ -269,6 +271,7 @@ class ModelSelector:
         device: str | torch.device | None = None,
         embeddings_options: Mapping[str, Any] | None = None,
         model_options: Mapping[str, Any] | None = None,
+        save_ranking: str | os.PathLike[str] | None = None,
         verbose: bool = False,
         **options: Any,
     ) -> FineTuneResult:
@@ -288,54 +291,41 @@ class ModelSelector:
                 `flair.device`, where Flair predicts.
             embeddings_options: Keyword arguments for Flair's `TransformerEmbeddings`, such as `use_context`.
             model_options: Likewise for the task's model class, such as `use_crf`. `loss_weights` may be "balanced".
+            save_ranking: A file for the ranking, which is written before training starts.
             verbose: Show Flair's whole log, which training.log always has.
             **options: Options of Flair's `ModelTrainer.fine_tune`, or of its `train` for an embeddings object. Each
-                replaces the recipe's default.
+                replaces the recipe's default. Where `choice` is still to be ranked, also those of `rank`, such as
+                `strategy`, `max_latency_ms` and `licences`.
         """
-        checked = read_train_options(
+        budget = Budget.from_option("time_budget", time_budget)
+        for_ranking = {name: options.pop(name) for name in _RANKING if name in options}
+        training = read_train_options(
             self._tasks,
+            budget,
             embeddings_options=embeddings_options,
             model_options=model_options,
             top_k=top_k,
-            time_budget=time_budget,
             top_layer=top_layer,
             frozen=frozen,
             backend=backend,
             device=device,
             **options,
         )
-        with concise_log(verbose=verbose):
-            if time_budget is not None:
-                return self._within(Budget(time_budget), base_path, choice, checked, {})
-            with open_base_path(base_path) as base:
-                picks = self._picks(choice, checked)
-                if top_k > 1 and not isinstance(choice, Ranking | list | tuple) and len(picks) == 1:
-                    raise RankerValueError(
-                        f"{option('top_k', top_k)} needs a ranking or several models; got one model."
-                    )
-                return fine_tune_best(base, picks, self._tasks, checked)
-
-    def _within(
-        self,
-        budget: Budget,
-        base_path: str | os.PathLike[str],
-        choice: Choice,
-        options: TrainOptions,
-        ranking: dict[str, Any],
-        *,
-        needs_ranking: bool = False,
-    ) -> FineTuneResult:
-        """`ranking` has the options of `rank` that the command was given. A lone model is ranked only on request."""
-        given: list[Any] = list(choice) if isinstance(choice, Iterable) and not isinstance(choice, str) else [choice]
-        is_ranked = isinstance(choice, LayerAnalysis) or (bool(given) and all(isinstance(own, Entry) for own in given))
-        ranking = {"estimator": "auto", "cache": True, **ranking, "device": options.device}
-        rank_options = read_rank_options(**ranking)
-        scheduler = Scheduler(budget, self._tasks, rank_options, options, lambda: self._language)
-        with open_base_path(base_path) as base:
-            if is_ranked:
-                return scheduler.run(base, self._picks(choice, options), None)
-            picks = [self._pick(own, options) for own in self._encoders(given, options.device, rank_options).values()]
-            return scheduler.run(base, picks, partial(self._picks, options=options), needs_ranking=needs_ranking)
+        choice = _listed(choice)
+        request = self._rank_request(choice, for_ranking, save_ranking, training, budget)
+        with concise_log(verbose=verbose), open_base_path(base_path) as base:
+            if request is None:
+                candidates = self._in_order(choice, training)
+                _warn_if_raced(list(candidates.values())[:top_k])
+            else:
+                encoders = self._encoders(choice, training.device, request.options)
+                candidates = {name: self._candidate(encoder, training) for name, encoder in encoders.items()}
+            if top_k > 1 and len(candidates) == 1 and not isinstance(choice, Ranking | list):
+                raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
+            result = choose_and_fine_tune(base, candidates, self._tasks, training, budget, request)
+        if request is not None and result.ranking is not None:
+            self._rankings.append(result.ranking)
+        return result
 
     @cached_property
     def _language(self) -> str | None:
@@ -347,39 +337,104 @@ class ModelSelector:
     ) -> dict[str, Encoder]:
         return self._registry.read(models, lambda: auto_pool(self._tasks, self._language, device, limits))
 
-    def _best(self, choice: Choice, **options: Any) -> Pick:
-        return self._picks(choice, read_train_options(self._tasks, **options))[0]
+    def _rank_request(
+        self,
+        choice: Choice,
+        given: Mapping[str, Any],
+        save_as: str | os.PathLike[str] | None,
+        training: TrainOptions,
+        budget: Budget,
+    ) -> RankRequest | None:
+        """How `fine_tune` is to rank, with the `given` options of `rank`. None if there is nothing to rank."""
+        asked_for = [*given] if save_as is None else [*given, "save_ranking"]
+        if _is_ranked(choice):
+            if asked_for:
+                raise RankerValueError(
+                    f"{option(asked_for[0])} has no effect where the models are ranked already. "
+                    "Pass it to rank, or give the models' names."
+                )
+            return None
+        settings: dict[str, Any] = {"estimator": "auto", "cache": True, **given}
+        options = read_rank_options(backend=training.backend, device=training.device, places=training.top_k, **settings)
+        if not (asked_for or budget.is_limited or self._is_several(choice, training)):
+            return None
+        return RankRequest(
+            options=options,
+            language=lambda: self._language,
+            save_as=None if save_as is None else checked_ranking_file(save_as, "save_ranking"),
+            scoring=[name for name in _SCORING if name in given],
+        )
 
-    def _picks(self, choice: Choice, options: TrainOptions) -> list[Pick]:
-        """What `choice` stands for, best first. A list of names, or a preset, is ranked."""
+    def _is_several(self, choice: Choice, options: TrainOptions) -> bool:
+        """Whether it is a list of models, or a preset for several."""
+        return isinstance(choice, list) or choice == AUTO or len(self._encoders(choice, options.device)) > 1
+
+    def _best(self, choice: Choice, **options: Any) -> Candidate:
+        """The winner of `choice`. Several models are ranked first."""
+        training = read_train_options(self._tasks, **options)
+        choice = _listed(choice)
+        if not _is_ranked(choice) and self._is_several(choice, training):
+            choice = self.rank(choice)
+        return next(iter(self._in_order(choice, training).values()))
+
+    def _in_order(self, choice: Choice, options: TrainOptions) -> dict[str, Candidate]:
+        """By name and best first, for a choice that needs no ranking."""
         if isinstance(choice, LayerAnalysis):
-            pick = self._pick(self._registry.encoder(choice.model, choice.revision), options)
-            return [replace(pick, layers=replace(options.layers, analysis=choice))]
-        is_list = isinstance(choice, Iterable) and not isinstance(choice, str)
-        given: list[Any] = list(choice) if is_list else [choice]  # type: ignore[arg-type]
-        if not given or not all(isinstance(model, Entry) for model in given):
-            if len(encoders := self._encoders(given, options.device)) == 1 and not is_list:
-                if mismatch := language_mismatch(encoders, lambda: self._language):
-                    log.warning(mismatch)
-                return [self._pick(encoder, options) for encoder in encoders.values()]
-            given = list(choice := self.rank(given, backend=options.backend, device=options.device))
-        entries = sorted(dict.fromkeys(given), key=lambda entry: (-entry.examples, -entry.score))
+            candidate = self._candidate(self._registry.encoder(choice.model, choice.revision), options)
+            return {choice.model: replace(candidate, layers=replace(options.layers, analysis=choice))}
+        entries = _entries_of(choice)
+        if not entries:
+            encoders = self._encoders(choice, options.device)
+            mismatch = language_mismatch(encoders, lambda: self._language)
+            if mismatch:
+                log.warning(mismatch)
+            return {name: self._candidate(encoder, options) for name, encoder in encoders.items()}
+
         rankings = [choice] if isinstance(choice, Ranking) else self._rankings
         ranking = next((ranking for ranking in rankings if entries[0] in ranking), None)
         segment_ids = ranking is not None and ranking.segment_ids
-        return [
-            self._pick(self._registry.encoder(e.model, e.revision, segment_ids), options, ranking, e.score)
-            for e in entries
-        ]
+        candidates: dict[str, Candidate] = {}
+        for entry in entries:
+            candidate = self._candidate(self._registry.encoder(entry.model, entry.revision, segment_ids), options)
+            candidates.setdefault(entry.model, replace(candidate, ranking=ranking, estimate=entry.score))
+        return candidates
 
-    def _pick(
-        self, encoder: Encoder, options: TrainOptions, ranking: Ranking | None = None, estimate: float = math.nan
-    ) -> Pick:
+    def _candidate(self, encoder: Encoder, options: TrainOptions) -> Candidate:
         """With the analysis of these weights, if this selector has made one."""
         if is_for_fixed_features(options.trainer):
             encoder = encoder.frozen()
         analysis = self._analyses.get(encoder.name)
-        fits = analysis is not None and encoder.revision in (None, analysis.revision)
-        return Pick(
-            encoder, ranking, estimate, replace(options.layers, analysis=analysis if fits else None), options.flair
-        )
+        if analysis is not None and encoder.revision not in (None, analysis.revision):
+            analysis = None
+        return Candidate(encoder, layers=replace(options.layers, analysis=analysis), options=options.flair)
+
+
+def _listed(choice: Choice) -> Choice:
+    """With a list for any other collection of models."""
+    if isinstance(choice, Iterable) and not isinstance(choice, str | Ranking):
+        return list(choice)
+    return choice
+
+
+def _entries_of(choice: Choice) -> list[Entry]:
+    """Best first. There are none unless it is a ranking, or made of its entries."""
+    given = list(choice) if isinstance(choice, Ranking | list) else [choice]
+    entries = [model for model in given if isinstance(model, Entry)]
+    if len(entries) < len(given):
+        return []
+    return sorted(entries, key=lambda entry: (-entry.examples, -entry.score))
+
+
+def _is_ranked(choice: Choice) -> bool:
+    return isinstance(choice, LayerAnalysis) or bool(_entries_of(choice))
+
+
+def _warn_if_raced(finalists: Sequence[Candidate]) -> None:
+    ranking = finalists[0].ranking
+    if len(finalists) < 2 or ranking is None:
+        return
+    names = {finalist.name for finalist in finalists}
+    early = [entry.model for entry in ranking if entry.model not in names and entry.examples < ranking.best.examples]
+    if early:
+        message = f"A race settles only first place, and {early[0]} left it early. For a surer shortlist, rank with"
+        warnings.warn(printable(f"{message} {option('strategy', 'full')}."), stacklevel=3)

@@ -1,6 +1,5 @@
 """Runs a model once, and puts every layer to every test."""
 
-import math
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import closing
@@ -13,14 +12,13 @@ from scipy import stats
 
 from flair_ranker.analysis import diagnostics
 from flair_ranker.analysis.description_length import description_length
+from flair_ranker.budget import Budget
 from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Batch, Encoder
 from flair_ranker.encoders.layers import EveryLayer
-from flair_ranker.encoders.runtime.hardware import choose_device
 from flair_ranker.errors import OutOfTimeError
 from flair_ranker.estimators import KNN, HScore, LogME, Probe
 from flair_ranker.estimators.base import FeatureRows
-from flair_ranker.execution.local import Backend
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import LayerAnalysis
@@ -39,20 +37,23 @@ _FEWEST_OF_A_CLASS = 5
 _COMPARED = ("hscore", "logme", "knn", "probe", "measure", "compression")
 
 
-def analyse(encoder: Encoder, data: TaskData, options: RankOptions, deadline: float = math.inf) -> LayerAnalysis:
-    """Raises OutOfTimeError as soon as it is clear that it will miss the deadline."""
-    start, options = time.perf_counter(), options.for_backend(Backend(choose_device(options.device)))
+def analyse(encoder: Encoder, data: TaskData, options: RankOptions, budget: Budget) -> LayerAnalysis:
+    """Raises OutOfTimeError as soon as it is clear that it will overrun the budget."""
+    start = time.perf_counter()
+    options = options.on_this_machine()
     check_mixable(data)
     scorer = _EveryLayerScorer(TaskSet([data]), options)
     with closing(Progress([encoder])) as progress:
-        scorer.embed(encoder, 1.0, deadline, partial(progress.advance, encoder.name))
+        scorer.embed(encoder, 1.0, budget, partial(progress.advance, encoder.name))
     raw, normalised, warnings = scorer.task_scorers[0].raw, scorer.task_scorers[0].normalised, scorer.notes
     with isolated(data.seed, options.device):
         numbers = sorted(raw.layers, reverse=True)
         log.info(f"Testing {len(numbers)} layers")
-        tests, tested, began = _LayerTests(data), list[tuple[Layer, PairedScore]](), time.time()
+        tests = _LayerTests(data)
+        tested: list[tuple[Layer, PairedScore]] = []
+        testing = budget.part()
         for number in numbers:
-            if tested and began + (time.time() - began) / len(tested) * len(numbers) > deadline:
+            if tested and testing.spent / len(tested) * len(numbers) > testing.total:
                 raise OutOfTimeError
             tested.append(tests.run(number, raw.layers[number], normalised.layers[number]))
         layers, paired_scores = zip(*tested, strict=True)

@@ -21,7 +21,6 @@ LIMITS = ("max_parameters", "max_latency_ms", "licences")
 SEARCH = (*LIMITS, "strategy", "time_limit", "cache", "backend", "robustness")
 RUNNING = ("precision", "device", "mini_batch_size")
 RANKING = ("estimator", "layer_aggregator", *RUNNING, *SEARCH)
-SCORING = ("estimator", "layer_aggregator", "precision", "strategy")  # They act only where models are scored.
 LOADING = ("language", "trust_remote_code", "segment_ids")
 SERVING = ("predict", "evaluate", "export")
 FINE_TUNING = ("time_budget", "top_k", "top_layer", "frozen", "backend", "device")
@@ -206,8 +205,9 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
     add("--layer-aggregator", choices=("layermean", "lastlayer", "bestlayer", "scalarmix"))
     add(
         "--strategy",
-        choices=("auto", "full", "race", "trial"),
-        help="race drops clear losers early; trial trains the contenders briefly",
+        choices=("auto", "full", "race", "trial", "race,trial"),
+        metavar="STAGES",
+        help="full, race (drops clear losers early), trial (trains the contenders briefly), or race,trial",
     )
     add("--time-limit", type=float, metavar="SECONDS", help="return the ranking so far after this time")
     add("--cache", metavar="FOLDER", help="where finished scores are kept; by default the user's cache folder")

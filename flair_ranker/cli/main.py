@@ -5,13 +5,13 @@ import gc
 import json
 import os
 import sys
-import time
 import warnings
 from argparse import Namespace
 from contextlib import redirect_stderr, redirect_stdout
 from contextvars import copy_context
 from importlib import import_module
 
+from flair_ranker.budget import Budget
 from flair_ranker.cli import arguments
 from flair_ranker.cli.outcome import Outcome
 from flair_ranker.disk import ending_on_sigterm
@@ -19,6 +19,7 @@ from flair_ranker.errors import SPELLING, RankerError, Terminated
 from flair_ranker.log import log_to_stderr, printable
 
 FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+_SECONDS_TO_END = 0.7  # To print the result and leave Python.
 _MODULES = {"inspect": "inspecting", **dict.fromkeys(arguments.SERVING, "serving")}
 
 
@@ -53,9 +54,11 @@ def _run(args: Namespace) -> Outcome:
         from flair_ranker.cli.caching import cache
 
         return cache(args)
-    args.stdout, args.started = sys.stdout, time.time()
+    args.stdout = sys.stdout
+    args.budget = Budget.from_option("time_budget", getattr(args, "time_budget", None)).keeping(_SECONDS_TO_END)
     with redirect_stdout(sys.stderr):
-        module = import_module(f"flair_ranker.cli.{_MODULES.get(args.command, 'commands')}")
+        with args.budget.phase("reading"):
+            module = import_module(f"flair_ranker.cli.{_MODULES.get(args.command, 'commands')}")
         quiet = args.quiet or args.command == "inspect"
         # The handler keeps the real stream. Other libraries draw progress bars whatever the log level.
         with log_to_stderr(quiet=quiet, verbose=args.verbose), open(os.devnull, "w") as nowhere:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import datasets
 import pyarrow
 
+from flair_ranker.budget import Budget
 from flair_ranker.data.dataset_source import DatasetSource
 from flair_ranker.data.document_source import Documents, DocumentSource
 from flair_ranker.data.files import File, Reading, naming
@@ -23,6 +24,7 @@ from flair_ranker.data.tables.labels import as_tagged, as_words, from_indicators
 from flair_ranker.data.tables.roles import Chosen, Roles, find_roles, is_for_words
 from flair_ranker.data.tables.split_column import find_split_column
 from flair_ranker.data.tables.table import ReadOptions, Table
+from flair_ranker.data.tables.thinning import thinned
 from flair_ranker.data.tables.trained_columns import as_trained, names_to_look_for
 from flair_ranker.data.tables.word_rows import in_sentences
 from flair_ranker.errors import RankerValueError, counted, listing, option
@@ -56,7 +58,7 @@ def read_path(
             may_have_header = options.header is None and "no header" in table.detected
             part = _Part(own_split or split, file.path, table, may_have_header)
             parts += _divided(part, task, [*options.names, label_type], is_whole_split=own_split is not None)
-    source = _source(parts, label_type, task, columns, trained)
+    source = _source(_within(parts, options.budget), label_type, task, columns, trained)
     source.origin = replace(source.origin, files=files_behind(given, splits))
     if unused:
         source.detected.insert(len(parts), f"Files not used: {listing(file.name for file in unused)}")
@@ -68,13 +70,18 @@ def read_path(
 
 
 def read_frame(
-    frame: Any, label_type: str | None, task: str | None, columns: Chosen, trained: Origin | None
+    frame: Any, label_type: str | None, task: str | None, columns: Chosen, trained: Origin | None, budget: Budget
 ) -> DatasetSource | DocumentSource:
     table = rows_of_frame(frame).collected()
     if not len(table):
         raise RankerValueError("The DataFrame has no rows. Give one with labelled examples.")
     parts = _divided(_Part("train", Path("the DataFrame"), table), task, [*columns.names, label_type])
-    return _source(parts, label_type, task, columns, trained)
+    return _source(_within(parts, budget), label_type, task, columns, trained)
+
+
+def _within(parts: list[_Part], budget: Budget) -> list[_Part]:
+    tables = thinned([part.table for part in parts], budget)
+    return [part._replace(table=table) for part, table in zip(parts, tables, strict=True)]
 
 
 def _source(

@@ -25,7 +25,7 @@ def open_path(
     registry.check_options(options)
     if is_frame(path):
         registry.refuse_unused(options, "a DataFrame", *registry.FILE_OPTIONS)
-        return assembly.read_frame(path, label_type, task, columns, trained)
+        return assembly.read_frame(path, label_type, task, columns, trained, options.budget)
     if not isinstance(path, str | os.PathLike) or not os.fspath(path):
         raise RankerValueError(
             f"path must be a file, a folder, the name of a data set or a DataFrame; got {path!r:.80}."

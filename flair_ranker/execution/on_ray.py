@@ -1,10 +1,8 @@
 """Runs calls as Ray tasks, each on one GPU or on a share of the CPUs."""
 
-import math
 import operator
 import os
 import pickle
-import time
 import uuid
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -16,6 +14,7 @@ import flair
 import ray
 import torch
 
+from flair_ranker.budget import Budget
 from flair_ranker.encoders.failures import explain
 from flair_ranker.encoders.runtime.hardware import Precision, choose_precision
 from flair_ranker.errors import SPELLING, ModelError, RankerError, RankerValueError, option
@@ -70,16 +69,15 @@ class RayBackend(Backend):
             ask(partial(ray_driver.start, address="local", include_dashboard=False))
         return ask
 
-    def precision(self, requested: str, deadline: float) -> Precision:
+    def precision(self, requested: str, budget: Budget) -> Precision:
         """A worker is asked, and all then use its answer, so that every model gets the same rounding."""
         if self._own_ray or requested not in ("auto", Precision.INT8):
-            return super().precision(requested, deadline)
-        answer = dict(self.run({"hardware": partial(choose_precision, requested, self.device)}, deadline)).get(
-            "hardware"
-        )
+            return super().precision(requested, budget)
+        calls: dict[str, Callable[[], Precision]] = {"hardware": partial(choose_precision, requested, self.device)}
+        answer = dict(self.run(calls, budget)).get("hardware")
         if answer is None:
             raise RankerError(
-                f"No Ray worker was ready within the {option('time_limit')}, which includes Ray's start. Raise it."
+                f"No Ray worker was ready within the {budget.name}, which includes Ray's start. Raise it."
             )
         if isinstance(answer, RankerValueError):
             raise answer
@@ -87,9 +85,15 @@ class RayBackend(Backend):
             raise RankerError(f"Ray's workers cannot run flair_ranker ({explain(answer)}). Install it on every node.")
         return answer
 
-    def run(
-        self, calls: dict[str, Callable[[], Result]], deadline: float = math.inf
-    ) -> Iterator[tuple[str, Result | Exception]]:
+    def at_once(self, calls: int) -> int:
+        nodes = self._ask(ray_driver.resources)
+        if self.device.type == "cuda":
+            places = sum(int(node.get("GPU", 0)) for node in nodes)
+        else:
+            places = sum(int(node.get("CPU", 0)) // self._cpus_for_each(calls) for node in nodes)
+        return max(min(places, calls), 1)
+
+    def run(self, calls: dict[str, Callable[[], Result]], budget: Budget) -> Iterator[tuple[str, Result | Exception]]:
         cpus, gpus = self._cpus_for_each(len(calls)), int(self.device.type == "cuda")
         pending: dict[str, str] = {}
         try:
@@ -103,8 +107,10 @@ class RayBackend(Backend):
                 except Exception as error:
                     advice = f"Use {option('backend', 'local')}."
                     yield name, ModelError(f"It cannot be sent to Ray ({explain(error)}). {advice}")
-            while pending and (left := deadline - time.time()) > 0:
-                for key, outcome in self._ask(partial(ray_driver.collect, list(pending), min(left, 1.0))).items():
+            while pending and budget.left > 0:
+                wait = min(max(budget.left, 0.0), 1.0)
+                ended = self._ask(partial(ray_driver.collect, list(pending), wait))
+                for key, outcome in ended.items():
                     yield pending.pop(key), ModelError(outcome) if isinstance(outcome, str) else pickle.loads(outcome)
         finally:
             self._ask(partial(ray_driver.cancel, list(pending)))

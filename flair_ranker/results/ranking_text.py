@@ -43,7 +43,7 @@ def columns(ranking: RankingRecord) -> dict[str, list[str]]:
         table["Uniform mix"] = ["-" if e.uniform_score is None else f"{e.uniform_score:z.4f}" for e in ranking]
     for variant in dict.fromkeys(variant for entry in ranking for variant in entry.robustness):
         table[capital(variant)] = [f"{e.robustness[variant]:.3f}" if e.robustness else "-" for e in ranking]
-    if ranking.strategy == "race":
+    if "race" in ranking.strategy.split(","):
         table["Examples"] = [f"{entry.examples:,}" for entry in ranking]
     if ranking.best.best_layer is not None:
         table["Best layer"] = [str(entry.best_layer) for entry in ranking]

@@ -368,7 +368,8 @@ class FineTuneRecord:
         confusion: That of `evaluation`.
         warnings: Reasons to doubt the model.
         resumed: Whether the run went on from a checkpoint.
-        steps: Of the optimizer. None for a shortlist.
+        steps: Of the optimizer.
+        train_examples: By label type, how many examples of the train split it was given.
         seconds: With a time budget, where the time went. "downloads" do not count against it.
         reason: With a time budget, why this model was chosen.
         head_only: Whether the pretrained weights stayed as they were.
@@ -395,6 +396,7 @@ class FineTuneRecord:
     resumed: bool = False
     head_only: bool = False
     steps: int | None = None
+    train_examples: Mapping[str, int] = field(default_factory=dict)
     seconds: Mapping[str, float] = field(default_factory=dict)
     reason: str | None = None
     finalists: tuple[Finalist, ...] = ()

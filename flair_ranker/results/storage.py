@@ -6,8 +6,8 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from flair_ranker.disk import write_whole
-from flair_ranker.errors import RankerError, RankerValueError
+from flair_ranker.disk import writable_folder, write_whole
+from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.results.records import Baseline, DataReport, Entry, Failure, RankingRecord
 
 FORMAT = "flair-ranker/ranking"
@@ -91,3 +91,12 @@ def _report(data: dict[str, Any]) -> DataReport:
     parts: dict[str, Any] = {name: tuple(data[name]) for name in ("detected", "warnings")}
     parts["tasks"] = tuple(map(_report, data["tasks"]))
     return DataReport(**data | parts)
+
+
+def checked_ranking_file(path: str | os.PathLike[str], name: str) -> Path:
+    """Before the long work: the file of the option `name` can be written, and replaces nothing but a ranking."""
+    target = Path(path).expanduser()
+    writable_folder(target.parent, name)
+    if target.is_dir() or (target.is_file() and target.stat().st_size and not is_ranking(target)):
+        raise RankerValueError(f"{str(target)!r} exists and is not a saved ranking. Give another {option(name)}.")
+    return target

@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from flair_ranker.budget import Budget
 from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Encoder, Extractor
 from flair_ranker.encoders.failures import explain, is_out_of_memory
@@ -61,11 +62,11 @@ class ModelScorer:
         return RobustnessScorer(data) if self._options.robustness else self._options.task_scorer(data)
 
     def score(
-        self, encoder: Encoder, fraction: float, deadline: float, on_progress: Callable[[float], None] | None
+        self, encoder: Encoder, fraction: float, budget: Budget, on_progress: Callable[[float], None] | None
     ) -> tuple[ModelScore, "ModelScorer | None"]:
         """Also gives the scorer to go on with, unless the sample is used up. On Ray, that is a copy of this one."""
         start = time.perf_counter()
-        self.embed(encoder, fraction, deadline, on_progress)
+        self.embed(encoder, fraction, budget, on_progress)
         with isolated(self._tasks.seed, self._options.device):
             tasks = {scorer.data.label_type: scorer.result() for scorer in self.task_scorers}
         self._seconds += time.perf_counter() - start
@@ -87,21 +88,21 @@ class ModelScorer:
         return score, self if fraction < 1 else None
 
     def embed(
-        self, encoder: Encoder, fraction: float, deadline: float, on_progress: Callable[[float], None] | None
+        self, encoder: Encoder, fraction: float, budget: Budget, on_progress: Callable[[float], None] | None
     ) -> None:
         """Load and run the model. If the fast path fails, start again in plain float32.
 
-        `deadline` is on the wall clock, which other machines share. `on_progress` takes the share that is done.
+        `on_progress` takes the share that is done. Raises OutOfTimeError between two batches if the budget is over.
         """
         try:
-            return self._attempt(encoder, fraction, deadline, on_progress)
+            return self._attempt(encoder, fraction, budget, on_progress)
         except _FastPathError as error:
             self._reset(fallback=str(error))
         finally:
             if self._options.device.type == "cuda":
                 torch.cuda.empty_cache()
         # Outside the handler, whose traceback keeps the first copy of the model alive.
-        return self._attempt(encoder, fraction, deadline, on_progress)
+        return self._attempt(encoder, fraction, budget, on_progress)
 
     @property
     def notes(self) -> list[str]:
@@ -114,7 +115,7 @@ class ModelScorer:
         return [note for note, applies in notes.items() if applies]
 
     def _attempt(
-        self, encoder: Encoder, fraction: float, deadline: float, on_progress: Callable[[float], None] | None
+        self, encoder: Encoder, fraction: float, budget: Budget, on_progress: Callable[[float], None] | None
     ) -> None:
         options, done = self._options, 0.0
         self.task_scorers = self.task_scorers or list(map(self._new_task_scorer, self._tasks))
@@ -123,7 +124,7 @@ class ModelScorer:
             examples = scorer.data.groups.examples(self.fraction, fraction)
             queries += scorer.expect(examples, sum(query.rows for query in queries))
 
-        _check_time(deadline)
+        budget.check()
         # Seeded for each model, so that its score does not depend on the others in the list.
         with isolated(self._tasks.seed, options.device), ExitStack() as stack:
             stack.enter_context(self._held.pop_all())
@@ -139,7 +140,7 @@ class ModelScorer:
                     self._latency = extractor.latency()
                     options.check_latency(self._latency)
                 for batch in extractor.batches(self._selection(), options.mini_batch_size):
-                    _check_time(deadline)
+                    budget.check()
                     for scorer in self.task_scorers:
                         scorer.add(batch)
                     done += batch.share
@@ -156,8 +157,3 @@ class ModelScorer:
         self._texts += len(queries)
         self._texts_cut += extractor.texts_cut
         self._ran_out_of_memory |= extractor.ran_out_of_memory
-
-
-def _check_time(deadline: float) -> None:
-    if time.time() > deadline:
-        raise OutOfTimeError

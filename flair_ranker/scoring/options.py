@@ -1,15 +1,15 @@
 """The options of a ranking, read once, before any model loads."""
 
-import math
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 from numbers import Real
 from typing import Any, TypeVar
 
+from flair_ranker.budget import Budget, check_seconds
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
-from flair_ranker.encoders.runtime.hardware import check_precision
+from flair_ranker.encoders.runtime.hardware import check_precision, choose_device
 from flair_ranker.errors import LeftOutError, RankerValueError, not_one_of, option, whole_number
 from flair_ranker.estimators import KNN, Estimator, HScore, LogME, Probe
 from flair_ranker.estimators.base import is_built_in
@@ -33,11 +33,27 @@ _ESTIMATORS: dict[str, type[Estimator]] = {
 _Name = TypeVar("_Name", bound=StrEnum)
 
 
-class Strategy(StrEnum):
-    AUTO = "auto"
-    FULL = "full"
-    RACE = "race"
-    TRIAL = "trial"
+_STRATEGIES = ("auto", "full", "race", "trial")
+
+
+@dataclass(frozen=True)
+class Strategy:
+    """The stages of a ranking. None leaves a choice to the time that there is.
+
+    Attributes:
+        races: Whether frozen features are scored on growing samples, and not once on the whole sample.
+        has_trials: Whether trials follow.
+    """
+
+    races: bool | None = None
+    has_trials: bool | None = None
+
+    @property
+    def name(self) -> str:
+        """As a ranking records it."""
+        if self.has_trials:
+            return "race,trial" if self.races else "trial"
+        return "race" if self.races else "full"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,20 +69,19 @@ class RankOptions:
     max_latency_ms: float | None = None
     licences: Collection[str] | None = None
     time_limit: float | None = None
-    is_budgeted: bool = False  # The time limit is a budget's, and not the user's own.
+    places: int = 1  # How many of the best go on to training, and so have to be settled.
     backend: str = "local"
     # As they were given, until `for_backend` makes them concrete: the hardware may be on another machine.
     device: Any = None
     precision: str = "auto"
 
     def __post_init__(self) -> None:
-        limit = self.time_limit
-        if limit is not None and (isinstance(limit, bool) or not isinstance(limit, Real) or not 0 < limit < math.inf):
-            raise RankerValueError(f"{option('time_limit')} must be a number of seconds above 0; got {limit!r}.")
-        if (most := self.max_latency_ms) is not None and (
-            isinstance(most, bool) or not isinstance(most, Real) or not float(most) > 0
-        ):
-            raise RankerValueError(f"{option('max_latency_ms')} must be a number above 0; got {most!r}.")
+        if self.time_limit is not None:
+            check_seconds("time_limit", self.time_limit)
+        latency = self.max_latency_ms
+        is_number = isinstance(latency, Real) and not isinstance(latency, bool)
+        if latency is not None and not (is_number and latency > 0):
+            raise RankerValueError(f"{option('max_latency_ms')} must be a number above 0; got {latency!r}.")
         if not isinstance(self.robustness, bool):
             raise RankerValueError(f"robustness must be True or False; got {self.robustness!r}.")
         if self.max_parameters is not None:
@@ -74,17 +89,17 @@ class RankOptions:
         check_precision(self.precision)
         check_backend(self.backend)
 
-    @property
-    def limit_name(self) -> str:
-        return "budget's ranking limit" if self.is_budgeted else option("time_limit")
-
     def check_latency(self, milliseconds: float, name: str = "latency") -> None:
         if self.max_latency_ms is not None and milliseconds > self.max_latency_ms:
             limit = f"{option('max_latency_ms')} is {self.max_latency_ms:g}"
             raise LeftOutError(f"Left out: its {name} is {milliseconds:.3g} ms for a text, and {limit}.")
 
-    def for_backend(self, backend: Backend, deadline: float = math.inf) -> "RankOptions":
-        return replace(self, device=backend.device, precision=backend.precision(self.precision, deadline))
+    def for_backend(self, backend: Backend, budget: Budget) -> "RankOptions":
+        """With the device and the precision that the backend will use. It may have to ask a worker."""
+        return replace(self, device=backend.device, precision=backend.precision(self.precision, budget))
+
+    def on_this_machine(self) -> "RankOptions":
+        return self.for_backend(Backend(choose_device(self.device)), Budget())
 
     @property
     def is_own_estimator(self) -> bool:
@@ -120,7 +135,7 @@ def read_rank_options(
     *,
     estimator: str | Estimator = "probe",
     layer_aggregator: str = "layermean",
-    strategy: str = "auto",
+    strategy: str | Sequence[str] = "auto",
     cache: bool | str | os.PathLike[str] = False,
     mini_batch_size: int | None = None,
     licences: str | Iterable[str] | None = None,
@@ -131,12 +146,29 @@ def read_rank_options(
         estimator=_read_estimator(estimator),
         uses_prior=isinstance(estimator, str) and estimator in ("auto", WITH_PRIOR),
         aggregator=_read_name("layer_aggregator", layer_aggregator, LayerAggregator),
-        strategy=_read_name("strategy", strategy, Strategy),
+        strategy=_read_strategy(strategy),
         cache=open_cache(cache),
         mini_batch_size=size,
         licences=None if licences is None else _read_licences(licences),
         **others,
     )
+
+
+def _read_strategy(strategy: Any) -> Strategy:
+    names = strategy.split(",") if isinstance(strategy, str) else strategy
+    if not isinstance(names, list | tuple):
+        raise not_one_of("strategy", strategy, _STRATEGIES)
+    for name in names:
+        if name not in _STRATEGIES:
+            raise not_one_of("strategy", name, _STRATEGIES)
+    stages = list(names)
+    if stages == ["auto"]:
+        return Strategy()
+    if len(stages) != 1 and stages not in (["race", "trial"], ["full", "trial"]):
+        raise RankerValueError(
+            f"{option('strategy')} must be one name, or 'race' or 'full' and then 'trial'; got {strategy!r}."
+        )
+    return Strategy(races="race" in stages, has_trials="trial" in stages)
 
 
 def _read_licences(licences: Any) -> tuple[str, ...]:

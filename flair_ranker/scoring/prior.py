@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from flair_ranker.scoring.scores import ModelScore, TaskScore
 
-# For the odds of a causal model's score. benchmarks/choice.py tests it, and the other priors, on held-out tasks.
+# For the odds of a causal model's score. benchmarks/agreement.py tests it, and the other priors, on held-out tasks.
 CAUSAL_ODDS = 0.75
 WITH_PRIOR = "probe+prior"
 

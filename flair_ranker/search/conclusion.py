@@ -17,7 +17,8 @@ from flair_ranker.scoring.options import RankOptions, Strategy
 from flair_ranker.scoring.prior import WITH_PRIOR
 from flair_ranker.scoring.robustness import robustness_warnings
 from flair_ranker.scoring.scores import ModelScore, PairedScore, TaskScore, any_beats, is_behind
-from flair_ranker.search.rounds import Round, Search
+from flair_ranker.search.frozen import FrozenRound, FrozenScorer
+from flair_ranker.search.trials import TrialRound
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.version import versions
 
@@ -26,74 +27,109 @@ _FEWEST_FOR_A_WINNER = 20  # Below it, the intervals do not hold their level.
 
 
 def conclude(
-    search: Search, rounds: Sequence[Round], strategy: Strategy, failures: tuple[Failure, ...], remedy: str | None
+    scorer: FrozenScorer,
+    rounds: Sequence[FrozenRound],
+    strategy: Strategy,
+    failures: tuple[Failure, ...],
+    remedy: str | None,
 ) -> Ranking:
     """Models are ordered by the last round that they reached, and within it by score.
 
     `remedy` is the first thing to try if no model beats chance.
     """
-    tasks, finished = search.tasks, [one for one in rounds if one.scores]
+    tasks = scorer.tasks
+    options = scorer.options
+    finished = [played for played in rounds if played.scores]
+    last = finished[-1]
+    best = next(iter(last.scores))
     entries: dict[str, Entry] = {}
-    options, tied = search.options, []
-    for one in reversed(finished):
-        table = one.leaderboard
-        best = table[next(iter(entries or table))]
-        for name, paired in table.items():
+    tied = []
+    for played in reversed(finished):
+        rivals = list(played.scores.values())
+        for name, score in played.scores.items():
             if name in entries:
                 continue
-            dropped_out = one is not finished[-1] and name not in rounds[-1].unfinished
-            if entries and not dropped_out and not is_behind(paired, best, list(table.values())):
+            dropped_out = played is not last and name not in rounds[-1].unfinished
+            if name != best and not dropped_out and not is_behind(score, played.scores[best], rivals):
                 tied.append(name)
-            examples, encoder = tasks.examples(one.fraction), search.candidates[name]
-            entries[name] = _entry(name, paired, one.scores[name], examples, encoder, options)
+            examples = tasks.examples(played.fraction)
+            encoder = scorer.candidates[name]
+            entries[name] = _entry(name, score, played.details[name], examples, encoder, options)
             if tasks.has_pairs and encoder.segment_ids is False:
                 note = "It was trained with segment ids, which Flair does not pass, and may be underrated."
                 entries[name] = replace(
                     entries[name], notes=(*entries[name].notes, f"{note} Try {option('segment_ids', True)}.")
                 )
-
-    last = finished[-1]
-    baselines = search.baseline(last.fraction)
-    if all(
-        data.groups.count(last.fraction) < _FEWEST_FOR_A_WINNER or data.label_type in last.at_chance for data in tasks
-    ):
+    if not any(_can_have_a_winner(data, last) for data in tasks):
         tied = list(entries)[1:]
+
+    baselines = scorer.baseline(last.fraction)
     return Ranking(
         entries=tuple(entries.values()),
         failures=failures,
         tied=tuple(tied),
-        baselines=tuple(
-            Baseline(label_type=data.label_type, score=own.score, metric=data.task.metric, measure=own.measure or 0.0)
-            for data in tasks
-            if (own := baselines.get(data.label_type)) is not None
-        ),
-        warnings=(
-            *_warnings(tasks, last, baselines, options, remedy),
-            *_undone(tasks, rounds, search.options.limit_name),
-        ),
-        estimator=WITH_PRIOR if any(map(search.has_prior, entries)) else options.estimator_name,
+        baselines=tuple(_baseline(data, baselines[data.label_type]) for data in tasks if baselines),
+        warnings=(*_warnings(tasks, last, baselines, options, remedy), *_undone(tasks, rounds[-1], scorer.budget.name)),
+        estimator=WITH_PRIOR if any(map(scorer.has_prior, entries)) else options.estimator_name,
         layer_aggregator=options.aggregator.value,
-        strategy=strategy.value,
+        strategy=strategy.name,
         precision=str(options.precision),
         device=str(options.device),
         data=tasks.report_on(last.fraction),
         versions=versions(),
-        segment_ids=any(candidate.segment_ids for candidate in search.candidates.values()),
+        segment_ids=any(candidate.segment_ids for candidate in scorer.candidates.values()),
     )
 
 
-def with_robustness(ranking: Ranking, tested: Round, search: Search) -> Ranking:
+def with_trials(ranking: Ranking, tried: TrialRound, metric: str) -> Ranking:
+    """The ranking, in the order that the trials give. Those that left a race before them stay below."""
+    entries = {entry.model: replace(entry, frozen_score=entry.score) for entry in ranking}
+    leading = []
+    for name, score in tried.scores.items():
+        trial_score = tried.trials[name].score if name in tried.trials else None
+        leading.append(replace(entries.pop(name), score=score.score, interval=score.interval, trial_score=trial_score))
+    missing = [f"{name} had no trial, and is placed by its frozen score. {why}" for name, why in tried.missing.items()]
+    ranking = replace(ranking, entries=(*leading, *entries.values()), warnings=(*ranking.warnings, *missing))
+    if len(tried.trials) < 2:
+        return ranking
+
+    best, *others = [entry.model for entry in ranking]
+    found_nothing = len(ranking.tied) == len(others) and not any(t.beats_baseline for t in tried.trials.values())
+    rivals = [tried.scores[name] for name in tried.trials]
+
+    def is_tied(name: str) -> bool:
+        if name not in tried.scores:
+            return name in ranking.tied
+        may_win = name in (*tried.trials, *tried.missing, *ranking.tied)
+        return may_win and not is_behind(tried.scores[name], tried.scores[best], rivals)
+
+    return replace(ranking, tied=tuple(name for name in others if found_nothing or is_tied(name)), trial_metric=metric)
+
+
+def with_robustness(ranking: Ranking, tested: FrozenRound, tester: FrozenScorer) -> Ranking:
     """Several tasks count by the mean of their measures."""
     entries = []
     for entry in ranking:
-        tasks = (
-            [t.robustness for t in tested.scores[entry.model].tasks.values()] if entry.model in tested.scores else [{}]
-        )
-        entries.append(replace(entry, robustness={name: fmean(task[name] for task in tasks) for name in tasks[0]}))
-    untested = {**search.failures, **dict.fromkeys(tested.unfinished, f"The {search.options.limit_name} came first.")}
+        measures: list[Mapping[str, float]] = [{}]
+        if entry.model in tested.details:
+            measures = [task.robustness for task in tested.details[entry.model].tasks.values()]
+        means = {name: fmean(task[name] for task in measures) for name in measures[0]}
+        entries.append(replace(entry, robustness=means))
+    untested = dict.fromkeys(tested.unfinished, f"The {tester.budget.name} came first.") | tested.failures
     warnings = [f"The robustness of {name} was not tested. {reason}" for name, reason in untested.items()]
-    warnings += [warning for data in search.tasks if tested.scores for warning in robustness_warnings(data)]
+    if tested.scores:
+        warnings += [warning for data in tester.tasks for warning in robustness_warnings(data)]
     return replace(ranking, entries=tuple(entries), warnings=(*ranking.warnings, *warnings))
+
+
+def _can_have_a_winner(data: TaskData, last: FrozenRound) -> bool:
+    return data.groups.count(last.fraction) >= _FEWEST_FOR_A_WINNER and data.label_type not in last.at_chance
+
+
+def _baseline(data: TaskData, score: TaskScore) -> Baseline:
+    return Baseline(
+        label_type=data.label_type, score=score.score, metric=data.task.metric, measure=score.measure or 0.0
+    )
 
 
 def _entry(
@@ -113,9 +149,9 @@ def _entry(
         layer_weights=only.layer_weights,
         uniform_score=only.uniform_score,
         robustness={},
-        task_scores={task: own.score for task, own in several.items()},
-        task_measures={task: own.measure for task, own in several.items() if own.measure is not None},
-        task_layer_scores={task: own.layer_scores for task, own in several.items()},
+        task_scores={task: one.score for task, one in several.items()},
+        task_measures={task: one.measure for task, one in several.items() if one.measure is not None},
+        task_layer_scores={task: one.layer_scores for task, one in several.items()},
         parameters=score.parameters,
         seconds=score.seconds,
         cached=score.cached,
@@ -128,10 +164,12 @@ def _entry(
     )
 
 
-def _beats_baseline(baseline: TaskScore, data: TaskData, last: Round) -> bool:
+def _beats_baseline(baseline: TaskScore, data: TaskData, last: FrozenRound) -> bool:
     """In score or in measure: with many classes, a few telling words give a high score and a low accuracy."""
-    scores, is_correlation = last.task_scores(data.label_type), data.task.regression
-    bar, best = baseline.measure or 0.0, max(task.measure or 0.0 for task in scores)
+    scores = last.task_scores(data.label_type)
+    is_correlation = data.task.regression
+    bar = baseline.measure or 0.0
+    best = max(task.measure or 0.0 for task in scores)
     # As of two unrelated correlations, or shares.
     variance = sum((1 - value**2) ** 2 if is_correlation else value * (1 - value) for value in (bar, best))
     noise = math.sqrt(variance / data.groups.count(last.fraction))
@@ -139,10 +177,11 @@ def _beats_baseline(baseline: TaskScore, data: TaskData, last: Round) -> bool:
 
 
 def _warnings(
-    tasks: TaskSet, last: Round, baselines: Mapping[str, TaskScore], options: RankOptions, remedy: str | None
+    tasks: TaskSet, last: FrozenRound, baselines: Mapping[str, TaskScore], options: RankOptions, remedy: str | None
 ) -> Iterator[str]:
     for data in tasks:
-        task, texts = data.label_type, data.groups.count(last.fraction)
+        task = data.label_type
+        texts = data.groups.count(last.fraction)
         if task in last.at_chance:
             check = f"{remedy} Otherwise check" if remedy else "Check"
             yield f"No model predicts {task!r} better than chance. {check} the labels, or give more examples."
@@ -156,7 +195,7 @@ def _warnings(
             yield f"kNN is quadratic, and scored {task!r} on a seeded {KNN_ROWS:,} of the {rows:,} rows."
 
 
-def _undone(tasks: TaskSet, rounds: Sequence[Round], limit: str) -> Iterator[str]:
-    if unfinished := rounds[-1].unfinished:
-        examples = tasks.examples(rounds[-1].fraction)
-        yield f"The {limit} came before these were scored on {examples:,} examples: {listing(unfinished)}."
+def _undone(tasks: TaskSet, last: FrozenRound, limit: str) -> Iterator[str]:
+    if last.unfinished:
+        examples = tasks.examples(last.fraction)
+        yield f"The {limit} came before these were scored on {examples:,} examples: {listing(last.unfinished)}."

@@ -1,193 +1,216 @@
-"""What a candidate will cost on this machine, from its configuration and the timing of one random layer."""
+"""What fits into a time budget, by the estimates for this machine."""
 
 import math
-import timeit
-from collections.abc import Callable
-from contextlib import nullcontext
+from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import cache
-from statistics import fmean
-from typing import Any, NamedTuple
 
-import numpy as np
-import torch
-from transformers import AutoTokenizer, BertConfig, BertModel
-from transformers.pytorch_utils import Conv1D
-
-from flair_ranker.encoders.base import Encoder
-from flair_ranker.encoders.forward import TOKENS_AT_ONCE
-from flair_ranker.encoders.hub import bytes_to_download
-from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept
-from flair_ranker.encoders.runtime.kernels import install_kernels
-from flair_ranker.encoders.runtime.learning import TrainingKernels
-from flair_ranker.encoders.transformer import Transformer
-from flair_ranker.log import log
+from flair_ranker.budget import MARGIN, Budget
+from flair_ranker.encoders.base import forward_cost
+from flair_ranker.isolation import isolated
 from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import RankOptions
+from flair_ranker.search.estimates import estimate, tokenizer_of
+from flair_ranker.search.halving import Search
+from flair_ranker.search.pool import reported
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import recipe
 from flair_ranker.training.head_start import PROBED_EXAMPLES
 from flair_ranker.training.options import TrainOptions
+from flair_ranker.training.trial import HELD_OUT, STEPS
 
-_SAMPLED_TEXTS = 200
-_FLAIRS_CONTEXT = 64  # Words on each side.
-_PADDING = 1.12  # Of the batches that we make.
-_PROCESS_BYTES, _LOADED_BYTES_A_SECOND = 0.85e9, 1e9
-_ACTIVATION_BYTES = 130  # Kept for the backward pass, for each subword, layer and dimension.
-_PYTHON_SECONDS_A_WORD = 6e-5  # Flair's objects, in a training step.
+# The shares of the budget.
+PLANNING = 0.1
+RANKING = 0.25
+EVALUATION = 0.15
 
-
-class _Rates(NamedTuple):
-    """Seconds for one layer."""
-
-    subword: float  # In a ranking's batches.
-    exact: float  # Likewise in float32, in which a trained model is evaluated.
-    text: float  # For one text on its own.
-    step: float  # Of training.
+FEWEST_STEPS = 40  # With fewer, a head on frozen features does better.
+FEWEST_EXAMPLES = 50
+_PROPERLY = 0.6  # Of the recipe's steps. A smaller model that gets them beats a larger one that is cut short.
+_AMPLE_STEPS = 2000  # On a large corpus, one pass over a part of it will do.
+_SETUP_SECONDS = 1.5  # To load and to save, beside the time that follows the size.
 
 
-def tokenizer_of(encoder: Any) -> Any:
-    """None if it has none that loads. A subword then counts as four characters."""
-    try:
-        options = {"revision": encoder.revision, "trust_remote_code": encoder.trust_remote_code}
-        return AutoTokenizer.from_pretrained(encoder.location, **options)
-    except Exception:
-        log.debug("There is no tokenizer to count subwords with:", exc_info=True)
-        return None
+class Cost:
+    """The seconds that one model needs. An embeddings object has no estimate: its `steps` are 0, and it always fits.
+
+    Attributes:
+        ranking: To score its frozen features.
+        trial: For its trial.
+        setup: To load and to save it.
+        step: For one step of training.
+        steps: How many the recipe has.
+        probed_text: To embed a text for a head's closed form.
+        evaluation: For the final evaluation.
+    """
+
+    def __init__(
+        self, plan: PlannedModel, default: PlannedModel, tasks: TaskSet, total: float, trained_on: Collection[str]
+    ) -> None:
+        """`plan` follows the user's options, and `default` the recipe of a trial. `total` is the whole budget."""
+        self.ranking = default.rank_seconds or 0.0
+        self.setup = _SETUP_SECONDS + plan.parameters / 1e8
+        self.step = plan.step_seconds or 1e-9
+        self.steps = plan.steps or 0
+        self.probed_text = _probed_text(plan)
+
+        self._held_out = sorted(size for data in tasks for name, size in data.sizes.items() if name not in trained_on)
+        self._evaluated_text = plan.evaluation_seconds or 0.0
+        self._for_evaluation = EVALUATION * total
+        self.evaluation = self._evaluated_text * sum(min(size, self.most_held_out()) for size in self._held_out)
+
+        probed = sum(min(data.sizes["train"], PROBED_EXAMPLES) for data in tasks)
+        judged = sum(min(data.sizes["train"], HELD_OUT) for data in tasks)
+        trial_steps = min(STEPS, default.steps or 0)
+        self._probe = self.probed_text * probed
+        self._training_in_trial = _probed_text(default) * probed + trial_steps * (default.step_seconds or 0.0)
+        self.trial = self.setup + self._training_in_trial + _probed_text(default) * judged
+
+    def most_held_out(self, spare: float = 0.0) -> int:
+        """Examples of each split that the evaluation's share and `spare` seconds pay for."""
+        texts = (self._for_evaluation + spare) / self._evaluated_text if self._evaluated_text else math.inf
+        for place, size in enumerate(self._held_out):  # A small split leaves the others more.
+            each = texts / (len(self._held_out) - place)
+            if size > each:
+                return max(int(each), FEWEST_EXAMPLES)
+            texts -= size
+        return max([FEWEST_EXAMPLES, *self._held_out])
+
+    def training(self, steps: float | None = None, *, from_trial: bool = False) -> float:
+        """For a run of so many steps, by default the recipe's. A trial that it goes on from is a part of them."""
+        if not self.steps:
+            return math.inf
+        steps = self.steps if steps is None else steps
+        seconds = self.setup + self._probe + steps * self.step + self.evaluation
+        return seconds - self._training_in_trial if from_trial else seconds
+
+    def proper_training(self, *, from_trial: bool = False) -> float:
+        """For the shortest run that is worth more than a smaller model's."""
+        if not self.steps:
+            return 0.0
+        return self.training(_PROPERLY * min(self.steps, _AMPLE_STEPS), from_trial=from_trial)
+
+    def steps_in(self, seconds: float, *, from_trial: bool = False) -> float:
+        if not self.steps:
+            return math.inf
+        return (seconds - self.training(0, from_trial=from_trial)) / self.step
 
 
-def estimate(
-    encoder: Encoder, tasks: TaskSet, options: RankOptions, tokenizer: Any, training: TrainOptions | None = None
-) -> PlannedModel:
-    """For the default recipe, unless `training` changes it. An embeddings object has no configuration to go by."""
-    parameters = encoder.count_parameters()
-    known = PlannedModel(model=encoder.name, parameters=parameters, licence=encoder.licence(), download_mb=0.0)
-    if not encoder.has_layers:
-        return known
-    transformer: Any = encoder
-    weights, (lengths, words) = _weights_in_products(transformer), _lengths(tokenizer, tasks)
-    if training is not None and (context := _context_words(training, tasks)):
-        lengths, words = [round(own + context * fmean(lengths) / words) for own in lengths], words + context
-    given, trained_on = ({}, ["train"]) if training is None else (training.trainer, training.trained_on)
-    train, held_out = (
-        sum(data.report.examples.get(s, 0) for data in tasks for s in own)
-        for own in (trained_on, {"dev", "test"} - {*trained_on})
-    )
-    batch, epochs = recipe.schedule(train, given.get("mini_batch_size"), from_probe=True)
-    epochs = given.get("max_epochs", epochs)
-    length, width, depth = float(np.mean(lengths)), encoder.width, encoder.depth
-    inner = max(round((weights / depth - 4 * width**2) / (2 * width)), 1)
-    rates = _time_layer(
-        width,
-        inner,
-        round(length * _PADDING),
-        int(np.median(lengths)),
-        batch,
-        Precision(options.precision),
-        options.device,
-    )
-    loading, per_text = 0.4 + 4 * parameters / _LOADED_BYTES_A_SECOND, depth * rates.subword * length * _PADDING
-    rows = sum(len(data.targets) for data in tasks)
-    probe = (4 * rows + 20 * width) * width**2 * rates.subword / (weights / depth)  # As so many more multiplications.
-    steps = epochs * math.ceil(train / batch)
-    is_frozen = training is not None and training.layers.frozen is not None
-    per_step = (batch * per_text if is_frozen else depth * rates.step) + batch * words * _PYTHON_SECONDS_A_WORD
-    per_held_out = depth * rates.exact * length * _PADDING + words * _PYTHON_SECONDS_A_WORD
-    forward_passes = min(train, PROBED_EXAMPLES) + epochs * min(held_out, max(train // 10, 100))
-    activations = _ACTIVATION_BYTES * min(batch * max(lengths), TOKENS_AT_ONCE) * width * depth
-    if transformer.revision is not None:
-        size = bytes_to_download(transformer.location, transformer.revision)
-        known = replace(known, download_mb=(4 * parameters if size is None else size) / 1e6)
-    return replace(
-        known,
-        latency_ms=1000 * depth * rates.text,
-        rank_seconds=loading + tasks.report.used * per_text + probe,
-        rank_mb=(_PROCESS_BYTES + 4 * parameters + 2 * weights) / 1e6,
-        train_seconds=3 * loading + steps * per_step + forward_passes * per_text + held_out * per_held_out,
-        text_seconds=per_text,
-        evaluation_seconds=per_held_out,
-        step_seconds=per_step,
-        steps=steps,
-        train_mb=(_PROCESS_BYTES + 4 * parameters + 12 * weights + activations) / 1e6,
-    )
+def _probed_text(plan: PlannedModel) -> float:
+    """In the ranking's precision, but through Flair."""
+    return ((plan.text_seconds or 1e-9) + (plan.evaluation_seconds or 0.0)) / 2
 
 
-def _weights_in_products(transformer: Transformer) -> int:
-    """Of the linear layers that a subword passes through. ALBERT passes through one layer's many times."""
-    model = transformer.skeleton()
-    model = model.get_encoder() if model.config.is_encoder_decoder else model
-    layers = [
-        own for name, own in model.named_modules() if isinstance(own, torch.nn.Linear | Conv1D) and "pooler" not in name
-    ]
-    return int(
-        sum(layer.weight.numel() for layer in layers)
-        * transformer.depth
-        // getattr(model.config, "num_hidden_groups", transformer.depth)
-    )
+class Costs:
+    """The `Cost` of each candidate under a limited budget. One is estimated when it is first asked about.
 
+    Attributes:
+        budget: That of the whole call.
+        left_out: For each candidate that did not fit, why not.
+    """
 
-def _context_words(training: TrainOptions, tasks: TaskSet) -> int:
-    """That Flair adds around a text. A batch is padded to its longest, so the dropout of context saves little."""
-    context = training.flair.embeddings.get("use_context", False)
-    few = {"train": 20, "dev": 0, "test": 0}
-    if not context or not any(example.place for data in tasks for example in data.parts(few)["train"]):
-        return 0
-    return 2 * (_FLAIRS_CONTEXT if context is True else int(context))
+    def __init__(
+        self, search: Search, tasks: TaskSet, ranking: RankOptions, training: TrainOptions, budget: Budget
+    ) -> None:
+        self._search = search
+        self._tasks = tasks
+        self._ranking = replace(ranking, device=training.local_device).on_this_machine()
+        self._training = training
+        self.budget = budget
+        self._costs: dict[str, Cost] = {}
+        self.left_out: dict[str, str] = {}
 
+    def __getitem__(self, name: str) -> Cost:
+        return self._costs[name]
 
-def _lengths(tokenizer: Any, tasks: TaskSet) -> tuple[list[int], float]:
-    """The subwords of some of the texts, and their mean number of words."""
-    queries = tasks.queries()
-    texts = [
-        [*query.text.words, *(query.text.second or ())] for query in queries[:: len(queries) // _SAMPLED_TEXTS + 1]
-    ]
-    strings = [" ".join(words) for words in texts]
-    if tokenizer is None:
-        lengths = [2 + len(string) // 4 for string in strings]
-    else:
-        lengths = list(map(len, tokenizer(strings, truncation=not tasks.needs_words, verbose=False)["input_ids"]))
-    return lengths, fmean(map(len, texts))
+    def pool(self) -> list[str]:
+        """The candidates that could be trained properly after a ranking. The cheapest transformer stays in any case."""
+        names = self._cheapest_first(self._search.standings())
+        transformers = [name for name in names if self._search.candidates[name].has_layers]
+        fitting = [name for name in names if self._fits(name, (1 - RANKING) * self.budget.left)]
+        if not set(fitting) & set(transformers):
+            fitting += self._cheapest(transformers)
+        return self._taken(fitting)
 
+    def finalists(self, best_first: Sequence[str], tried: Collection[str], trained: Collection[str]) -> list[str]:
+        """The best that can all be trained properly, up to `top_k`, or else the cheapest candidate.
 
-@cache
-def _time_layer(
-    width: int, inner: int, length: int, typical: int, batch: int, precision: Precision, device: torch.device
-) -> _Rates:
-    length, typical = min(length, 512), min(typical, 512)
-    heads = next(count for count in range(max(width // 64, 1), 0, -1) if width % count == 0)
-    config = BertConfig(
-        hidden_size=width, intermediate_size=inner, num_attention_heads=heads, num_hidden_layers=1, vocab_size=8
-    )
-    layer = BertModel(config).encoder.to(device)
-    optimizer = torch.optim.AdamW(layer.parameters(), fused=device.type in ("cpu", "cuda"))
+        Args:
+            best_first: The candidates that have a score.
+            tried: Those that can go on from their trial.
+            trained: Those that are finished, and so cost nothing.
+        """
+        chosen = list(trained)
+        seconds = self.budget.left
+        for name in best_first:
+            if name in chosen or len(chosen) == self._training.top_k:
+                continue
+            if self._fits(name, seconds, from_trial=name in tried):
+                chosen.append(name)
+                seconds -= self[name].proper_training(from_trial=name in tried)
+        return self._taken(chosen or self._cheapest(self._search.standings()))
 
-    def run(texts: int, subwords: int, half: bool) -> torch.Tensor:
-        dtype = precision.dtype if precision.is_half else torch.bfloat16
-        with (
-            torch.autocast(device.type, dtype, enabled=half),
-            TrainingKernels() if device.type == "cpu" else nullcontext(),
-        ):
-            return layer(torch.ones(texts, subwords, width, device=device))[0].float().square().mean()
+    def for_choosing(self, names: Iterable[str]) -> float:
+        """The seconds to choose among these, or among their layers: a share, or all that training will not need."""
+        longest = sorted((self[name].training() for name in names), reverse=True)
+        training = sum(longest[: self._training.top_k])
+        return max(RANKING * self.budget.left, self.budget.left - MARGIN * training)
 
-    def step() -> float:
-        optimizer.zero_grad()
-        (loss := run(few, length, fastest_precision(device) is Precision.BFLOAT16)).backward()
-        torch.nn.utils.clip_grad_norm_(layer.parameters(), 5.0)
-        optimizer.step()
-        return float(loss.detach())
+    def _fits(self, name: str, seconds: float, *, from_trial: bool = False) -> bool:
+        if self._is_worth_estimating(name):
+            self._estimate(name)
+        if name in self._costs and self[name].proper_training(from_trial=from_trial) <= max(seconds, 0):
+            return True
+        if name in self._costs or self._may_plan():
+            self.left_out[name] = f"Left out: it cannot be trained properly within the {self.budget.name}."
+        else:
+            self.left_out[name] = f"Left out: the {self.budget.name} had no time to estimate its cost."
+        return False
 
-    few, many = min(batch, max(1024 // length, 1)), max((1024 if device.type == "cpu" else 16384) // length, 1)
-    with heap_kept():
-        seconds = _fastest(step) * batch / few
-    layer.eval()
-    with torch.inference_mode():
-        fewer = max(many // 2, 1)
-        exact = _fastest(lambda: float(run(fewer, length, False)), 2) / (fewer * length)
-    install_kernels(layer, precision.dtype if precision.is_half else torch.float32, device)
-    with torch.inference_mode():
-        subword = _fastest(lambda: float(run(many, length, precision.is_half))) / (many * length)
-        return _Rates(subword, exact, _fastest(lambda: float(run(1, typical, precision.is_half))), seconds)
+    def _is_worth_estimating(self, name: str) -> bool:
+        """Not once the planning's share is used up, or a cheaper model has been found to get hardly a step."""
+        candidates = self._search.candidates
+        if not self._costs or not candidates[name].has_layers:
+            return True
+        cheaper = [other for other in self._costs if forward_cost(candidates[other]) <= forward_cost(candidates[name])]
+        return self._may_plan() and all(self[other].steps_in(self.budget.left) >= FEWEST_STEPS for other in cheaper)
 
+    def _may_plan(self) -> bool:
+        return self.budget.phases.get("planning", 0) <= PLANNING * self.budget.total
 
-def _fastest(run: Callable[[], object], times: int = 4) -> float:
-    return min(timeit.repeat(run, number=1, repeat=times))
+    def _cheapest_first(self, names: Iterable[str]) -> list[str]:
+        """Embeddings objects come last, since their cost is not known."""
+        candidates = self._search.candidates
+        return sorted(names, key=lambda name: (not candidates[name].has_layers, forward_cost(candidates[name]), name))
+
+    def _cheapest(self, names: Iterable[str]) -> list[str]:
+        """One name, or none if all have failed."""
+        for name in self._cheapest_first(names):
+            self._estimate(name)
+            if name in self._costs:
+                return [name]
+        return []
+
+    def _taken(self, names: list[str]) -> list[str]:
+        """Their weights are fetched now, while the clock can stand still."""
+        for name in names:
+            self.left_out.pop(name, None)
+            with self.budget.downloading(), suppress(Exception):  # Loading will report it.
+                list(self._search.candidates[name].download())
+        return names
+
+    def _estimate(self, name: str) -> None:
+        if name in self._costs or name in self._search.failures:
+            return
+        encoder = self._search.candidates[name]
+        tasks = self._tasks
+        try:
+            with self.budget.downloading():
+                tokenizer = tokenizer_of(encoder)
+            with self.budget.phase("planning"), isolated(tasks.seed, self._ranking.device):
+                default = estimate(encoder, tasks, self._ranking, tokenizer)
+                plan = default
+                if not self._training.is_default_recipe:
+                    plan = estimate(encoder, tasks, self._ranking, tokenizer, self._training)
+            self._costs[name] = Cost(plan, default, tasks, self.budget.total, self._training.trained_on)
+        except Exception as error:  # Whatever went wrong, another model may still do.
+            self._search.failures[name] = reported(name, error)

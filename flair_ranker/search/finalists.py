@@ -5,25 +5,34 @@ import math
 import re
 import tempfile
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
 from flair_ranker.disk import digest, file_digest, writable_folder, write_whole
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import run
-from flair_ranker.training.building import Pick
+from flair_ranker.training.building import Candidate
 from flair_ranker.training.checkpoints import CHECKPOINT
 from flair_ranker.training.evaluation import leaks
 from flair_ranker.training.retrying import free
 
-FORMAT, VERSION = "flair-ranker/finalist", 1
-_RECORD, _NOTES = "finished.json", "notes.json"
+FORMAT = "flair-ranker/finalist"
+VERSION = 2
+_RECORD = "finished.json"
 
 
 @dataclass(frozen=True, kw_only=True)
 class FinalistRecord:
-    key: str | None  # Of the weights, the data and the options. None for an embeddings object.
+    """Version 1 ends with `checksum`. The fields are as in the result.
+
+    Attributes:
+        key: Of the weights, the data, the options and the time budget. None for an embeddings object.
+        file: With `checksum`, the model's.
+        warnings: Those about its training, and not about its dev score.
+    """
+
+    key: str | None
     dev_score: float | None
     metric: str
     learning_rate: float
@@ -31,6 +40,10 @@ class FinalistRecord:
     frozen: int | str | None
     file: str
     checksum: str
+    steps: int | None = None
+    train_examples: dict[str, int] = field(default_factory=dict)
+    resumed: bool = False
+    warnings: list[str] = field(default_factory=list)
 
     def save(self, folder: Path) -> None:
         write_whole(folder / _RECORD, json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=2))
@@ -39,7 +52,7 @@ class FinalistRecord:
     def load(folder: Path, key: str | None) -> "FinalistRecord | None":
         try:
             document = json.loads((folder / _RECORD).read_bytes())
-            is_ours = (document.pop("format"), document.pop("version")) == (FORMAT, VERSION)
+            is_ours = document.pop("format") == FORMAT and document.pop("version") in (1, VERSION)
             return FinalistRecord(**document) if is_ours and key is not None and document["key"] == key else None
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
@@ -54,22 +67,25 @@ def folder_of(base: Path, name: str) -> Path:
     return base / "finalists" / f"{readable}-{digest(name)[:8]}"
 
 
-def key_of(pick: Pick, tasks: TaskSet, options: Mapping[str, Any]) -> str | None:
-    weights = pick.encoder.look_up(needs_words=tasks.needs_words).fingerprint()
-    return None if weights is None else run.run_key(pick, tasks, options, weights)
+def key_of(candidate: Candidate, tasks: TaskSet, options: Mapping[str, Any]) -> str | None:
+    weights = candidate.encoder.look_up(needs_words=tasks.needs_words).fingerprint()
+    if weights is None:
+        return None
+    key = run.run_key(candidate, tasks, options, weights)
+    return key if candidate.limit is None else digest([key, candidate.limit.budget.total])
 
 
-def train(folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], key: str | None) -> FinalistRecord:
+def train(
+    folder: Path, candidate: Candidate, tasks: TaskSet, options: Mapping[str, Any], key: str | None
+) -> FinalistRecord:
     (folder / _RECORD).unlink(missing_ok=True)
-    result = run.fine_tune(writable_folder(folder, "base_path"), pick, tasks, options)
+    result = run.fine_tune(writable_folder(folder, "base_path"), candidate, tasks, options)
     free(result.model)
     if result.interrupted:  # Flair swallows Ctrl-C. Half a run must not be compared with whole ones.
         raise KeyboardInterrupt
     (folder / CHECKPOINT).unlink(missing_ok=True)
     assert result.path is not None
     held_out = {*(result.evaluation.warnings if result.evaluation else ()), *leaks(tasks, "dev", options)}
-    doubts = [warning for warning in result.warnings if warning not in held_out]
-    write_whole(folder / _NOTES, json.dumps({"resumed": result.resumed, "doubts": doubts}))
     return FinalistRecord(
         key=key,
         dev_score=None if result.dev_score is None or math.isnan(result.dev_score) else result.dev_score,
@@ -79,6 +95,10 @@ def train(folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], 
         frozen=result.frozen,
         file=result.path.name,
         checksum=file_digest(result.path),
+        steps=result.steps,
+        train_examples=dict(result.train_examples),
+        resumed=result.resumed,
+        warnings=[warning for warning in result.warnings if warning not in held_out],
     )
 
 
@@ -87,12 +107,3 @@ def train_elsewhere(*arguments: Any) -> tuple[FinalistRecord, dict[str, bytes]]:
     with tempfile.TemporaryDirectory() as folder:
         record = train(Path(folder), *arguments)
         return record, {path.name: path.read_bytes() for path in Path(folder).iterdir() if path.is_file()}
-
-
-def notes_of(folder: Path) -> tuple[bool, tuple[str, ...]]:
-    """Whether a finalist went on from a checkpoint, and the doubts about its training. Earlier releases kept none."""
-    try:
-        notes = json.loads((folder / _NOTES).read_bytes())
-        return bool(notes["resumed"]), tuple(notes["doubts"])
-    except (OSError, ValueError, KeyError, TypeError):
-        return False, ()

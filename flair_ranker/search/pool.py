@@ -14,6 +14,7 @@ from flair_ranker.errors import LeftOutError, RankerError, listing, option
 from flair_ranker.isolation import isolated
 from flair_ranker.log import log, printable
 from flair_ranker.scoring.options import RankOptions
+from flair_ranker.search.halving import Search
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.retrying import BYTES_A_PARAMETER
 
@@ -24,18 +25,19 @@ class NoModelError(RankerError):
     """No candidate is left. `reasons` has the cause for each, and `late` those that only lacked the time."""
 
     def __init__(self, message: str, reasons: Mapping[str, str] | None = None, late: Iterable[str] = ()) -> None:
-        self.reasons, self.late = dict(reasons or {}), tuple(late)
+        self.reasons = dict(reasons or {})
+        self.late = tuple(late)
         super().__init__("\n".join([message, *(printable(f"  {name}: {why}") for name, why in self.reasons.items())]))
 
 
 def auto_pool(
     tasks: TaskSet, language: str | None, device: torch.device | str | None, limits: RankOptions | None
 ) -> Sequence[str]:
-    def is_allowed(own: catalogue.Listing) -> bool:
-        return limits is None or not _broken_limit(limits, lambda: _parameters(own), lambda: own.licence)
+    def is_allowed(listed: catalogue.Listing) -> bool:
+        return limits is None or not _broken_limit(limits, lambda: _parameters(listed), lambda: listed.licence)
 
-    def fits(own: catalogue.Listing) -> bool:
-        return _SPARE_MEMORY * BYTES_A_PARAMETER * _parameters(own) <= memory
+    def fits(listed: catalogue.Listing) -> bool:
+        return _SPARE_MEMORY * BYTES_A_PARAMETER * _parameters(listed) <= memory
 
     memory = _gpu_memory(torch.device(flair.device if device is None else device))
     kinds = {LabelLevel.TEXT: "texts", LabelLevel.PAIR: "pairs"}
@@ -60,46 +62,51 @@ def _gpu_memory(device: torch.device) -> float:
     return torch.cuda.get_device_properties(device).total_memory
 
 
-def look_up_all(
-    encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions
-) -> tuple[dict[str, Encoder], dict[str, str]]:
-    """The candidates, and the reason for each model that is none."""
-    candidates, reasons = {}, {}
+def look_up(search: Search, tasks: TaskSet, options: RankOptions) -> None:
+    """Make each candidate ready for use. One that cannot be, or is outside the user's limits, becomes a failure."""
     with isolated(tasks.seed):
-        for name, encoder in encoders.items():
+        for name, encoder in search.candidates.items():
             try:
-                candidates[name] = _within_limits(encoder.look_up(needs_words=tasks.needs_words), options)
+                search.candidates[name] = _within_limits(encoder.look_up(needs_words=tasks.needs_words), options)
             except Exception as error:
-                reasons[name] = reported(name, error)
-    return candidates, reasons
+                search.failures[name] = reported(name, error)
 
 
 def reported(name: str, error: BaseException) -> str:
     """Logs a model's failure, and gives its reason."""
     log.debug("Traceback of the failure:", exc_info=error)
-    log.warning(printable(f"{name} failed: {(reason := explain(error))}"))
+    reason = explain(error)
+    log.warning(printable(f"{name} failed: {reason}"))
     return reason
 
 
 def _within_limits(encoder: Encoder, options: RankOptions) -> Encoder:
-    if why := _broken_limit(options, encoder.count_parameters, encoder.licence):
+    why = _broken_limit(options, encoder.count_parameters, encoder.licence)
+    if why:
         raise LeftOutError(f"Left out: {why}.")
     return encoder
 
 
 def _broken_limit(limits: RankOptions, parameters: Callable[[], int], licence: Callable[[], str | None]) -> str | None:
     """A fact is asked for only where it is limited, since it may have to be fetched."""
-    if (most := limits.max_parameters) is not None and (size := parameters()) > most:
-        return f"it has {size:,} parameters, and {option('max_parameters')} is {most:,}"
-    if (allowed := limits.licences) is not None and not set(((own := licence()) or "").split(", ")) <= set(allowed):
-        return f"its licence is {own or 'unknown'}, and {option('licences')} allows {listing(allowed)}"
+    if limits.max_parameters is not None:
+        size = parameters()
+        if size > limits.max_parameters:
+            return f"it has {size:,} parameters, and {option('max_parameters')} is {limits.max_parameters:,}"
+    if limits.licences is not None:
+        found = licence() or "unknown"
+        if not set(found.split(", ")) <= set(limits.licences):
+            return f"its licence is {found}, and {option('licences')} allows {listing(limits.licences)}"
     return None
 
 
 def language_mismatch(names: Iterable[str], language: Callable[[], str | None]) -> str | None:
     """A warning if the catalogue knows some of the models, and none of those is for the corpus's language."""
-    known = {own.language for own in map(catalogue.listing_of, names) if own is not None}
-    if not known or catalogue.MULTILINGUAL in known or (code := language()) is None or code in known:
+    known = {listed.language for listed in map(catalogue.listing_of, names) if listed is not None}
+    if not known or catalogue.MULTILINGUAL in known:
+        return None
+    code = language()
+    if code is None or code in known:
         return None
     return (
         f"The corpus looks like the language {code!r}, and the known models are for {listing(sorted(known))}. Try "

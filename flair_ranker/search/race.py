@@ -1,71 +1,49 @@
-"""Scores all candidates on a small sample and the leaders on larger ones, where a small sample is fair to all."""
+"""The samples of a race's rounds. A small sample is used only where it is fair to all candidates."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import replace
-from itertools import takewhile
+from collections.abc import Collection
 
 from flair_ranker.estimators import Estimator, HScore, LogME
 from flair_ranker.log import log
-from flair_ranker.scoring.scores import is_behind
-from flair_ranker.search.rounds import Round, Search
+from flair_ranker.search.frozen import FrozenScorer
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 
 _FEWEST_TEXTS = 200
 _TEXTS_PER_CLASS = 2
 
 
-def fractions(tasks: TaskSet) -> list[float]:
-    """Each round doubles the sample. The first has enough texts, for every task, to tell models apart."""
-    steps = [1.0]
-    while all(
-        data.groups.count(steps[0] / 2) >= max(_FEWEST_TEXTS, _TEXTS_PER_CLASS * len(data.report.labels))
-        and data.varies(steps[0] / 2)
-        for data in tasks
-    ):
-        steps.insert(0, steps[0] / 2)
-    return steps
+def rounds_for(scorer: FrozenScorer) -> tuple[list[float], str | None]:
+    """The fraction of the sample for each round, or none for a full ranking. With a warning if a race was refused."""
+    options = scorer.options
+    races = options.strategy.races
+    if races is None:  # A race leaves every model a score when the time is up.
+        races = scorer.budget.is_limited and not all(scorer.knows(name, 1.0) for name in scorer.candidates)
+    if not races:
+        return [], None
+    widths = [candidate.width for candidate in scorer.candidates.values()]
+    smaller = _smaller_fractions(scorer.tasks)
+    faults = {fraction: _unfairness(scorer.tasks, fraction, options.estimator, widths) for fraction in smaller}
+    fair = [fraction for fraction in smaller if faults[fraction] is None]
+    is_asked_for = options.strategy.races
+    if fair or (is_asked_for and not smaller):
+        return [*fair, 1.0], None
+    if is_asked_for:
+        return [], f"The models were not raced: {faults[0.5]}. The default estimator can race them."
+    return [], None
 
 
-def race(search: Search, steps: Sequence[float]) -> list[Round]:
-    """`steps` are the rounds' fractions of the sample."""
-    while True:
-        rounds = _one_race(search, steps)
-        if not search.failures.keys() & rounds[0].scores:
-            return rounds
-        log.info("A model that failed late may have put out others, so the race starts again from the scores so far")
+def _smaller_fractions(tasks: TaskSet) -> list[float]:
+    """Each is half the next. The first has enough texts, for every task, to tell models apart."""
+    fractions: list[float] = []
+    fraction = 0.5
+    while all(_is_enough(data, fraction) for data in tasks):
+        fractions.insert(0, fraction)
+        fraction /= 2
+    return fractions
 
 
-def _one_race(search: Search, steps: Sequence[float]) -> list[Round]:
-    names = search.cheapest_first()
-    rounds: list[Round] = []
-    for fraction in steps:
-        log.info(f"Round {len(rounds) + 1}: {len(names)} models on {search.tasks.examples(fraction):,} examples")
-        current = search.run_round(names, fraction)
-        if rounds and current.unfinished:
-            # A model must not pass one that led it only because that one's turn never came.
-            done = list(takewhile(current.scores.__contains__, names))
-            done = done if len(done) > 1 else []
-            unfinished = tuple(name for name in names if name not in done)
-            current = replace(current, scores={name: current.scores[name] for name in done}, unfinished=unfinished)
-        rounds.append(current)
-        names = _survivors(current)
-        # A model that never had a rival has won nothing, and goes on to the whole sample.
-        if current.unfinished or not names or len(names) == 1 < len(rounds[0].scores):
-            break
-    return rounds
-
-
-def _survivors(current: Round) -> list[str]:
-    """Best first. The upper half stays in any case, because some models gain more than others from a larger sample."""
-    if not current.scores:
-        return []
-    table = current.leaderboard
-    models = list(table.values())
-    return [
-        name
-        for place, (name, model) in enumerate(table.items())
-        if 2 * place < len(table) or not is_behind(model, models[0], models)
-    ]
+def _is_enough(data: TaskData, fraction: float) -> bool:
+    fewest = max(_FEWEST_TEXTS, _TEXTS_PER_CLASS * len(data.report.labels))
+    return data.groups.count(fraction) >= fewest and data.varies(fraction)
 
 
 def fair_sample(tasks: TaskSet, estimator: Estimator, widths: Collection[int]) -> TaskSet:
@@ -74,13 +52,14 @@ def fair_sample(tasks: TaskSet, estimator: Estimator, widths: Collection[int]) -
         return tasks
     fair = []
     for data in tasks:
-        if repeats := _harmful_repeats(data, 1.0, max(widths)):
+        repeats = _harmful_repeats(data, 1.0, max(widths))
+        if repeats:
             log.info(f"Leaving out {repeats:,} repeated examples, which would distort LogME on so small a sample")
         fair.append(data.without_repeats() if repeats else data)
     return TaskSet(fair)
 
 
-def unfairness(tasks: TaskSet, fraction: float, estimator: Estimator, widths: Collection[int]) -> str | None:
+def _unfairness(tasks: TaskSet, fraction: float, estimator: Estimator, widths: Collection[int]) -> str | None:
     """Why this first part of the sample would not order the models as the whole does."""
     if isinstance(estimator, HScore) and len(set(widths)) > 1:
         return "the smaller the sample, the more H-score favours the wider ones"

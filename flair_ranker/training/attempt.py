@@ -1,7 +1,5 @@
 """One attempt to train a model that has been built: by steps with our plugins, or by fitting its head alone."""
 
-import math
-import time
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
@@ -10,14 +8,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from flair_ranker.budget import Budget
 from flair_ranker.encoders.failures import is_out_of_memory
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.encoders.runtime.hardware import heap_kept
-from flair_ranker.errors import OutOfMemoryError, OutOfTimeError
+from flair_ranker.errors import OutOfMemoryError
 from flair_ranker.inference.metrics import LOWER_IS_BETTER
 from flair_ranker.log import CONCISE, log
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training.building import Pick, plain_trainer, ranking_plugin
+from flair_ranker.training.building import Candidate, plain_trainer, ranking_plugin
 from flair_ranker.training.checkpoints import CheckpointPlugin, ResumableSampler
 from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.divergence import DivergencePlugin
@@ -55,27 +54,29 @@ class RunState:
 
 class Attempt(NamedTuple):
     interrupted: bool
-    doubts: list[str]
+    warnings: list[str]
     tasks: TaskSet  # With the train examples that there was time to read.
 
 
-def attempt(pick: Pick, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], state: RunState) -> Attempt:
+def attempt(
+    candidate: Candidate, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], state: RunState
+) -> Attempt:
     """Train `built` in place. `arguments` are those of Flair's trainer.
 
     Raises:
         DivergedError: A lower learning rate may do.
         OutOfMemoryError: Smaller forward passes may do.
-        OutOfTimeError: The pick's limit leaves too little time.
+        OutOfTimeError: The candidate's limit leaves too little time.
     """
     centre, spread = tasks[0].task.head_start(tasks[0].targets)
     offset = centre if built.regresses and abs(centre) > _FAR_FROM_ZERO * spread else 0.0
-    if pick.is_probe_alone:
-        outcome = _fit_head(pick, built, tasks, arguments, state.folder, offset)
+    if candidate.is_head_only:
+        outcome = _fit_head(candidate, built, tasks, arguments, state.folder, offset)
     else:
-        outcome = _take_steps(pick, built, tasks, arguments, state, offset)
+        outcome = _take_steps(candidate, built, tasks, arguments, state, offset)
     step = float(np.spacing(np.float32(abs(offset))))
     if offset and step > spread / 3:
-        outcome.doubts.append(
+        outcome.warnings.append(
             f"Flair predicts in float32, which rounds numbers near {offset:.3g} to steps of {step:g}. The scores "
             "here, and Predictor's answers, are exact. For plain Flair, subtract a constant from the targets."
         )
@@ -83,35 +84,37 @@ def attempt(pick: Pick, built: BuiltModel, tasks: TaskSet, arguments: dict[str, 
 
 
 def _fit_head(
-    pick: Pick, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], folder: Path, offset: float
+    candidate: Candidate, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], folder: Path, offset: float
 ) -> Attempt:
-    assert pick.limit is not None
-    deadline = pick.limit.deadline - seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
+    assert candidate.limit is not None
+    finishing = seconds_to_finish(built.model, tasks, ["dev", "test"], is_checked=False)
+    budget = candidate.limit.budget.keeping(finishing)
     trainer = Trainer(built, build_corpus(tasks, in_memory=False))
-    record = ranking_plugin(pick, tasks)
-    read = trainer.fit_head(folder, tasks, record, deadline=deadline, offset=offset, **arguments)
-    pick.limit.fitted_on[:] = [len(data.splits["train"]) for data in read]
+    record = ranking_plugin(candidate, tasks)
+    read = trainer.fit_head(folder, tasks, record, budget=budget, offset=offset, **arguments)
     return Attempt(False, [], read)
 
 
 def _take_steps(
-    pick: Pick, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], state: RunState, offset: float
+    candidate: Candidate, built: BuiltModel, tasks: TaskSet, arguments: dict[str, Any], state: RunState, offset: float
 ) -> Attempt:
-    limit, checkpoint = pick.limit or Limit(), state.checkpoint
+    limit = candidate.limit or Limit()
+    checkpoint = state.checkpoint
     keeps_best = not arguments["use_final_model_for_eval"]
-    kept_back = 0.0
-    start_by = math.inf
-    if pick.limit is not None and not limit.gives_up:  # The schedule is fitted to the deadline.
-        scored = [name for name in ("dev", "test", *["dev"] * keeps_best) if name not in splits_trained_on(arguments)]
-        kept_back = seconds_to_finish(built.model, tasks, scored)
-        start_by = limit.deadline - kept_back - limit.least_seconds
-    if checkpoint is None and limit.least_seconds and time.time() > start_by:
-        raise OutOfTimeError
-    if checkpoint is None and pick.start is None and can_start_from_probe(built, tasks) and not offset:
+    budget = limit.budget
+    before_steps = Budget()
+    if budget.is_limited and not limit.gives_up:
+        scored = ["dev", "test", "dev"] if keeps_best else ["dev", "test"]  # The last epoch is then scored too.
+        held_out = [name for name in scored if name not in splits_trained_on(arguments)]
+        budget = budget.keeping(seconds_to_finish(built.model, tasks, held_out))
+        before_steps = budget.keeping(limit.least_seconds)
+    if checkpoint is None and limit.least_seconds:
+        before_steps.check()
+    if checkpoint is None and candidate.start is None and can_start_from_probe(built, tasks) and not offset:
         with tuned_forward(built.embeddings, half_precision(arguments["use_amp"])):
-            start_from_probe(built, tasks, limit.cut_to, start_by)
+            start_from_probe(built, tasks, limit.expected_steps, before_steps)
 
-    trainer = plain_trainer(pick, built, tasks, _dev_limit(built, tasks, arguments), offset)
+    trainer = plain_trainer(candidate, built, tasks, _dev_limit(built, tasks, arguments), offset)
     trainer.most_in_a_pass = state.most_in_a_pass
     if tasks[0].metric in LOWER_IS_BETTER and tuple(arguments["main_evaluation_metric"]) == tasks[0].task.flair_metric:
         trainer.dev_error = tasks[0].metric
@@ -129,9 +132,9 @@ def _take_steps(
 
     outcome = OutcomePlugin()
     outcome.attach_to(trainer)
-    if pick.limit is not None:
+    if candidate.limit is not None:
         warm_up = arguments.get("warmup_fraction", 0.1) if built.encoder.is_trainable else None
-        SchedulePlugin(limit, kept_back, warm_up, sampler if keeps_best else None).attach_to(trainer)
+        SchedulePlugin(limit, budget, warm_up, sampler if keeps_best else None).attach_to(trainer)
         if built.encoder.is_trainable:
             ours["attach_default_scheduler"] = False
     if CONCISE.get():
@@ -144,7 +147,7 @@ def _take_steps(
     _run(trainer, built, state.folder, arguments | ours)
     if state.key is not None and outcome.is_shortened:  # Flair skipped its last hook.
         divergence.check(can_retry=False)
-    return Attempt(outcome.interrupted, outcome.doubts + divergence.doubts, tasks)
+    return Attempt(outcome.interrupted, outcome.warnings + divergence.warnings, tasks)
 
 
 def _run(trainer: Trainer, built: BuiltModel, folder: Path, arguments: dict[str, Any]) -> None:

@@ -1,4 +1,4 @@
-"""From a pick to what Flair trains: embeddings, a model, or a trainer."""
+"""From a candidate to what Flair trains: embeddings, a model, or a trainer."""
 
 import math
 from dataclasses import dataclass, field, replace
@@ -26,8 +26,16 @@ from flair_ranker.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
-class Pick:
-    """The model to train, and the ranking that it came from, if any."""
+class Candidate:
+    """A pretrained model, and how it is to be trained.
+
+    Attributes:
+        ranking: The ranking that it came from, if any.
+        estimate: Its score there, or NaN.
+        options: For Flair's embeddings and model.
+        limit: For a trial, or a run under a time budget.
+        start: The weights of its trial, in place of the pretrained ones and a new head.
+    """
 
     encoder: Encoder
     ranking: Ranking | None = None
@@ -35,60 +43,68 @@ class Pick:
     layers: LayerChoice = field(default_factory=LayerChoice)
     options: FlairOptions = field(default_factory=FlairOptions)
     limit: Limit | None = None
-    start: Path | None = None  # The weights of its trial, in place of the pretrained ones and a new head.
+    start: Path | None = None
+
+    @property
+    def name(self) -> str:
+        return self.encoder.name
 
     @property
     def was_scored(self) -> bool:
         return not math.isnan(self.estimate)
 
     @property
-    def is_probe_alone(self) -> bool:
-        return self.limit is not None and self.limit.is_probe_alone
+    def is_head_only(self) -> bool:
+        return self.limit is not None and self.limit.is_head_only
 
 
-def build(pick: Pick, tasks: TaskSet) -> BuiltModel:
-    for name, earlier in (("ranking", pick.ranking), ("layer analysis", pick.layers.analysis)):
+def build(candidate: Candidate, tasks: TaskSet) -> BuiltModel:
+    for name, earlier in (("ranking", candidate.ranking), ("layer analysis", candidate.layers.analysis)):
         made_for = None if earlier is None else (earlier.data.task, earlier.data.label_type)
         if made_for not in (None, (tasks.report.task, tasks.report.label_type)):
             log.warning(f"The {name} was made for another task, {made_for}, and may not hold for this one.")
     try:
         with isolated(tasks.seed):
-            built = build_model(pick.encoder.look_up(needs_words=tasks.needs_words), tasks, pick.layers, pick.options)
+            built = build_model(
+                candidate.encoder.look_up(needs_words=tasks.needs_words), tasks, candidate.layers, candidate.options
+            )
     except ModelError as error:
-        raise ModelError(f"Cannot build a model on {pick.encoder.name!r}. {error}") from error
-    if pick.start is not None:
-        built.model.load_state_dict(torch.load(pick.start, map_location="cpu", weights_only=True))
+        raise ModelError(f"Cannot build a model on {candidate.encoder.name!r}. {error}") from error
+    if candidate.start is not None:
+        built.model.load_state_dict(torch.load(candidate.start, map_location="cpu", weights_only=True))
     return built
 
 
-def build_trainer(pick: Pick, tasks: TaskSet) -> Trainer:
-    built = build(pick, tasks)
-    trainer = plain_trainer(pick, built, tasks)
+def build_trainer(candidate: Candidate, tasks: TaskSet) -> Trainer:
+    built = build(candidate, tasks)
+    trainer = plain_trainer(candidate, built, tasks)
     DivergencePlugin(built, will_retry=False).attach_to(trainer)
     return trainer
 
 
-def build_embeddings(pick: Pick, tasks: TaskSet) -> Any:
+def build_embeddings(candidate: Candidate, tasks: TaskSet) -> Any:
     try:
         with isolated(tasks.seed):
-            encoder = pick.encoder.look_up(needs_words=tasks.needs_words)
-            return load_embeddings(encoder, tasks, pick.layers.settled(encoder, tasks), pick.options.embeddings)
+            encoder = candidate.encoder.look_up(needs_words=tasks.needs_words)
+            return load_embeddings(
+                encoder, tasks, candidate.layers.settled(encoder, tasks), candidate.options.embeddings
+            )
     except ModelError as error:
-        raise ModelError(f"Cannot load {pick.encoder.name!r}. {error}") from error
+        raise ModelError(f"Cannot load {candidate.encoder.name!r}. {error}") from error
 
 
-def ranking_plugin(pick: Pick, tasks: TaskSet) -> RankingPlugin:
+def ranking_plugin(candidate: Candidate, tasks: TaskSet) -> RankingPlugin:
     records = {data.label_type: TaskRecord.of(data).as_plain_data() for data in tasks}
-    about = pick.options.as_plain_data() | {"tasks": records}
-    return RankingPlugin(pick.encoder.name, pick.ranking, pick.layers, about)
+    about = candidate.options.as_plain_data() | {"tasks": records}
+    return RankingPlugin(candidate.encoder.name, candidate.ranking, candidate.layers, about)
 
 
 def plain_trainer(
-    pick: Pick, built: BuiltModel, tasks: TaskSet, dev_limit: int | None = None, offset: float = 0.0
+    candidate: Candidate, built: BuiltModel, tasks: TaskSet, dev_limit: int | None = None, offset: float = 0.0
 ) -> Trainer:
     in_memory = not built.encoder.is_trainable or built.layers.is_static
     corpus = build_corpus(tasks, in_memory=in_memory, dev_limit=dev_limit, most=words_read(built.model), offset=offset)
     trainer = Trainer(built, corpus)
-    ranking_plugin(replace(pick, layers=built.layers), tasks).attach_to(trainer)
+    ranking_plugin(replace(candidate, layers=built.layers), tasks).attach_to(trainer)
     NumericsPlugin(built, offset).attach_to(trainer)
     return trainer

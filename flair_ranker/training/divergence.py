@@ -20,16 +20,17 @@ _EXAMPLES, _FEWEST_STEPS = 48, 50
 class DivergedError(RankerError):
     """Training failed in a way that a lower learning rate may mend."""
 
-    @property
-    def symptom(self) -> str:
-        return str(self).partition(" Try ")[0]
+    def __init__(self, symptom: str) -> None:
+        """`symptom` is one or more sentences."""
+        super().__init__(symptom)
+        self.symptom = symptom
+
+    def __str__(self) -> str:
+        return f"Training diverged: {self.symptom} Try a lower {option('learning_rate')}, or use_amp=False."
 
 
 class LateDivergenceError(DivergedError):
     """The time budget does not pay for a second start."""
-
-    def __init__(self, symptom: str) -> None:
-        super().__init__(f"{symptom} There was no time to start again. {_remedy()}")
 
 
 class DivergencePlugin(TrainerPlugin):
@@ -38,8 +39,11 @@ class DivergencePlugin(TrainerPlugin):
     def __init__(self, built: BuiltModel, *, will_retry: bool, losses: list[float] | None = None) -> None:
         """`losses` are those of the steps before a resumption. The list is added to."""
         super().__init__()
-        self._built, self._will_retry, self._resumes = built, will_retry, bool(losses)
-        self._losses, self.doubts = [] if losses is None else losses, list[str]()
+        self._built = built
+        self._will_retry = will_retry
+        self._resumes = bool(losses)
+        self._losses = [] if losses is None else losses
+        self.warnings: list[str] = []
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
@@ -52,18 +56,21 @@ class DivergencePlugin(TrainerPlugin):
         if tuple(record.name) == ("train", "batch_loss"):
             self._losses.append(record.value)
             if not math.isfinite(record.value):
-                raise DivergedError(_advice(f"the loss is {record.value} at step {record.global_step}"))
+                raise DivergedError(f"the loss is {record.value} at step {record.global_step}.")
 
     @TrainerPlugin.hook
     def after_training_loop(self) -> None:
         self.check(can_retry=self._will_retry)
 
     def check(self, *, can_retry: bool) -> None:
-        if (symptom := self._symptom()) and can_retry:
-            raise DivergedError(_advice(symptom))
-        if symptom:
-            self.doubts.append(_advice(symptom))
-            log.warning(_advice(symptom))
+        symptom = self._symptom()
+        if symptom is None:
+            return
+        error = DivergedError(f"{symptom}.")
+        if can_retry:
+            raise error
+        self.warnings.append(str(error))
+        log.warning(str(error))
 
     def _symptom(self) -> str | None:
         if not self._losses or not self._built.encoder.is_trainable:  # Flair's `train` anneals, and keeps the best.
@@ -93,11 +100,3 @@ class DivergencePlugin(TrainerPlugin):
                 self.model.forward_loss([train[index]])
         spreads = [float(rows.std(dim=0).max()) for rows in outputs.values() if len(rows) > 1]
         return max(spreads, default=math.inf) / self._built.target_spread
-
-
-def _advice(symptom: str) -> str:
-    return f"Training diverged: {symptom}. {_remedy()}"
-
-
-def _remedy() -> str:
-    return f"Try a lower {option('learning_rate')}, or use_amp=False."

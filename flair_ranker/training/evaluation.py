@@ -83,7 +83,7 @@ def evaluated(
     options: Mapping[str, Any],
     splits: Sequence[str] = ("dev", "test"),
 ) -> FineTuneResult:
-    """With the scores of these splits. The last one that there is gives the evaluation and the doubts."""
+    """With the scores of these splits. The last one that there is gives the evaluation and the warnings."""
     scores, last = {}, None
     predictor = Predictor(result.model)
     with isolated(tasks.seed):

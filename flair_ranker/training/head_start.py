@@ -2,7 +2,6 @@
 
 import math
 import random
-import time
 from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import torch
 from torch.nn import functional
 
+from flair_ranker.budget import Budget
 from flair_ranker.encoders.forward import transformers_in
 from flair_ranker.estimators.base import FeatureRows
 from flair_ranker.estimators.inputs import TargetKind, Targets
@@ -22,7 +22,8 @@ from flair_ranker.training.corpus import ExampleDataset, chunks
 from flair_ranker.training.model import BuiltModel
 
 PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
-_FIRST_EXAMPLES, _SHARE_FOR_READING = 64, 0.9  # Under a deadline. The rest of the time is for the fit.
+_FIRST_EXAMPLES = 64  # Under a limited budget. They show how fast the model reads.
+_SHARE_FOR_READING = 0.9  # The rest of the time is for the fit.
 EXTRA_LAYERS = ("use_crf", "use_rnn", "reproject_embeddings")  # Model options with which no closed form fits the head.
 _SCALES = torch.logspace(0, 1.5, 16).tolist()
 
@@ -55,46 +56,48 @@ def can_start_from_probe(built: BuiltModel, tasks: TaskSet) -> bool:
 
 
 @torch.no_grad()
-def start_from_probe(built: BuiltModel, tasks: TaskSet, steps: float = math.inf, deadline: float = math.inf) -> None:
+def start_from_probe(built: BuiltModel, tasks: TaskSet, steps: float, budget: Budget) -> None:
     """For a run that is cut to `steps`. A head on whose features nothing is learned stays as it is."""
-    for data, head, until in zip(tasks, built.heads, _deadlines(deadline, len(tasks)), strict=True):
-        features, labels, _ = _read(built, head, data, PROBED_EXAMPLES, 0.0, until)
+    for data, head, reading in zip(tasks, built.heads, _reading_budgets(budget, len(tasks)), strict=True):
+        features, labels, _ = _read(built, head, data, PROBED_EXAMPLES, 0.0, reading)
         is_brief = steps < _BRIEF_STEPS and TaskSet([data]).needs_texts
         _fit(head, features, labels, _BRIEF if is_brief else _GENTLE, regresses=data.task.regression)
 
 
 @torch.no_grad()
-def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, deadline: float) -> TaskSet:
-    """On the targets less `offset`, and on as much of train as is read before the deadline. Gives that as train."""
+def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, budget: Budget) -> TaskSet:
+    """On the targets less `offset`, and on as much of train as is read within the budget. Gives that as train."""
     used = []
-    for data, head, until in zip(tasks, built.heads, _deadlines(deadline, len(tasks)), strict=True):
-        features, labels, read = _read(built, head, data, len(data.splits["train"]), offset, until)
+    for data, head, reading in zip(tasks, built.heads, _reading_budgets(budget, len(tasks)), strict=True):
+        features, labels, read = _read(built, head, data, len(data.splits["train"]), offset, reading)
         used.append(data.without_source(splits=data.splits | {"train": read}))
         head.bias.sub_(offset)
         _fit(head, features, labels, _FINAL, regresses=data.task.regression)
     return TaskSet(used)
 
 
-def _deadlines(deadline: float, tasks: int) -> Iterator[float]:
-    """For each task's reading, from the time that is left when its turn comes."""
-    for left in range(tasks, 0, -1):
-        yield time.time() + _SHARE_FOR_READING * (deadline - time.time()) / left
+def _reading_budgets(budget: Budget, tasks: int) -> Iterator[Budget]:
+    """For each task, its share of the time that is left when its turn comes."""
+    for waiting in range(tasks, 0, -1):
+        yield budget.part(_SHARE_FOR_READING * budget.left / waiting)
 
 
 def _read(
-    built: BuiltModel, head: torch.nn.Linear, data: TaskData, most: int, offset: float, deadline: float
+    built: BuiltModel, head: torch.nn.Linear, data: TaskData, most: int, offset: float, budget: Budget
 ) -> tuple[torch.Tensor, torch.Tensor, list[Example]]:
     """The features and labels of a seeded sample of train, and the examples that there was time for.
 
     A large part needs less padding than a small one, so each takes two thirds of the time that is left.
     """
     train = random.Random(data.seed).sample(data.splits["train"], min(len(data.splits["train"]), most))
-    parts, used, began = [], 0, time.time()
-    size = len(train) if deadline == math.inf else _FIRST_EXAMPLES
+    parts = []
+    used = 0
+    size = _FIRST_EXAMPLES if budget.is_limited else len(train)
     while size >= min(_BATCH_SIZE, len(train) - used) > 0:
         parts.append(_features(head_for(built.model, data), head, data, train[used : used + size], offset))
         used = min(used + size, len(train))
-        size = int(min(2 / 3 * (deadline - time.time()) * used / max(time.time() - began, 1e-9), len(train)))
+        examples_a_second = used / max(budget.spent, 1e-9)
+        size = int(min(2 / 3 * budget.left * examples_a_second, len(train)))
     features, labels = map(torch.cat, zip(*parts, strict=True))
     return features, labels, train[:used]
 

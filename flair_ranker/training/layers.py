@@ -1,12 +1,12 @@
 """Which of a model's layers training uses, and whether they change."""
 
-import math
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 from flair_ranker import layer_mix
 from flair_ranker.analysis.layers import analyse
+from flair_ranker.budget import Budget
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.errors import RankerValueError, did_you_mean, option
 from flair_ranker.log import log
@@ -40,6 +40,11 @@ class LayerChoice:
     def needs_analysis(self) -> bool:
         return self.top_layer in _FROM_ANALYSIS or self.frozen in _FROM_ANALYSIS
 
+    def given_by_name(self) -> list[str]:
+        """The options that name a layer or a mix, and give no number, as a message spells them."""
+        given = {"frozen": self.frozen, "top_layer": self.top_layer}
+        return [option(name, value) for name, value in given.items() if isinstance(value, str)]
+
     def for_head_alone(self, depth: int, tasks: TaskSet) -> int:
         """The layer to read if fine-tuning is given up. The top ones hold less of a word's label (Liu et al. 2019)."""
         if isinstance(self.frozen, int):
@@ -48,7 +53,7 @@ class LayerChoice:
             return self.top_layer
         return -1 if tasks.needs_texts else -1 - depth // 3
 
-    def settled(self, encoder: Encoder, tasks: TaskSet, deadline: float = math.inf) -> "LayerChoice":
+    def settled(self, encoder: Encoder, tasks: TaskSet, budget: Budget | None = None) -> "LayerChoice":
         """With numbers for names, from the analysis at hand or from a new one."""
         if self == LayerChoice():
             return self
@@ -58,7 +63,7 @@ class LayerChoice:
             )
         use = self
         if self.needs_analysis:
-            analysis = self.analysis or analyse(encoder, tasks[0], read_rank_options(), deadline)
+            analysis = self.analysis or analyse(encoder, tasks[0], read_rank_options(), budget or Budget())
             for warning in analysis.warnings:
                 log.warning(f"The layer analysis says: {warning}")
             numbers: dict[Any, Any] = {name: getattr(analysis, attribute) for name, attribute in _NAMED.items()}

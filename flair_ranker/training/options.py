@@ -3,12 +3,13 @@
 import inspect
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
 from flair.trainers import ModelTrainer
 
+from flair_ranker.budget import Budget
 from flair_ranker.encoders.runtime.hardware import choose_device
 from flair_ranker.errors import RankerValueError, did_you_mean, listing, option, whole_number
 from flair_ranker.execution.backends import check_backend
@@ -22,12 +23,10 @@ _HINTS = {
     "use_context": " Put it in embeddings_options.",
     "use_crf": " Put it in model_options.",
     "metric": " Pass it to ModelSelector.",
+    "seed": " Pass it to ModelSelector.",
+    "lr": " Use learning_rate.",
+    "epochs": " Use max_epochs.",
 }
-_HINTS |= {"lr": " Use learning_rate.", "epochs": " Use max_epochs.", "seed": " Pass it to ModelSelector."}
-_HINTS |= dict.fromkeys(
-    ("licences", "max_latency_ms", "max_parameters", "estimator", "layer_aggregator", "strategy", "time_limit"),
-    " Pass it to rank, and give that ranking to fine_tune.",
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -35,7 +34,6 @@ class TrainOptions:
     layers: LayerChoice
     flair: FlairOptions
     top_k: int
-    time_budget: float | None
     backend: str
     device: str | torch.device | None
     trainer: Mapping[str, Any]  # For Flair's ModelTrainer. Each replaces the recipe's default.
@@ -44,18 +42,27 @@ class TrainOptions:
     def trained_on(self) -> list[str]:
         return splits_trained_on(self.trainer)
 
-    def for_head_alone(self) -> "TrainOptions":
-        """The head is fitted in closed form, on train alone."""
-        kept = {name: own for name, own in self.trainer.items() if not name.startswith("train_with_")}
-        return replace(self, trainer=kept | {"learning_rate": 0.0})
+    @property
+    def local_device(self) -> str | torch.device | None:
+        """For the work that stays in this process. Ray's kind of device may not be here."""
+        return self.device if self.backend == "local" else None
+
+    @property
+    def is_default_recipe(self) -> bool:
+        return self.layers == LayerChoice() and self.flair == FlairOptions() and not self.trainer
+
+    @property
+    def can_go_on_from_a_trial(self) -> bool:
+        """A trial follows the default recipe, and may train on the texts that a shortlist sets aside as dev."""
+        return self.is_default_recipe and self.top_k == 1 and self.backend == "local"
 
 
 def read_train_options(
     tasks: TaskSet,
+    budget: Budget | None = None,
     /,
     *,
     top_k: int = 1,
-    time_budget: float | None = None,
     top_layer: int | str | None = None,
     frozen: int | str | None = None,
     backend: str = "local",
@@ -75,11 +82,8 @@ def read_train_options(
             "A shortlist, like any training on Ray, saves each model and scores it on dev. "
             f"Leave out train_with_dev and save_final_model, or train one model with {option('backend', 'local')}."
         )
-    if time_budget is not None and (top_k > 1 or backend != "local" or "attach_default_scheduler" in trainer):
-        raise RankerValueError(
-            f"{option('time_budget')} decides itself which models to train and on what schedule, on this machine. "
-            f"Leave out {option('top_k')}, {option('backend')} and attach_default_scheduler."
-        )
+    if budget is not None and budget.is_limited and "attach_default_scheduler" in trainer:
+        raise RankerValueError(f"{budget.name} sets the schedule itself. Leave out attach_default_scheduler.")
     flair = read_flair_options(embeddings_options, model_options, tasks)
     if frozen is not None and (clash := flair.embeddings.keys() & SET_BY_FROZEN):
         raise RankerValueError(f"{option('frozen')} sets {listing(clash)} itself. Leave it out of embeddings_options.")
@@ -87,7 +91,6 @@ def read_train_options(
         layers=read_layers(top_layer, frozen if flair.embeddings.get("fine_tune", True) else -1, tasks=len(tasks)),
         flair=flair,
         top_k=top_k,
-        time_budget=time_budget,
         backend=backend,
         device=choose_device(device) if backend == "local" else device,
         trainer=trainer,

@@ -9,7 +9,8 @@ from typing import Any
 import flair
 import numpy as np
 import torch
-from flair.trainers.plugins import TrainerPlugin
+from flair.data import Corpus
+from flair.trainers.plugins import AnnealingPlugin, TrainerPlugin
 
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision
@@ -21,7 +22,7 @@ from flair_ranker.results.storage import to_document
 from flair_ranker.results.training_text import with_layers
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.model import BuiltModel
-from flair_ranker.training.schedule import FINISHED
+from flair_ranker.training.schedule import ScheduleEnded
 
 
 class RankingPlugin(TrainerPlugin):
@@ -143,12 +144,14 @@ class OutcomePlugin(TrainerPlugin):
 
     def __init__(self) -> None:
         super().__init__()
-        self.interrupted = self.is_shortened = False
-        self.doubts: list[str] = []
+        self.interrupted = False
+        self.is_shortened = False
+        self.warnings: list[str] = []
 
     @TrainerPlugin.hook
     def after_setup(self, max_epochs: int, **parameters: Any) -> None:
-        self._epoch, self._epochs = 1, max_epochs
+        self._epoch = 1
+        self._epochs = max_epochs
 
     @TrainerPlugin.hook
     def before_training_epoch(self, epoch: int) -> None:
@@ -157,17 +160,25 @@ class OutcomePlugin(TrainerPlugin):
     @TrainerPlugin.hook
     def training_interrupt(self) -> None:
         # Flair swallows Ctrl-C, and sends the same event when a plugin stops the run on purpose.
-        self.interrupted = isinstance(sys.exception(), KeyboardInterrupt)
+        error = sys.exception()
+        self.interrupted = isinstance(error, KeyboardInterrupt)
+        self.is_shortened = isinstance(error, ScheduleEnded)
+        if self.is_shortened or self._has_annealed():
+            return
         if self.interrupted:
             self.model.model_card[CARD_KEY]["interrupted"] = True
-        has_annealed = "learning rate too small" in str(sys.exception()) and self._epoch > 1  # How `train` should end.
-        self.is_shortened = str(sys.exception()).startswith(FINISHED)
-        if not has_annealed and not self.is_shortened:
-            cause = (
-                "it was interrupted" if self.interrupted else str(sys.exception()).rstrip(".!") or "a plugin stopped it"
-            )
-            self.doubts.append(f"Training quit early, in epoch {self._epoch} of {self._epochs}: {cause}.")
+            cause = "it was interrupted"
+        else:
+            cause = str(error).rstrip(".!") or "a plugin stopped it"
+        self.warnings.append(f"Training quit early, in epoch {self._epoch} of {self._epochs}: {cause}.")
+
+    def _has_annealed(self) -> bool:
+        """Whether the learning rate has been lowered to its floor, which is how Flair's `train` should end."""
+        annealers = [plugin for plugin in self.trainer.plugins if isinstance(plugin, AnnealingPlugin)]
+        is_at_floor = any(min(plugin.current_learning_rate) < plugin.min_learning_rate for plugin in annealers)
+        return is_at_floor and self._epoch > 1
 
     @TrainerPlugin.hook
     def _training_finally(self) -> None:
-        self.corpus._test = None
+        # Flair has no option or method for its final test, which it skips for a corpus without that split.
+        self.trainer.corpus = Corpus(self.corpus.train, self.corpus.dev, sample_missing_splits=False)

@@ -20,22 +20,26 @@ _BATCH_SIZE = 16
 _FEWEST_STEPS, _FEWEST_STEPS_FROM_PROBE = 400, 250
 _FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of BuiltModel.head_scale.
-MOST_HASTE = 2.0  # Times the rates, in a run that is cut short. At the usual ones, some models have not got going.
+_MOST_RATE_FACTOR = (
+    2.0  # Times the rates, in a run that is cut short. At the usual ones, some models have not got going.
+)
 _FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20
 
 
 VERSION = 3  # Raise it whenever the same options come to train another model.
 
 
-def recipe(built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any], cut_to: float = math.inf) -> dict[str, Any]:
-    """The user's options, with a default for each one that they left out. A run may be `cut_to` fewer steps."""
+def recipe(
+    built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any], expected_steps: float = math.inf
+) -> dict[str, Any]:
+    """The user's options, with a default for each one that they left out. A short run has fewer `expected_steps`."""
     defaults = _for_fine_tuning(built, tasks, options) if built.encoder.is_trainable else _for_rnn(built, options)
     if built.layers.frozen is not None:
         defaults |= _for_head_alone(built, tasks, defaults, options)
     defaults["learning_rate"] = _learning_rate(built)
     if built.encoder.is_trainable and built.layers.frozen is None and "learning_rate" not in options:
         for name in defaults.keys() & {"learning_rate", "decoder_learning_rate"}:
-            defaults[name] *= min(max(_FEWEST_STEPS_FROM_PROBE / cut_to, 1), MOST_HASTE)
+            defaults[name] *= min(max(_FEWEST_STEPS_FROM_PROBE / expected_steps, 1), _MOST_RATE_FACTOR)
     defaults["main_evaluation_metric"] = _FLAIR_METRICS.get(tasks[0].metric, tasks[0].task.flair_metric)
     # Flair appends its scheduler to the list that it is given.
     return {**defaults, **options, "plugins": list(options.get("plugins") or ())}

@@ -1,4 +1,4 @@
-"""Trains a pick until an attempt succeeds. A trial, a finalist and a plain run all come this way."""
+"""Trains a candidate until an attempt succeeds. A trial, a finalist and a plain run all come this way."""
 
 import math
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ from flair_ranker.results.run_files import BEST
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
 from flair_ranker.training.attempt import Attempt, RunState, attempt
-from flair_ranker.training.building import Pick, build
+from flair_ranker.training.building import Candidate, build
 from flair_ranker.training.checkpoints import CHECKPOINT, load_checkpoint
 from flair_ranker.training.divergence import DivergedError, LateDivergenceError
 from flair_ranker.training.model import BuiltModel
@@ -30,31 +30,33 @@ class Trained(NamedTuple):
     attempt: Attempt
 
 
-def train(pick: Pick, built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any], state: RunState) -> Trained:
+def train(
+    candidate: Candidate, built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any], state: RunState
+) -> Trained:
     """Train the model, or a new one like it if an attempt fails.
 
     A run that diverges starts again from its first weights, at a lower learning rate. One that runs out of memory
     goes on from its last checkpoint, with half as many examples in each forward pass.
 
     Args:
-        pick: What `built` was built from.
+        candidate: What `built` was built from.
         built: The untrained model. Its weights are freed if it fails.
         tasks: The data.
         options: The user's, for Flair's trainer.
         state: Where the run writes, and what it has done so far.
     """
-    cut_to = math.inf if pick.limit is None else pick.limit.cut_to
+    expected_steps = math.inf if candidate.limit is None else candidate.limit.expected_steps
     symptom = None
     while True:
-        arguments = recipe.recipe(built, tasks, {**options, **state.notes["lowered"]}, cut_to)
+        arguments = recipe.recipe(built, tasks, {**options, **state.notes["lowered"]}, expected_steps)
         try:
             with isolated(tasks.seed):
-                return Trained(built, arguments, attempt(pick, built, tasks, arguments, state))
+                return Trained(built, arguments, attempt(candidate, built, tasks, arguments, state))
         except OutOfTimeError:
             free(built.model)
             if symptom is None:
                 raise
-            raise LateDivergenceError(symptom) from None
+            raise LateDivergenceError(f"{symptom} There was no time to start again.") from None
         except DivergedError as error:
             if not state.notes["retries"]:
                 free(built.model)
@@ -63,12 +65,12 @@ def train(pick: Pick, built: BuiltModel, tasks: TaskSet, options: Mapping[str, A
             _start_again(state, recipe.lowered(built, arguments), symptom)
         except OutOfMemoryError as error:
             if error.examples <= 1:
-                message = _what_would_fit(pick, built)
+                message = _what_would_fit(candidate, built)
                 free(built.model)
                 raise ModelError(message) from None
             _halve_the_passes(state, error.examples)
         free(built.model)
-        built = build(pick, tasks)
+        built = build(candidate, tasks)
 
 
 def free(model: torch.nn.Module) -> None:
@@ -87,7 +89,7 @@ def _start_again(state: RunState, lowered: dict[str, Any], symptom: str) -> None
     for name in (CHECKPOINT, BEST, "loss.tsv"):
         (state.folder / name).unlink(missing_ok=True)
     rate = float(f"{lowered['learning_rate']:.2g}")
-    log.warning(f"{symptom} Starting again with {option('learning_rate', rate)}.")
+    log.warning(f"Training diverged: {symptom} Starting again with {option('learning_rate', rate)}.")
 
 
 def _halve_the_passes(state: RunState, examples: int) -> None:
@@ -97,11 +99,11 @@ def _halve_the_passes(state: RunState, examples: int) -> None:
     log.warning(f"Out of memory. Going on with at most {state.most_in_a_pass} of a batch's examples in one pass.")
 
 
-def _what_would_fit(pick: Pick, built: BuiltModel) -> str:
+def _what_would_fit(candidate: Candidate, built: BuiltModel) -> str:
     parameters = sum(weight.numel() for weight in built.model.parameters())
     gigabytes = BYTES_A_PARAMETER * parameters / 1e9
     return (
-        f"Out of memory in training {pick.encoder.name!r}, even with one example in a pass. Its weights and the "
+        f"Out of memory in training {candidate.encoder.name!r}, even with one example in a pass. Its weights and the "
         f"optimizer take about {gigabytes:.2g} GB. {option('frozen', -1)} trains only a head, in about a quarter of "
         f"that, and {option('top_layer')} leaves out the upper layers. Or take a smaller model, or another "
         f"{option('device')}."

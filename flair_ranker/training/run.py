@@ -1,4 +1,4 @@
-"""Trains a pick to a saved and evaluated model, from a checkpoint if there is one."""
+"""Trains a candidate to a saved and evaluated model, from a checkpoint if there is one."""
 
 import json
 from collections.abc import Mapping
@@ -11,15 +11,17 @@ import xxhash
 from flair.distributed_utils import is_main_process
 
 from flair_ranker.disk import digest
+from flair_ranker.errors import OutOfTimeError
 from flair_ranker.inference.training_data import TrainingData
 from flair_ranker.log import log
 from flair_ranker.results.public import FineTuneResult
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import recipe
+from flair_ranker.training import head_only, recipe
 from flair_ranker.training.attempt import RunState
-from flair_ranker.training.building import Pick, build
+from flair_ranker.training.building import Candidate, build
 from flair_ranker.training.checkpoints import CHECKPOINT, load_checkpoint
+from flair_ranker.training.divergence import LateDivergenceError
 from flair_ranker.training.evaluation import evaluated, metric_name
 from flair_ranker.training.log_file import log_to
 from flair_ranker.training.options import check_trainer_options, splits_trained_on
@@ -30,7 +32,7 @@ from flair_ranker.version import versions
 _RETRIES = 2
 
 
-def run_key(pick: Pick, tasks: TaskSet, options: Mapping[str, Any], weights: str) -> str:
+def run_key(candidate: Candidate, tasks: TaskSet, options: Mapping[str, Any], weights: str) -> str:
     """Equal for runs that train the same model."""
     data = [
         [
@@ -48,45 +50,64 @@ def run_key(pick: Pick, tasks: TaskSet, options: Mapping[str, Any], weights: str
             recipe.VERSION,
             versions(),
             weights,
-            pick.layers.top_layer,
-            pick.layers.frozen,
+            candidate.layers.top_layer,
+            candidate.layers.frozen,
             tasks.seed,
             data,
             settings,
-            pick.options.as_plain_data(),
+            candidate.options.as_plain_data(),
             neighbours,
-            pick.limit and pick.limit.is_probe_alone,
+            candidate.limit and candidate.is_head_only,
         ]
     )
 
 
 def fine_tune(
-    folder: Path, pick: Pick, tasks: TaskSet, options: Mapping[str, Any], log_file: Path | None = None
+    folder: Path, candidate: Candidate, tasks: TaskSet, options: Mapping[str, Any], log_file: Path | None = None
 ) -> FineTuneResult:
-    """Train and evaluate in a folder of the run's own, going on from a checkpoint there if it fits."""
-    check_trainer_options(options, fine_tunes=pick.encoder.is_trainable)
-    built = build(pick, tasks)
-    pick = replace(pick, layers=built.layers)
-    key = run_key(pick, tasks, options, built.encoder.fingerprint() or _digest_of(built.model))
-    saved = None if options.get("multi_gpu") else load_checkpoint(folder, key)
-    limit = pick.limit or Limit()
-    notes = {"retries": _RETRIES, "lowered": {}, "losses": [], **limit.notes} if saved is None else saved["notes"]
-    is_logged, resumed = options.get("create_file_logs", True) and is_main_process(), saved is not None
-    if saved is None:
-        if (folder / CHECKPOINT).exists():
-            log.warning(
-                "The checkpoint in the base path is of a run with another model, data or options, and is removed."
-            )
-        _empty(folder)
+    """Train, save and evaluate a model. Where its limit leaves no time for steps, only a head is fitted.
+
+    Args:
+        folder: For this run alone. It goes on from a checkpoint there, if that is of the same run.
+        candidate: What to train.
+        tasks: The data.
+        options: The user's, for Flair's trainer.
+        log_file: By default training.log in the folder.
+    """
+    check_trainer_options(options, fine_tunes=candidate.encoder.is_trainable)
+    warnings = []
+    if not candidate.is_head_only:
+        try:
+            return _run(folder, candidate, tasks, options, log_file)
+        except OutOfTimeError:
+            log.info("The model is slower than its estimate, and would get too few steps")
+        except LateDivergenceError as divergence:
+            assert candidate.limit is not None
+            if candidate.limit.budget.left < candidate.limit.head_seconds:
+                raise
+            warnings.append(str(divergence))
+    warnings += head_only.unused_options(candidate, options)
+    result = _run(folder, head_only.as_head(candidate, tasks), tasks, head_only.trainer_options(options), log_file)
+    return replace(result, warnings=(*result.warnings, *warnings))
+
+
+def _run(
+    folder: Path, candidate: Candidate, tasks: TaskSet, options: Mapping[str, Any], log_file: Path | None
+) -> FineTuneResult:
+    built = build(candidate, tasks)
+    candidate = replace(candidate, layers=built.layers)
+    key = run_key(candidate, tasks, options, built.encoder.fingerprint() or _digest_of(built.model))
+    state = _state_in(folder, key, candidate, options)
+    resumed = state.checkpoint is not None
+    is_logged = options.get("create_file_logs", True) and is_main_process()
     with log_to((log_file or folder / LOG) if is_logged else None, append=resumed):
-        state = RunState(folder, key, notes, saved)
-        built, arguments, (interrupted, doubts, trained_on) = train(pick, built, tasks, options, state)
+        built, arguments, outcome = train(candidate, built, tasks, options, state)
         path = folder / (BEST if (folder / BEST).exists() else FINAL)
         if path.exists() and is_main_process():
-            TrainingData.of(trained_on, splits_trained_on(options)).save_beside(path)
+            TrainingData.of(outcome.tasks, splits_trained_on(options)).save_beside(path)
         result = FineTuneResult(
             model=built.model.eval(),
-            base_model=pick.encoder.name,
+            base_model=candidate.name,
             path=path if path.exists() else None,
             metric=metric_name(tasks, options),
             dev_score=None,
@@ -99,16 +120,30 @@ def fine_tune(
             data=tasks.report,
             versions=versions(),
             head_only=built.layers.frozen is not None or not built.encoder.is_fine_tuned,
-            interrupted=interrupted,
+            interrupted=outcome.interrupted,
             steps=len(state.notes["losses"]),
             resumed=resumed,
-            warnings=tuple(doubts),
-            ranking=pick.ranking,
+            train_examples={data.label_type: len(data.splits["train"]) for data in outcome.tasks},
+            warnings=tuple(outcome.warnings),
+            ranking=candidate.ranking,
         )
         try:
             return evaluated(result, tasks, folder, options)
         except KeyboardInterrupt:
-            return replace(result, interrupted=True, warnings=(*doubts, "The model's evaluation was interrupted."))
+            warnings = (*result.warnings, "The model's evaluation was interrupted.")
+            return replace(result, interrupted=True, warnings=warnings)
+
+
+def _state_in(folder: Path, key: str, candidate: Candidate, options: Mapping[str, Any]) -> RunState:
+    """That of the run's checkpoint. Without one, the folder is emptied for a new run."""
+    checkpoint = None if options.get("multi_gpu") else load_checkpoint(folder, key)
+    if checkpoint is not None:
+        return RunState(folder, key, checkpoint["notes"], checkpoint)
+    if (folder / CHECKPOINT).exists():
+        log.warning("The checkpoint in the base path is of a run with another model, data or options, and is removed.")
+    _empty(folder)
+    limit = candidate.limit or Limit()
+    return RunState(folder, key, {"retries": _RETRIES, "lowered": {}, "losses": [], **limit.notes})
 
 
 def _empty(folder: Path) -> None:

@@ -14,6 +14,7 @@ from flair.models import MultitaskModel
 from flair.trainers import ModelTrainer
 from torch import distributed
 
+from flair_ranker.budget import Budget
 from flair_ranker.disk import save_whole
 from flair_ranker.encoders.forward import tuned_forward
 from flair_ranker.encoders.runtime.hardware import heap_kept
@@ -72,7 +73,7 @@ class Trainer(ModelTrainer):
         tasks: TaskSet,
         record: RankingPlugin,
         *,
-        deadline: float = math.inf,
+        budget: Budget,
         offset: float = 0.0,
         **options: Any,
     ) -> TaskSet:
@@ -82,7 +83,7 @@ class Trainer(ModelTrainer):
             base_path: The folder for the model.
             tasks: The data.
             record: What the model card is to say of the choice.
-            deadline: For reading the train examples, on the wall clock.
+            budget: For reading the train examples. Those that it leaves no time for are not used.
             offset: The mean of regression targets that lie far from zero.
             **options: Flair's, for the model card. Only `use_amp` and `save_final_model` act.
 
@@ -92,10 +93,11 @@ class Trainer(ModelTrainer):
         self.model.model_card = self._initialize_model_card(**options | {"plugins": []})
         record.write(self.model)
         with tuned_forward(self._built.embeddings, half_precision(options.get("use_amp", False))), heap_kept():
-            read = fit_final_heads(self._built, tasks, offset, deadline)
+            read = fit_final_heads(self._built, tasks, offset, budget)
         if offset:
             bias = self._built.heads[0].bias.data
-            self.model.model_card[CARD_KEY]["target_offset"] = offset = offset + float(bias)
+            offset += float(bias)
+            self.model.model_card[CARD_KEY]["target_offset"] = offset
             bias.fill_(offset)
         examples = sum(len(data.splits["train"]) for data in read)
         flair.logger.info(f"The head was fitted in closed form, on {examples:,} train examples.")

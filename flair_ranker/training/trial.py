@@ -13,9 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from flair_ranker.budget import Budget
 from flair_ranker.disk import save_whole
 from flair_ranker.encoders.base import Encoder
-from flair_ranker.errors import OutOfTimeError, RankerValueError
+from flair_ranker.errors import RankerValueError
 from flair_ranker.inference.evaluation import Split, resampled
 from flair_ranker.inference.heads import heads_of
 from flair_ranker.inference.metrics import LOWER_IS_BETTER
@@ -24,12 +25,13 @@ from flair_ranker.log import without_flairs_log
 from flair_ranker.tasks.groups import BLOCKS
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.attempt import RunState
-from flair_ranker.training.building import Pick, build
+from flair_ranker.training.building import Candidate, build
 from flair_ranker.training.plugins import half_precision
 from flair_ranker.training.retrying import free, train
 from flair_ranker.training.schedule import Limit
 
-STEPS, HELD_OUT = 100, 600
+STEPS = 100
+HELD_OUT = 600  # The most examples on which a trial is scored.
 _SMALLEST_DEV = 50
 
 
@@ -72,24 +74,29 @@ def run_trial(
     encoder: Encoder,
     tasks: TaskSet,
     device: torch.device,
-    deadline: float,
+    budget: Budget,
     weights: Path | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> TrialScore:
     """The trained model's state is saved as `weights`. `options` are for Flair's trainer."""
-    if (start := time.time()) > deadline:
-        raise OutOfTimeError
+    budget.check()
+    start = time.perf_counter()
     if len(tasks) > 1 and any(data.task.regression for data in tasks):  # Flair cannot train them together.
-        alone = [run_trial(encoder, TaskSet([data]), device, deadline, None, options) for data in tasks]
+        alone = [run_trial(encoder, TaskSet([data]), device, budget, None, options) for data in tasks]
         errors = np.mean([own.errors for own in alone], axis=0).tolist()
         return TrialScore(
-            fmean(own.score for own in alone), errors, any(own.beats_baseline for own in alone), time.time() - start
+            fmean(own.score for own in alone),
+            errors,
+            any(own.beats_baseline for own in alone),
+            time.perf_counter() - start,
         )
-    pick = Pick(encoder, limit=Limit(STEPS, deadline, cut_to=STEPS, gives_up=True))
+    candidate = Candidate(encoder, limit=Limit(budget, steps=STEPS, expected_steps=STEPS, gives_up=True))
     train_only = TaskSet(data.without_source(splits={"train": data.splits["train"]}) for data in tasks)
     options = {**(options or {}), "save_final_model": False}
     with isolated(tasks.seed, device), without_flairs_log(), tempfile.TemporaryDirectory() as folder:
-        built, arguments, outcome = train(pick, build(pick, train_only), train_only, options, RunState(Path(folder)))
+        built, arguments, outcome = train(
+            candidate, build(candidate, train_only), train_only, options, RunState(Path(folder))
+        )
         if outcome.interrupted:
             raise KeyboardInterrupt  # Flair swallows it.
         if weights is not None:
@@ -100,4 +107,4 @@ def run_trial(
         free(built.model)
     lead = (baseline - scores) if tasks[0].metric in LOWER_IS_BETTER else (scores - baseline)
     errors = ((scores[1 : BLOCKS + 1] - scores[1:].mean()) / BLOCKS**0.5).tolist()
-    return TrialScore(float(scores[0]), errors, bool(np.percentile(lead[1:], 0.5) > 0), time.time() - start)
+    return TrialScore(float(scores[0]), errors, bool(np.percentile(lead[1:], 0.5) > 0), time.perf_counter() - start)

@@ -16,6 +16,7 @@ from flair.data import Sentence
 from flair.embeddings import OneHotEmbeddings
 from flair.nn import Model
 from flair.trainers.plugins import TrainerPlugin
+from flair_ranker.search.budget import Budget, Price
 
 from flair_ranker import ModelSelector, RankerError, Ranking, load_corpus
 from flair_ranker.analysis import layers
@@ -28,7 +29,6 @@ from flair_ranker.inference.training_data import TrainingData, share_trained_on
 from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search import costs, scheduler
-from flair_ranker.search.budget import Budget, Price
 from flair_ranker.training import attempt, checkpoints, head_start, schedule
 from flair_ranker.training.options import read_train_options
 from tests import tiny

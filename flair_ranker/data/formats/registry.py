@@ -7,11 +7,12 @@ from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
 
+from flair_ranker.budget import Budget
 from flair_ranker.data.files import File, naming
 from flair_ranker.data.formats import lines
 from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows, Table
-from flair_ranker.errors import RankerValueError, not_one_of, option
+from flair_ranker.errors import OutOfTimeError, RankerValueError, not_one_of, option
 
 FILE_OPTIONS = ("format", "encoding", "separator", "header")
 
@@ -85,10 +86,20 @@ def read(file: File, options: ReadOptions) -> dict[str | None, Table]:
             raise RankerValueError("The file is empty.")
         tables = {}
         for split, own in _contents(chosen, file, options).items():
-            tables[split] = chosen.examples(own.collected() if isinstance(own, Rows) else own, file, options)
+            table = _collected(own, options.budget) if isinstance(own, Rows) else own
+            tables[split] = chosen.examples(table, file, options)
         if not any(map(len, tables.values())):
             raise RankerValueError(" ".join(["It has no examples.", *(w for t in tables.values() for w in t.warnings)]))
     return {split: table for split, table in tables.items() if len(table)}
+
+
+def _collected(rows: Rows, budget: Budget) -> Table:
+    try:
+        return rows.collected(budget=budget)
+    except OutOfTimeError:  # Files are often sorted by class, so the rows so far are no sample of it.
+        raise RankerValueError(
+            f"A {budget.name} of {budget.total:g} s is too small to read it to its end. Raise it, or cut the file."
+        ) from None
 
 
 def _is_text(chosen: Format, file: File) -> bool:

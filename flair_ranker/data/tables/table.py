@@ -7,10 +7,12 @@ from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
+from flair_ranker.budget import Budget
 from flair_ranker.data.source import Skip, label_value
 from flair_ranker.data.span_cells import Offsets, holds_spans
 
 Column = str | int
+_ROWS_BETWEEN_CHECKS = 5000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,6 +28,7 @@ class ReadOptions:
     is_for_tagger: bool = False  # Then such a file may also have one word on each line.
     is_for_pairs: bool = False  # Then a line of a stream has two texts, with a tab between them.
     classes: frozenset[str] = frozenset()  # The model's. A line's first word is a label only if it can be one.
+    budget: Budget = field(default_factory=Budget, compare=False)  # Of the training run that the rows are for.
 
 
 class Places(NamedTuple):
@@ -77,8 +80,8 @@ class Rows(Layout):
         cells = next(iter(self), Row({})).cells
         return next((name for name in names if name in cells), None)
 
-    def collected(self, most: int | None = None) -> "Table":
-        """All the rows that are not empty, or the first `most` of them."""
+    def collected(self, most: int | None = None, budget: Budget | None = None) -> "Table":
+        """All the rows that are not empty, or the first `most` of them. Raises OutOfTimeError at the budget's end."""
         table = Table({}, **self._layout())
         places: list[Any] = []
         for row in islice((row for row in self.read(table) if not row.is_empty), most):
@@ -92,6 +95,8 @@ class Rows(Layout):
                 if row.starts_document:
                     table.document_starts.add(len(places))
             places.append(row.place)
+            if budget is not None and len(places) % _ROWS_BETWEEN_CHECKS == 0:
+                budget.check()
         table.places = Places(self.unit, places)
         return table
 

@@ -1,0 +1,124 @@
+"""The last stage: a whole fine-tuning. This is the one for a single model on this machine."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from flair.distributed_utils import is_main_process
+
+from flair_ranker.budget import Budget
+from flair_ranker.encoders.runtime.hardware import choose_device
+from flair_ranker.errors import ModelError
+from flair_ranker.isolation import isolated
+from flair_ranker.results.public import FineTuneResult
+from flair_ranker.scoring.scores import PairedScore
+from flair_ranker.search.costs import Costs
+from flair_ranker.search.halving import Round, Search
+from flair_ranker.search.limits import Limits
+from flair_ranker.search.pool import NoModelError, reported
+from flair_ranker.search.trials import TrialRound
+from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training import run
+from flair_ranker.training.base_path import BasePath
+from flair_ranker.training.building import Candidate
+from flair_ranker.training.evaluation import is_lower_better
+from flair_ranker.training.options import TrainOptions
+
+
+class FineTuningStage:
+    """Trains the best candidate in the base path. Under a time budget, that is the best one that fits.
+
+    Attributes:
+        candidates: By name, best first.
+        finalists: Those that entered, as they were trained.
+        tasks: All the data.
+        part: That of it which there was time for.
+        training: That of `part` which the finalists were given.
+    """
+
+    def __init__(
+        self,
+        search: Search,
+        base: BasePath,
+        candidates: Mapping[str, Candidate],
+        tasks: TaskSet,
+        options: TrainOptions,
+        costs: Costs | None,
+    ) -> None:
+        """There are `costs` only under a time budget."""
+        self.candidates = candidates
+        self.finalists: dict[str, Candidate] = {}
+        self.tasks = self.part = self.training = tasks
+        self._search = search
+        self._base = base
+        self._options = options
+        self._costs = costs
+        self._budget = Budget() if costs is None else costs.budget
+        self._result: FineTuneResult | None = None
+
+    def select(self, search: Search) -> list[str]:
+        if self._costs is None:
+            best = list(self.candidates)[: self._options.top_k]
+            return [name for name in best if name not in search.failures]
+        scored = [name for name in search.standings() if self.candidates[name].was_scored]
+        return self._costs.finalists(scored, self._trial_weights(), self._trained())
+
+    def run(self, names: Sequence[str]) -> Round:
+        (name,) = names
+        with isolated(self.tasks.seed, choose_device(self._options.device)):
+            try:
+                self.part = self.training = self._enter(names, [self._base.work])
+                with self._budget.phase("training and evaluation"):
+                    log_file = self._base.start_log()
+                    result = run.fine_tune(
+                        self._base.work, self.finalists[name], self.part, self._options.trainer, log_file
+                    )
+                    self._result = self._base.publish(result) if is_main_process() else result
+            except ModelError as error:
+                if self._costs is None:  # Only a time budget puts another model in its place.
+                    raise
+                return Round(scores={}, failures={name: reported(name, error.__cause__ or error)})
+        return Round(scores=dev_scores({name: result.dev_score}, self.tasks, self._options))
+
+    def result(self) -> FineTuneResult:
+        """Of the winner, whose files are now in the base path."""
+        if self._result is None:
+            raise NoModelError("No model can be used.", self._search.failures)
+        return self._result
+
+    def _trained(self) -> Collection[str]:
+        """The finalists that are finished."""
+        return ()
+
+    def _trial_weights(self) -> dict[str, Path]:
+        trials = [played for played in self._search.rounds if isinstance(played, TrialRound)]
+        return trials[0].weights if trials else {}
+
+    def _enter(self, names: Sequence[str], folders: Sequence[Path], *, is_tested_later: bool = False) -> TaskSet:
+        """Add these to the finalists, each with its limit. Gives the part of the data that there is time for."""
+        entrants = [self.candidates[name] for name in names]
+        if self._costs is None:
+            self.finalists |= dict(zip(names, entrants, strict=True))
+            return self.tasks
+        limits = Limits(self._costs, self.tasks, self._options, self._search.warnings)
+        entrants = [limits.with_layers(self._from_its_trial(entrant, self._costs)) for entrant in entrants]
+        with self._budget.phase("training and evaluation"):
+            at_once = self._search.backend.at_once(len(names))
+            entrants, part = limits.limited(entrants, folders, at_once=at_once, is_tested_later=is_tested_later)
+        self.finalists |= dict(zip(names, entrants, strict=True))
+        return part
+
+    def _from_its_trial(self, candidate: Candidate, costs: Costs) -> Candidate:
+        """It goes on from the weights of its trial if a fresh run would be cut short."""
+        cost = costs[candidate.name]
+        if cost.steps and costs.budget.left < cost.training():
+            return replace(candidate, start=self._trial_weights().get(candidate.name))
+        return candidate
+
+
+def dev_scores(scores: Mapping[str, float | None], tasks: TaskSet, options: TrainOptions) -> dict[str, PairedScore]:
+    """As a round has them: best first, and more is better. A tie keeps the order that they were given in."""
+    sign = -1 if is_lower_better(tasks, options.trainer) else 1
+    signed = {name: -math.inf if score is None else sign * score for name, score in scores.items()}
+    return {name: PairedScore(signed[name], None) for name in sorted(signed, key=lambda name: -signed[name])}

@@ -1,0 +1,218 @@
+"""The stage that scores frozen features on a part of the sample: from the cache where it can, until the time is up."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
+from functools import partial
+from itertools import takewhile
+
+from flair_ranker.budget import Budget
+from flair_ranker.encoders.base import Encoder, download_ahead, forward_cost
+from flair_ranker.encoders.failures import explain
+from flair_ranker.errors import OutOfTimeError
+from flair_ranker.execution.local import Backend
+from flair_ranker.log import log
+from flair_ranker.scoring.baseline import score_baseline
+from flair_ranker.scoring.cached import CachedScores
+from flair_ranker.scoring.model import ModelScorer
+from flair_ranker.scoring.options import RankOptions
+from flair_ranker.scoring.prior import as_causal
+from flair_ranker.scoring.progress import Progress
+from flair_ranker.scoring.scores import ModelScore, TaskScore, is_at_chance, is_behind, paired_scores
+from flair_ranker.search.halving import Round, Search
+from flair_ranker.tasks.task_data import TaskSet
+
+_MOST_BYTES_HELD = 1_500_000_000
+
+
+@dataclass(frozen=True, kw_only=True)
+class FrozenRound(Round):
+    """The scores on one part of the sample.
+
+    Attributes:
+        fraction: Of the sample.
+        details: All that was measured of each model in `scores`.
+        at_chance: The label types that no model predicts.
+    """
+
+    fraction: float
+    details: dict[str, ModelScore]
+    at_chance: set[str]
+
+    def task_scores(self, label_type: str) -> list[TaskScore]:
+        return [score.tasks[label_type] for score in self.details.values()]
+
+
+class FrozenStage:
+    """One on the whole sample is a full ranking. Several on growing fractions, with one scorer, are a race."""
+
+    def __init__(self, scorer: "FrozenScorer", fraction: float, number: int | None = None) -> None:
+        """`number` is that of its round in a race, from 1."""
+        self._scorer = scorer
+        self._fraction = fraction
+        self._number = number
+
+    def select(self, search: Search) -> list[str]:
+        if search.rounds:
+            names = _survivors(search.rounds, self._scorer.options.places)
+        else:
+            names = [name for name in self._scorer.in_order() if name not in search.failures]
+        self._scorer.unload_all_but(names)
+        return names
+
+    def run(self, names: Sequence[str]) -> FrozenRound:
+        scorer = self._scorer
+        fraction = self._fraction
+        missing = [name for name in names if not scorer.knows(name, fraction)]
+        if missing and self._number:
+            log.info(f"Round {self._number}: {len(names)} models on {scorer.tasks.examples(fraction):,} examples")
+        failures = scorer.score(missing, fraction)
+        done = [name for name in names if scorer.knows(name, fraction)]
+        if self._number and self._number > 1 and len(done) < len(names):
+            # A model must not pass one that led it only because that one's turn never came.
+            leaders = list(takewhile(done.__contains__, names))
+            done = leaders if len(leaders) > 1 else []
+
+        details = {name: scorer.result(name, fraction) for name in done}
+        label_types = [data.label_type for data in scorer.tasks] if details else []
+        at_chance = {task for task in label_types if is_at_chance([score.tasks[task] for score in details.values()])}
+        return FrozenRound(
+            scores=paired_scores(details, at_chance) if details else {},
+            failures=failures,
+            unfinished=tuple(name for name in names if name not in done),
+            fraction=fraction,
+            details=details,
+            at_chance=at_chance,
+        )
+
+
+def _survivors(rounds: Sequence[Round], places: int) -> list[str]:
+    """Those that go on in a race for so many places, best first. There are none once it is won, or the time is up."""
+    last = rounds[-1]
+    if last.unfinished:
+        return []
+    rivals = list(last.scores.values())
+    survivors = []
+    for place, (name, score) in enumerate(last.scores.items()):
+        # The upper half stays in any case, because some models gain more than others from a larger sample.
+        if place < max(len(rivals) / 2, places) or not is_behind(score, rivals[places - 1], rivals):
+            survivors.append(name)
+    # A model that never had a rival has won nothing, and goes on to the whole sample.
+    is_won = len(survivors) <= places < len(rounds[0].scores)
+    return [] if is_won else survivors
+
+
+class FrozenScorer:
+    """Scores the candidates of one ranking. It keeps what a model has embedded, so that a race embeds a text once."""
+
+    def __init__(
+        self, candidates: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, backend: Backend, budget: Budget
+    ) -> None:
+        self.candidates = candidates
+        self.tasks = tasks
+        self.options = options
+        self.budget = budget
+        self._backend = backend
+        self._cache = CachedScores(tasks, options)
+        self._known: dict[tuple[str | None, float], ModelScore] = {}  # By name and fraction. None is the baseline.
+        self._scorers: dict[str, ModelScorer] = {}
+
+    def in_order(self) -> list[str]:
+        """Under a time limit the cheapest come first, so that it leaves out the fewest."""
+        if not self.budget.is_limited:
+            return list(self.candidates)
+        return sorted(self.candidates, key=lambda name: (forward_cost(self.candidates[name]), name))
+
+    def has_prior(self, name: str) -> bool:
+        return self.options.uses_prior and self.candidates[name].is_causal
+
+    def knows(self, name: str | None, fraction: float) -> bool:
+        """Whether it has this score, from this call or from the cache."""
+        if (name, fraction) not in self._known:
+            cached = self._cache.get(self._encoder(name), fraction)
+            if cached is not None:
+                self._known[name, fraction] = cached
+        return (name, fraction) in self._known
+
+    def result(self, name: str, fraction: float) -> ModelScore:
+        """A score that it `knows`, with the prior."""
+        score = self._known[name, fraction]
+        return as_causal(score) if self.has_prior(name) else score
+
+    def baseline(self, fraction: float) -> dict[str, TaskScore]:
+        """By label type. Only the probe has one."""
+        if not self.options.is_probe or self.options.robustness:
+            return {}
+        if not self.knows(None, fraction):
+            tasks = {d.label_type: score_baseline(d, fraction, self.options.task_scorer(d)) for d in self.tasks}
+            score = ModelScore(tasks=tasks, parameters=0, seconds=0.0, precision="float32", truncated=0.0, notes=())
+            self._remember(None, fraction, score)
+        return self._known[None, fraction].tasks
+
+    def score(self, names: Sequence[str], fraction: float) -> dict[str, str]:
+        """Run these models in this order, as far as the budget goes. Gives the reason for each that failed."""
+        if not names or self.budget.left < 0:
+            return {}
+        if self.budget.is_limited:
+            self.baseline(fraction)  # There may be no time for it afterwards.
+        encoders = [self.candidates[name] for name in names]
+        to_download = encoders[1:] if self._backend.is_local else []
+        failures = {}
+        with closing(Progress(encoders)) as progress, download_ahead(to_download):
+            calls = {name: self._call(name, fraction, progress) for name in names}
+            for name, outcome in self._backend.run(calls, self.budget):
+                progress.advance(name, 1.0)
+                if isinstance(outcome, OutOfTimeError):
+                    continue
+                if isinstance(outcome, Exception):  # Whatever went wrong, it must not cost the others their scores.
+                    log.debug("Traceback of the failure:", exc_info=outcome)
+                    failures[name] = explain(outcome)
+                    progress.say(logging.WARNING, f"{name} failed: {failures[name]}")
+                    continue
+                score, scorer = outcome
+                self._remember(name, fraction, score)
+                if scorer is not None:
+                    self._scorers[name] = scorer
+                    self._unload_the_weakest()
+                figures = ", ".join(f"{task.score:.4f}" for task in self.result(name, fraction).tasks.values())
+                progress.say(logging.INFO, f"{name}: {figures} ({score.seconds:.1f} s)")
+        return failures
+
+    def unload_all_but(self, names: Collection[str]) -> None:
+        for name in self._scorers.keys() - set(names):
+            self._scorers.pop(name).unload()
+
+    def close(self) -> None:
+        self.unload_all_but([])
+
+    def _call(
+        self, name: str, fraction: float, progress: Progress
+    ) -> Callable[[], tuple[ModelScore, ModelScorer | None]]:
+        scorer = self._scorers.pop(name, None)
+        if scorer is not None and scorer.fraction >= fraction:
+            scorer.unload()
+            scorer = None
+        scorer = scorer or ModelScorer(self.tasks, self.options)
+        on_progress = partial(progress.advance, name) if self._backend.is_local else None
+        return partial(ModelScorer.score, scorer, self.candidates[name], fraction, self.budget, on_progress)
+
+    def _unload_the_weakest(self) -> None:
+        """They are the least likely to be needed in the next round."""
+
+        def latest_score(name: str) -> float:
+            score = self._known[name, self._scorers[name].fraction]
+            return sum(task.score for task in score.tasks.values())
+
+        room = _MOST_BYTES_HELD
+        for name in sorted(self._scorers, key=latest_score, reverse=True):
+            if self._scorers[name].bytes_held > room:
+                self._scorers[name].unload()
+            room -= self._scorers[name].bytes_held
+
+    def _remember(self, name: str | None, fraction: float, score: ModelScore) -> None:
+        self._known[name, fraction] = score
+        self._cache.put(self._encoder(name), fraction, score)
+
+    def _encoder(self, name: str | None) -> Encoder | None:
+        return None if name is None else self.candidates[name]
