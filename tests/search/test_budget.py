@@ -16,19 +16,19 @@ from flair.data import Sentence
 from flair.embeddings import OneHotEmbeddings
 from flair.nn import Model
 from flair.trainers.plugins import TrainerPlugin
-from flair_ranker.search.budget import Budget, Price
 
 from flair_ranker import ModelSelector, RankerError, Ranking, load_corpus
 from flair_ranker.analysis import layers
+from flair_ranker.budget import Budget
 from flair_ranker.cli.main import main
 from flair_ranker.data.source import Text
 from flair_ranker.encoders.transformer import Transformer
-from flair_ranker.execution.local import Backend
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.training_data import TrainingData, share_trained_on
 from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import read_rank_options
-from flair_ranker.search import costs, scheduler
+from flair_ranker.search import choosing, costs, estimates
+from flair_ranker.search.costs import Cost
 from flair_ranker.training import attempt, checkpoints, head_start, schedule
 from flair_ranker.training.options import read_train_options
 from tests import tiny
@@ -48,9 +48,9 @@ class Steps(TrainerPlugin):
 @pytest.fixture
 def clock(graded, monkeypatch):
     """The best model is the costliest."""
-    steps, estimate = Steps(graded[::-1]), scheduler.estimate
+    steps, estimate = Steps(graded[::-1]), costs.estimate
 
-    def costs(encoder, *rest):
+    def fixed(encoder, *rest):
         seconds = steps.models.index(encoder.name) + 1
         return replace(
             estimate(encoder, *rest),
@@ -61,15 +61,14 @@ def clock(graded, monkeypatch):
             rank_seconds=1,
         )
 
-    monkeypatch.setattr(scheduler, "estimate", costs)
+    monkeypatch.setattr(costs, "estimate", fixed)
     start = time.time()
-    for module in ("search.budget", "training.schedule", "training.attempt", "training.head_start"):
-        monkeypatch.setattr(
-            f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: start + steps.now, thread_time=lambda: 0)
-        )
-    for module in ("search.budget", "training.trial"):
+    monkeypatch.setattr(
+        "flair_ranker.budget.time", SimpleNamespace(time=lambda: start + steps.now, thread_time=lambda: 0)
+    )
+    for module in ("search.costs", "training.trial"):
         monkeypatch.setattr(f"flair_ranker.{module}.STEPS", 10)
-    monkeypatch.setattr(scheduler, "forward_cost", lambda encoder: steps.models.index(encoder.name))
+    monkeypatch.setattr(costs, "forward_cost", lambda encoder: steps.models.index(encoder.name))
     return steps
 
 
@@ -120,11 +119,11 @@ def test_the_garbage_collector_is_left_as_it_was(callers, selector, graded, cloc
 
 def test_only_waiting_counts_as_a_download(monkeypatch):
     times = SimpleNamespace(time=lambda: wall, thread_time=lambda: cpu)
-    monkeypatch.setattr("flair_ranker.search.budget.time", times)
+    monkeypatch.setattr("flair_ranker.budget.time", times)
     wall = cpu = 0
-    with (budget := Budget(60)).fetching():
+    with (budget := Budget(60)).downloading():
         wall, cpu = 10, 3
-    assert (budget.left, budget.seconds) == (57, {"downloads": 7, "planning": 3})
+    assert (budget.left, budget.phases) == (57, {"downloads": 7, "planning": 3})
 
 
 def test_an_ample_budget_buys_trials_and_the_whole_recipe(selector, graded, clock, tmp_path):
@@ -233,8 +232,7 @@ def test_a_small_budget_gives_a_head_on_frozen_features_and_says_so(selector, gr
     [
         ({"time_budget": 1}, "too small to train even a head"),
         ({"time_budget": -1}, "above 0"),
-        ({"time_budget": 9, "top_k": 2}, "Leave out"),
-        ({"time_budget": 9, "licences": ["mit"]}, "Pass it to rank"),
+        ({"time_budget": 9, "attach_default_scheduler": False}, "Leave out"),
     ],
 )
 def test_a_budget_that_cannot_work_is_refused(options, message, selector, graded, clock, tmp_path):
@@ -310,8 +308,8 @@ def test_a_model_that_does_not_load_gives_way_to_the_next(seconds, selector, gra
 def test_the_estimate_follows_the_users_options(selector, graded):
     def cost(**options):
         encoder, tasks = selector._encoders(graded[0], None)[graded[0]].look_up(), selector._tasks
-        here = read_rank_options().for_backend(Backend(torch.device("cpu")))
-        return scheduler.estimate(encoder, tasks, here, None, read_train_options(tasks, **options))
+        here = read_rank_options().on_this_machine()
+        return costs.estimate(encoder, tasks, here, None, read_train_options(tasks, **options))
 
     assert cost(max_epochs=2, mini_batch_size=20).steps == 2 * 200 / 20 < cost().steps
     assert cost(frozen=-1).step_seconds < cost().step_seconds
@@ -424,8 +422,8 @@ def test_a_run_on_a_part_of_the_corpus_goes_on_from_its_checkpoint(graded, clock
     monkeypatch.setattr(checkpoints, "_SHARE_OF_TIME", float("inf"))
     selector, options = ModelSelector(tiny.graded_corpus(3000), max_examples=50), {"plugins": [clock, Stop()]}
     first = selector.fine_tune(tmp_path, graded[-1], time_budget=80, **options)
-    estimate = scheduler.estimate
-    monkeypatch.setattr(scheduler, "estimate", lambda *given: replace(estimate(*given), step_seconds=1.1))
+    estimate = costs.estimate
+    monkeypatch.setattr(costs, "estimate", lambda *given: replace(estimate(*given), step_seconds=1.1))
     monkeypatch.setattr(checkpoints, "_SECONDS_AT_RISK", 60)
     again = selector.fine_tune(tmp_path, graded[-1], time_budget=80, **options)
     assert (first.interrupted, "of the 3,000 train" in first.reason, again.resumed) == (True, True, True)
@@ -455,22 +453,22 @@ def test_the_time_is_blamed_only_where_it_was_the_cause(selector, graded, clock,
 def test_a_held_out_split_gets_the_time_that_the_rest_leaves(spare, trained_on, most):
     plan = PlannedModel(model="m", parameters=1, licence=None, download_mb=0, evaluation_seconds=0.01)
     tasks = [SimpleNamespace(sizes={"train": 100, "dev": 10, "test": 5000})]
-    assert Price(plan, plan, tasks, 100, trained_on).most_held_out(spare) == pytest.approx(most, abs=1)
+    assert Cost(plan, plan, tasks, 100, trained_on).most_held_out(spare) == pytest.approx(most, abs=1)
 
 
 def test_a_trial_is_priced_by_the_default_recipe():
     default = PlannedModel(model="m", parameters=1, licence=None, download_mb=0, steps=250, step_seconds=1)
     tasks, own = [SimpleNamespace(sizes={"train": 100})], replace(default, steps=7, step_seconds=0.5)
-    assert Price(own, default, tasks, 100, ["train"]).trial == pytest.approx(100, abs=2)
+    assert Cost(own, default, tasks, 100, ["train"]).trial == pytest.approx(100, abs=2)
 
 
 def test_context_is_priced_where_the_texts_have_neighbours(bert, tmp_path):
     def factor(selector):
         encoder, tasks = selector._encoders(bert, None)[bert].look_up(), selector._tasks
-        here = read_rank_options().for_backend(Backend(torch.device("cpu")))
-        with patch.object(costs, "_time_layer", lambda *sizes: costs._Rates(1, 1, 1, sizes[2])):
+        here = read_rank_options().on_this_machine()
+        with patch.object(estimates, "_time_layer", lambda *sizes: estimates._Rates(1, 1, 1, sizes[2])):
             plain, own = (
-                costs.estimate(encoder, tasks, here, None, read_train_options(tasks, embeddings_options=options))
+                estimates.estimate(encoder, tasks, here, None, read_train_options(tasks, embeddings_options=options))
                 for options in ({}, {"use_context": 10})
             )
         return own.step_seconds / plain.step_seconds, own.evaluation_seconds / plain.evaluation_seconds
@@ -520,7 +518,6 @@ def test_a_layer_analysis_keeps_to_its_share(options, seconds, is_analysed, grad
 
     run, selector = layers._LayerTests.run, ModelSelector(tiny.graded_corpus(200))
     monkeypatch.setattr(layers._LayerTests, "run", slowly)
-    monkeypatch.setattr(layers, "time", SimpleNamespace(time=schedule.time.time, perf_counter=time.perf_counter))
     result = selector.fine_tune(tmp_path, graded[-1], time_budget=100, plugins=[clock], **options)
     assert (result.analysis is not None, "no time for a layer analysis" not in str(result)) == (is_analysed,) * 2
     assert (result.seconds["layer analysis"] <= 25, result.steps > 40, clock.now <= 100) == (True, True, True)
@@ -533,22 +530,21 @@ def test_a_layer_analysis_that_ends_late_is_still_used(graded, clock, tmp_path, 
 
     run, selector = layers._LayerTests.run, ModelSelector(tiny.graded_corpus(200))
     monkeypatch.setattr(layers._LayerTests, "run", slow_at_last)
-    monkeypatch.setattr(layers, "time", SimpleNamespace(time=schedule.time.time, perf_counter=time.perf_counter))
     result = selector.fine_tune(tmp_path, graded[-1], time_budget=100, plugins=[clock], top_layer="best")
     assert (result.seconds["layer analysis"], result.analysis is not None, clock.now <= 100) == (30, True, True)
 
 
 def test_spare_time_goes_to_the_test_split(graded, clock, tmp_path):
-    estimate, selector = scheduler.estimate, ModelSelector(tiny.graded_corpus(260).train_test_split(200, seed=0))
-    with patch.object(scheduler, "estimate", lambda *given: replace(estimate(*given), evaluation_seconds=1)):
+    estimate, selector = costs.estimate, ModelSelector(tiny.graded_corpus(260).train_test_split(200, seed=0))
+    with patch.object(costs, "estimate", lambda *given: replace(estimate(*given), evaluation_seconds=1)):
         assert selector.fine_tune(tmp_path, graded[-1], time_budget=600, max_epochs=1).evaluation.examples == 200
 
 
 def test_an_embeddings_object_and_the_cheapest_model_do_not_push_each_other_out(graded, clock, tmp_path, monkeypatch):
-    estimate, corpus = scheduler.estimate, tiny.corpus("span_tagging")
-    monkeypatch.setattr(scheduler, "forward_cost", lambda encoder: not encoder.has_layers)
+    estimate, corpus = costs.estimate, tiny.corpus("span_tagging")
+    monkeypatch.setattr(costs, "forward_cost", lambda encoder: not encoder.has_layers)
     monkeypatch.setattr(
-        scheduler, "estimate", lambda own, *rest: (estimate if own.has_layers else costs.estimate)(own, *rest)
+        costs, "estimate", lambda own, *rest: (estimate if own.has_layers else estimates.estimate)(own, *rest)
     )
     models = [graded[-1], OneHotEmbeddings.from_corpus(corpus)]
     result = ModelSelector(corpus, "y").fine_tune(tmp_path, models, time_budget=20, max_epochs=1)
@@ -556,7 +552,7 @@ def test_an_embeddings_object_and_the_cheapest_model_do_not_push_each_other_out(
 
 
 def test_the_language_is_among_the_doubts_where_nothing_is_ranked(selector, graded, clock, tmp_path, monkeypatch):
-    monkeypatch.setattr(scheduler, "language_mismatch", lambda *given: "Another language.")
+    monkeypatch.setattr(choosing, "language_mismatch", lambda *given: "Another language.")
     assert selector.fine_tune(tmp_path, graded[0], time_budget=10).warnings == ("Another language.",)
 
 
@@ -571,3 +567,45 @@ def test_embeddings_objects_that_had_no_time_say_so(tmp_path):
     corpus = tiny.corpus("span_tagging")
     result = ModelSelector(corpus, "y").fine_tune(tmp_path, OneHotEmbeddings.from_corpus(corpus), time_budget=1e-6)
     assert "ran out after 1 step, so" in str(result.warnings)
+
+
+def test_a_shortlist_shares_the_budget_and_has_the_best_that_fit_together(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded, time_budget=440, top_k=3, plugins=[clock], strategy="full")
+    assert [finalist.model for finalist in result.finalists] == [graded[0], graded[3]]  # 300 s and 120 s at the least.
+    assert all(finalist.dev_score is not None for finalist in result.finalists)
+    assert (0.9 * 440 < clock.now <= 440, result.steps >= 55, result.test_score > 0.9) == (True, True, True)
+    assert ("did best on dev, of the 2" in result.reason, "For lack of time" in result.reason) == (True, False)
+
+
+def test_a_finalist_that_was_cut_short_is_not_taken_for_a_whole_run(selector, graded, clock, tmp_path):
+    options = {"top_k": 2, "plugins": [clock], "max_epochs": 1}
+    for seconds, is_reused in ((1000, False), (1000, True), (None, False)):
+        result = selector.fine_tune(tmp_path, graded[-2:], time_budget=seconds, strategy="full", **options)
+        assert [finalist.resumed for finalist in result.finalists] == [is_reused] * 2
+
+
+@pytest.mark.parametrize("seconds", [None, 1000])
+def test_the_limits_hold_with_and_without_a_budget(seconds, selector, graded, clock, tmp_path):
+    clock.models[0] = free = str(shutil.copytree(graded[-1], tmp_path / "free"))
+    (tmp_path / "free" / "README.md").write_text("---\nlicense: mit\n---\n")
+    options = {"time_budget": seconds, "max_epochs": 1}
+    result = selector.fine_tune(tmp_path / "out", [graded[0], free], licences=["mit"], max_latency_ms=1e4, **options)
+    assert (result.base_model, "its licence is unknown" in result.ranking.failures[0].reason) == (free, True)
+    with pytest.raises(RankerError, match="its latency is"):
+        selector.fine_tune(tmp_path / "out", free, max_latency_ms=1e-6, **options)
+    with pytest.raises(ValueError, match="licences has no effect where the models are ranked already"):
+        selector.fine_tune(tmp_path / "out", result.ranking, licences=["mit"], **options)
+
+
+def test_a_race_is_followed_by_trials_within_a_budget(graded, clock, tmp_path):
+    selector, file = ModelSelector(tiny.graded_corpus(900)), tmp_path / "saved.json"
+    options = {"strategy": ["race", "trial"], "max_epochs": 1, "save_ranking": file}
+    ranking = selector.fine_tune(tmp_path / "out", graded, time_budget=5000, **options).ranking
+    assert (ranking.strategy, ranking.best.model, Ranking.load(file)) == ("race,trial", graded[0], ranking)
+    assert (ranking.best.trial_score > 0.75, ranking[-1].trial_score) == (True, None)
+    assert ranking[-1].examples < ranking.best.examples
+
+
+def test_a_head_says_that_it_ran_no_plugins(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded[0], time_budget=10, plugins=[clock])
+    assert any("fitted without the plugins" in warning for warning in result.warnings)

@@ -1,6 +1,5 @@
 """Racing and the time limit."""
 
-import time
 from collections import Counter
 from dataclasses import replace
 from itertools import chain
@@ -13,7 +12,7 @@ import transformers
 from flair_ranker import ModelSelector, RankerError
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.scoring.model import ModelScorer
-from flair_ranker.search import rounds
+from flair_ranker.search import frozen
 from tests import tiny
 
 EXACT = {"precision": "float32", "cache": False}
@@ -46,10 +45,7 @@ def clock(monkeypatch):
         return embed(self, windows, selection)
 
     monkeypatch.setattr(TransformerExtractor, "_embed", timed)
-    for module in ("scoring.model", "search.rounds", "search.ranking"):
-        monkeypatch.setattr(
-            f"flair_ranker.{module}.time", SimpleNamespace(time=lambda: now[0], perf_counter=time.perf_counter)
-        )
+    monkeypatch.setattr("flair_ranker.budget.time", SimpleNamespace(time=lambda: now[0]))
     return now
 
 
@@ -176,6 +172,18 @@ def test_bad_options_are_named(option, selector, graded):
 
 @pytest.mark.parametrize("room", [0, 10**9])
 def test_weights_are_kept_between_rounds_as_far_as_there_is_room(room, selector, graded, loads, monkeypatch):
-    monkeypatch.setattr(rounds, "_MOST_BYTES_HELD", room)
+    monkeypatch.setattr(frozen, "_MOST_BYTES_HELD", room)
     ranking = selector.rank(graded, strategy="race", **EXACT)
     assert (loads.count(ranking.best.model) == 1) == bool(room)
+
+
+def test_a_race_for_a_shortlist_settles_as_many_places(selector, graded, tmp_path):
+    options = {"top_k": 4, "strategy": "race", "frozen": -1, "max_epochs": 1}
+    ranking = selector.fine_tune(tmp_path, graded, **options).ranking
+    assert (ranking.best.model, len({entry.examples for entry in ranking[:4]})) == (graded[0], 1)
+
+
+@pytest.mark.parametrize("stages", [["trial", "race"], ["race", "full"], [], 3])
+def test_stages_in_an_order_that_makes_no_sense_are_refused(stages, selector, graded):
+    with pytest.raises(ValueError, match="strategy must be"):
+        selector.rank(graded, strategy=stages)

@@ -35,9 +35,9 @@ def trained(monkeypatch):
     """The name of the model, and the splits that it was shown, for each run."""
     runs, fine_tune = [], run.fine_tune
 
-    def noting(folder, pick, tasks, *options):
-        runs.append((pick.encoder.name, {name: len(rows) for name, rows in tasks[0].splits.items()}))
-        return fine_tune(folder, pick, tasks, *options)
+    def noting(folder, candidate, tasks, *options):
+        runs.append((candidate.encoder.name, {name: len(rows) for name, rows in tasks[0].splits.items()}))
+        return fine_tune(folder, candidate, tasks, *options)
 
     monkeypatch.setattr(run, "fine_tune", noting)
     return runs
@@ -135,10 +135,12 @@ def test_a_retry_keeps_the_layer_analysis(bert, tmp_path, loads):
     assert (result.learning_rate, loads) == (3e-4, [bert])
 
 
-def test_a_record_of_version_1_opens_whole():
-    folder = Path(__file__).parents[1] / "fixtures" / "finalist-v1"
+@pytest.mark.parametrize("version", [1, 2])
+def test_a_stored_record_opens_whole(version):
+    folder = Path(__file__).parents[1] / "fixtures" / f"finalist-v{version}"
     stored = json.loads((folder / "finished.json").read_text())
-    assert vars(FinalistRecord.load(folder, stored["key"])) | {"format": stored["format"], "version": 1} == stored
+    assert (stored.pop("format"), stored.pop("version")) == ("flair-ranker/finalist", version)
+    assert vars(FinalistRecord.load(folder, stored["key"])).items() >= stored.items()
 
 
 @pytest.mark.parametrize("task", ["text_classification", "text_regression", "span_tagging"])

@@ -33,7 +33,7 @@ def test_without_error_it_is_the_mean_of_the_standard_scores():
 
 
 @pytest.mark.parametrize(("gap", "is_clear"), [(0.01, False), (0.1, True)])
-def test_models_that_err_alike_still_differ_by_the_luck_of_their_runs(gap, is_clear):
+def test_models_that_err_alike_still_differ_by_the_seed_of_their_runs(gap, is_clear):
     errors, frozen = paired([0] * 3, 0.02, 0)["a"].errors, paired([0.5, 0.5, 0.1], 0, 0)
     table = trials.combined(frozen, {"a": PairedScore(0.7 + gap, errors), "b": PairedScore(0.7, 1.01 * errors)})
     assert (is_behind(table["b"], table["a"]), is_behind(table["c"], table["a"])) == (is_clear, True)
