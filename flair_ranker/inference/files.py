@@ -57,6 +57,8 @@ def labelling(data: Any, heads: Sequence[Head], chosen: Chosen, options: ReadOpt
         if texts.is_stream:
             names = ["text", "text_pair"] if options.is_for_pairs else ["text"]
             sample = Table({name: [] for name in names}, text="text")
+            if options.is_for_pairs:
+                chosen = Chosen(chosen.texts or "text", chosen.text_pair or "text_pair", chosen.label)
         else:
             sample = texts.rows.collected(SAMPLED_ROWS)
         if sample.stored:

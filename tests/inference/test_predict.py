@@ -87,7 +87,7 @@ def test_every_format_keeps_its_rows_and_columns(name, saved, run, tmp_path):
             ["Hi, great", "Hi, poor", "Hi, awful", "Thanks, bob"],
         ),
         ("in.csv", "Customer Feedback\nthe great day\na poor day\n", ["the great day", "a poor day"]),
-        ("in.csv", "Export of May\nreview\nthe great day\n", ["the great day"]),
+        ("in.csv", "great\nreview\nthe great day\n", ["great", "review", "the great day"]),
         ("in.csv", "ticket_no,verbatim\nA0,the great day\nA1,a poor day\n", ["the great day", "a poor day"]),
         (
             "in.txt",
@@ -201,9 +201,10 @@ def test_spans_come_back_in_the_inputs_offsets(extra, encoding, trained_on_offse
 @pytest.mark.parametrize("name", [name for name, case in CASES.items() if len(case["first_text"]) == 1])
 def test_every_export_can_be_labelled(name, saved, run):
     case = CASES[name]
-    status, out, _ = run(
-        "predict", saved("span_tagging" if "first_spans" in case else "text_classification"), EXPORTS / name
-    )
+    model = saved("span_tagging" if "first_spans" in case else "text_classification")
+    # These first words are no classes of the model, and so would stay in the texts.
+    flags = ["--format", "label-first"] if name == "label-then-text.label" else []
+    status, out, _ = run("predict", model, EXPORTS / name, *flags)
     rows = [json.loads(line) for line in out.splitlines()]
     assert status == 0
     if (EXPORTS / name).is_file():

@@ -132,12 +132,9 @@ def plain_exactly(value):
 def manuals_sentences(model, text):
     """Runs the lines that the manual gives for plain Flair."""
     splitter = model.model_card["flair_ranker"]["tasks"][model.label_type]["splitter"]
-    kind = "words" if splitter["words"] else "text"
-    kind = "sentences" if splitter["sentences"] else kind
-    lines = re.findall(r"^sentences = .*", MANUAL, re.MULTILINE)
-    line = dict(zip(("text", "words", "sentences"), lines, strict=True))[kind]
+    (lines,) = re.findall(r"^if splitter.*?\n\n", MANUAL, re.MULTILINE | re.DOTALL)
     names = {"Sentence": Sentence, "regex": regex, "splitter": splitter, "text": normalize("NFC", text)}
-    exec(line, names)
+    exec(lines, names)
     return names["sentences"]
 
 
