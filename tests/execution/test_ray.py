@@ -99,6 +99,12 @@ def test_a_shortlist_trains_on_ray(cluster, graded, tmp_path):
     assert (there.path.is_file(), (tmp_path / "ray" / "training.log").is_file()) == (True, True)
 
 
+def test_a_time_budget_holds_on_ray(cluster, graded, tmp_path):
+    options = {"top_k": 2, "time_budget": 600, "strategy": "full", "max_epochs": 1, "backend": "ray"}
+    result = tiny.selector("text_classification").fine_tune(tmp_path, graded[:2], **options)
+    assert (len(result.finalists), "did best on dev" in result.reason, result.steps > 0) == (2, True, True)
+
+
 def test_trials_run_on_ray(cluster, graded):
     ranking = tiny.selector("text_classification", train=16).rank(graded[:2], strategy="trial", backend="ray")
     assert [entry.trial_score is not None for entry in ranking] == [True, True]
