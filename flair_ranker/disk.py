@@ -138,7 +138,8 @@ def naming_write_errors(target: str | os.PathLike[str]) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        if (cause := write_error(error)) is None:
+        cause = write_error(error)
+        if cause is None:
             raise
         raise RankerError(f"Cannot write {os.fspath(target)!r}: {cause}. Make room, or choose another.") from error
 
@@ -149,7 +150,8 @@ def write_error(error: Exception) -> str | None:
         return None
     if isinstance(error, OSError):
         return error.strerror
-    if match := re.search(r"\(os error (\d+)\)|\bIO_(E[A-Z]+)\b", str(error)):
+    match = re.search(r"\(os error (\d+)\)|\bIO_(E[A-Z]+)\b", str(error))
+    if match:
         return os.strerror(int(match[1] or getattr(errno, match[2], errno.EIO)))
     return None
 

@@ -19,8 +19,11 @@ def isolated(seed: int, device: torch.device | None = None) -> Iterator[None]:
 
     Flair's embeddings also silence transformers and set TOKENIZERS_PARALLELISM. Both are undone too.
     """
-    python_state, numpy_state, flair_device = random.getstate(), np.random.get_state(), flair.device
-    verbosity, parallelism = transformers.logging.get_verbosity(), os.environ.get("TOKENIZERS_PARALLELISM")
+    python_state = random.getstate()
+    numpy_state = np.random.get_state()
+    flair_device = flair.device
+    verbosity = transformers.logging.get_verbosity()
+    parallelism = os.environ.get("TOKENIZERS_PARALLELISM")
     device = torch.device(flair_device) if device is None else device
     accelerators = [] if device.type == "cpu" else [device]
     with torch.random.fork_rng(accelerators, device_type=device.type if accelerators else "cuda"), printable_log():

@@ -26,7 +26,8 @@ class Mixer(torch.nn.Module):
         """`weights` are from the top layer down."""
         super().__init__()
         self.logits = torch.nn.Parameter(torch.tensor(weights).clamp(min=1e-6).log(), requires_grad=kind != FIXED)
-        self._shape, self.network = (width,), None
+        self._shape = (width,)
+        self.network = None
         if kind == DYNAMIC:
             output = torch.nn.Linear(_HIDDEN, len(weights), bias=False)
             torch.nn.init.zeros_(output.weight)

@@ -77,7 +77,9 @@ class LoadedCorpus(SourceCorpus):
     """
 
     def __init__(self, source: Source, task: str | None, name: str) -> None:
-        self._source, self._requested_task, self.label_type = source, task, source.label_type
+        self._source = source
+        self._requested_task = task
+        self.label_type = source.label_type
         self._task, _ = choose_task(source, task)
         self._as_loaded = {split: _Split(source, split, self._task) for split in source.sizes}
         if not any(self._as_loaded.values()):
@@ -145,7 +147,9 @@ def _source_of(corpus: Any, label_type: str | None, task: str | None, columns: C
 
 class _Split(FlairDataset):
     def __init__(self, source: Source, split: str, task: Task) -> None:
-        self._source, self._split, self._task = source, split, task
+        self._source = source
+        self._split = split
+        self._task = task
         self._targets = task.parse(source.labels(split), partial(source.where, split))
         self._rows: Sequence[int] = [row for row, target in enumerate(self._targets) if not isinstance(target, Skip)]
 

@@ -24,7 +24,8 @@ def printable_log() -> Iterator[None]:
 
     def clean(record: logging.LogRecord) -> bool:
         lines = record.getMessage().split("\n")
-        record.msg, record.args = "\n".join(printable(line.expandtabs()) for line in lines), ()
+        record.msg = "\n".join(printable(line.expandtabs()) for line in lines)
+        record.args = ()
         return True
 
     logging.getLogger("flair").addFilter(clean)
@@ -60,7 +61,8 @@ def concise_log(*, verbose: bool = False) -> Iterator[None]:
 def log_to_stderr(*, quiet: bool = False, verbose: bool = False) -> Iterator[None]:
     """For the command and the demo: our lines and all warnings. training.log still gets everything."""
     logger = logging.getLogger("flair")
-    handlers, level = logger.handlers, log.level
+    handlers = logger.handlers
+    level = log.level
     logger.handlers = [logging.StreamHandler(sys.stderr)]
     log.setLevel(logging.WARNING if quiet else level)
     try:

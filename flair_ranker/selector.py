@@ -1,15 +1,12 @@
 """The whole story: read a corpus, rank models on it, and hand one to Flair's trainer.
 
 Each method reads its options and makes one call: to `search.ranking`, `analysis.layers`, `training.building` or
-`search.choosing`.
+`search.winner`.
 """
 
 import os
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
-from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import flair
 import torch
@@ -21,36 +18,26 @@ from flair_ranker.analysis.layers import analyse
 from flair_ranker.budget import Budget
 from flair_ranker.data.sampling import check_limits
 from flair_ranker.data.tables.roles import Chosen
-from flair_ranker.encoders.base import Encoder
-from flair_ranker.encoders.catalogue import AUTO, language_code
-from flair_ranker.encoders.languages import detect_language
 from flair_ranker.encoders.registry import Model, Registry, unused_name
 from flair_ranker.errors import ModelError, RankerValueError, option, whole_number
 from flair_ranker.estimators import Estimator
 from flair_ranker.isolation import isolated
 from flair_ranker.loading import sources_of
-from flair_ranker.log import concise_log, log, printable
+from flair_ranker.log import concise_log
 from flair_ranker.results.plan import Plan
 from flair_ranker.results.public import FineTuneResult, LayerAnalysis, Ranking
-from flair_ranker.results.records import DataReport, Entry
-from flair_ranker.results.storage import checked_ranking_file
-from flair_ranker.scoring.options import RankOptions, read_rank_options
-from flair_ranker.search.choosing import RankRequest, choose_and_fine_tune
+from flair_ranker.results.records import DataReport
+from flair_ranker.scoring.options import read_rank_options
+from flair_ranker.search.choices import RANK_OPTIONS, Choice, Choices, is_ranked, listed, warn_if_raced
 from flair_ranker.search.planning import plan
-from flair_ranker.search.pool import auto_pool, language_mismatch
 from flair_ranker.search.ranking import rank
+from flair_ranker.search.winner import fine_tune_winner
 from flair_ranker.tasks.detection import task_name
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training import building
 from flair_ranker.training.base_path import open_base_path
 from flair_ranker.training.building import Candidate
-from flair_ranker.training.options import TrainOptions, is_for_fixed_features, read_train_options
-
-Choice: TypeAlias = Ranking | LayerAnalysis | Model | Iterable[Model]
-
-# The options of `rank` that `fine_tune` takes too. The first act only where models are scored.
-_SCORING = ("estimator", "layer_aggregator", "precision", "strategy")
-_RANKING = (*_SCORING, "max_parameters", "max_latency_ms", "licences", "time_limit", "cache", "robustness")
+from flair_ranker.training.options import read_train_options
 
 
 class ModelSelector:
@@ -98,7 +85,7 @@ class ModelSelector:
         seed = whole_number("seed", seed, minimum=0)
         check_limits(dataset_downsample, max_examples)
         columns = Chosen(text_column, text_pair_column, label_column)
-        self._registry = Registry(language, trust_remote_code, segment_ids)
+        registry = Registry(language, trust_remote_code, segment_ids)
         tasks: dict[str, TaskData] = {}
         with isolated(seed, torch.device("cpu")):
             for source, loaded_for in sources_of(corpus, label_type, task, columns):
@@ -115,8 +102,7 @@ class ModelSelector:
         self._tasks = TaskSet(tasks.values())
         if segment_ids and not self._tasks.has_pairs:
             raise RankerValueError(f"{option('segment_ids')} is for pairs of texts, and this is {self.data.task}.")
-        self._rankings: list[Ranking] = []
-        self._analyses: dict[str, LayerAnalysis] = {}
+        self._choices = Choices(registry, self._tasks)
 
     @property
     def data(self) -> DataReport:
@@ -141,7 +127,7 @@ class ModelSelector:
             max_latency_ms=max_latency_ms,
             licences=licences,
         )
-        return plan(self._encoders(models, device, options), self._tasks, options, self._language)
+        return plan(self._choices.encoders(models, device, options), self._tasks, options, self._choices.language)
 
     def rank(
         self,
@@ -197,8 +183,10 @@ class ModelSelector:
             backend=backend,
             robustness=robustness,
         )
-        ranking = rank(self._encoders(models, device, options), self._tasks, options, lambda: self._language)
-        self._rankings.append(ranking)
+        ranking = rank(
+            self._choices.encoders(models, device, options), self._tasks, options, lambda: self._choices.language
+        )
+        self._choices.rankings.append(ranking)
         return ranking
 
     def analyze_layers(
@@ -210,16 +198,16 @@ class ModelSelector:
         mini_batch_size: int | None = None,
     ) -> LayerAnalysis:
         """Test every layer of one model, from one forward pass. The options are those of `rank`."""
-        (name, encoder), *others = self._encoders(model, device).items()
+        (name, encoder), *others = self._choices.encoders(model, device).items()
         if others or not encoder.has_layers or len(self._tasks) > 1:
             raise RankerValueError("Layers are analysed for one task, and for one transformer given by name or folder.")
         options = read_rank_options(precision=precision, device=device, mini_batch_size=mini_batch_size)
         try:
             encoder = encoder.look_up(needs_words=self._tasks.needs_words)
-            self._analyses[name] = analyse(encoder, self._tasks[0], options, Budget())
+            self._choices.analyses[name] = analyse(encoder, self._tasks[0], options, Budget())
         except ModelError as error:
             raise ModelError(f"Cannot analyse {name!r}. {error}") from error
-        return self._analyses[name]
+        return self._choices.analyses[name]
 
     def build_model(
         self,
@@ -298,7 +286,7 @@ class ModelSelector:
                 `strategy`, `max_latency_ms` and `licences`.
         """
         budget = Budget.from_option("time_budget", time_budget)
-        for_ranking = {name: options.pop(name) for name in _RANKING if name in options}
+        for_ranking = {name: options.pop(name) for name in RANK_OPTIONS if name in options}
         training = read_train_options(
             self._tasks,
             budget,
@@ -311,130 +299,26 @@ class ModelSelector:
             device=device,
             **options,
         )
-        choice = _listed(choice)
-        request = self._rank_request(choice, for_ranking, save_ranking, training, budget)
+        choice = listed(choice)
+        request = self._choices.rank_request(choice, for_ranking, save_ranking, training, budget)
         with concise_log(verbose=verbose), open_base_path(base_path) as base:
             if request is None:
-                candidates = self._in_order(choice, training)
-                _warn_if_raced(list(candidates.values())[:top_k])
+                candidates = self._choices.in_order(choice, training)
+                warn_if_raced(list(candidates.values())[:top_k])
             else:
-                encoders = self._encoders(choice, training.device, request.options)
-                candidates = {name: self._candidate(encoder, training) for name, encoder in encoders.items()}
+                encoders = self._choices.encoders(choice, training.device, request.options)
+                candidates = {name: self._choices.candidate(encoder, training) for name, encoder in encoders.items()}
             if top_k > 1 and len(candidates) == 1 and not isinstance(choice, Ranking | list):
                 raise RankerValueError(f"{option('top_k', top_k)} needs a ranking or several models; got one model.")
-            result = choose_and_fine_tune(base, candidates, self._tasks, training, budget, request)
+            result = fine_tune_winner(base, candidates, self._tasks, training, budget, request)
         if request is not None and result.ranking is not None:
-            self._rankings.append(result.ranking)
+            self._choices.rankings.append(result.ranking)
         return result
-
-    @cached_property
-    def _language(self) -> str | None:
-        given = self._registry.language
-        return language_code(given) if given else detect_language([query.text for query in self._tasks.queries()])
-
-    def _encoders(
-        self, models: Any, device: str | torch.device | None, limits: RankOptions | None = None
-    ) -> dict[str, Encoder]:
-        return self._registry.read(models, lambda: auto_pool(self._tasks, self._language, device, limits))
-
-    def _rank_request(
-        self,
-        choice: Choice,
-        given: Mapping[str, Any],
-        save_as: str | os.PathLike[str] | None,
-        training: TrainOptions,
-        budget: Budget,
-    ) -> RankRequest | None:
-        """How `fine_tune` is to rank, with the `given` options of `rank`. None if there is nothing to rank."""
-        asked_for = [*given] if save_as is None else [*given, "save_ranking"]
-        if _is_ranked(choice):
-            if asked_for:
-                raise RankerValueError(
-                    f"{option(asked_for[0])} has no effect where the models are ranked already. "
-                    "Pass it to rank, or give the models' names."
-                )
-            return None
-        settings: dict[str, Any] = {"estimator": "auto", "cache": True, **given}
-        options = read_rank_options(backend=training.backend, device=training.device, places=training.top_k, **settings)
-        if not (asked_for or budget.is_limited or self._is_several(choice, training)):
-            return None
-        return RankRequest(
-            options=options,
-            language=lambda: self._language,
-            save_as=None if save_as is None else checked_ranking_file(save_as, "save_ranking"),
-            scoring=[name for name in _SCORING if name in given],
-        )
-
-    def _is_several(self, choice: Choice, options: TrainOptions) -> bool:
-        """Whether it is a list of models, or a preset for several."""
-        return isinstance(choice, list) or choice == AUTO or len(self._encoders(choice, options.device)) > 1
 
     def _best(self, choice: Choice, **options: Any) -> Candidate:
         """The winner of `choice`. Several models are ranked first."""
         training = read_train_options(self._tasks, **options)
-        choice = _listed(choice)
-        if not _is_ranked(choice) and self._is_several(choice, training):
+        choice = listed(choice)
+        if not is_ranked(choice) and self._choices.is_several(choice, training):
             choice = self.rank(choice)
-        return next(iter(self._in_order(choice, training).values()))
-
-    def _in_order(self, choice: Choice, options: TrainOptions) -> dict[str, Candidate]:
-        """By name and best first, for a choice that needs no ranking."""
-        if isinstance(choice, LayerAnalysis):
-            candidate = self._candidate(self._registry.encoder(choice.model, choice.revision), options)
-            return {choice.model: replace(candidate, layers=replace(options.layers, analysis=choice))}
-        entries = _entries_of(choice)
-        if not entries:
-            encoders = self._encoders(choice, options.device)
-            mismatch = language_mismatch(encoders, lambda: self._language)
-            if mismatch:
-                log.warning(mismatch)
-            return {name: self._candidate(encoder, options) for name, encoder in encoders.items()}
-
-        rankings = [choice] if isinstance(choice, Ranking) else self._rankings
-        ranking = next((ranking for ranking in rankings if entries[0] in ranking), None)
-        segment_ids = ranking is not None and ranking.segment_ids
-        candidates: dict[str, Candidate] = {}
-        for entry in entries:
-            candidate = self._candidate(self._registry.encoder(entry.model, entry.revision, segment_ids), options)
-            candidates.setdefault(entry.model, replace(candidate, ranking=ranking, estimate=entry.score))
-        return candidates
-
-    def _candidate(self, encoder: Encoder, options: TrainOptions) -> Candidate:
-        """With the analysis of these weights, if this selector has made one."""
-        if is_for_fixed_features(options.trainer):
-            encoder = encoder.frozen()
-        analysis = self._analyses.get(encoder.name)
-        if analysis is not None and encoder.revision not in (None, analysis.revision):
-            analysis = None
-        return Candidate(encoder, layers=replace(options.layers, analysis=analysis), options=options.flair)
-
-
-def _listed(choice: Choice) -> Choice:
-    """With a list for any other collection of models."""
-    if isinstance(choice, Iterable) and not isinstance(choice, str | Ranking):
-        return list(choice)
-    return choice
-
-
-def _entries_of(choice: Choice) -> list[Entry]:
-    """Best first. There are none unless it is a ranking, or made of its entries."""
-    given = list(choice) if isinstance(choice, Ranking | list) else [choice]
-    entries = [model for model in given if isinstance(model, Entry)]
-    if len(entries) < len(given):
-        return []
-    return sorted(entries, key=lambda entry: (-entry.examples, -entry.score))
-
-
-def _is_ranked(choice: Choice) -> bool:
-    return isinstance(choice, LayerAnalysis) or bool(_entries_of(choice))
-
-
-def _warn_if_raced(finalists: Sequence[Candidate]) -> None:
-    ranking = finalists[0].ranking
-    if len(finalists) < 2 or ranking is None:
-        return
-    names = {finalist.name for finalist in finalists}
-    early = [entry.model for entry in ranking if entry.model not in names and entry.examples < ranking.best.examples]
-    if early:
-        message = f"A race settles only first place, and {early[0]} left it early. For a surer shortlist, rank with"
-        warnings.warn(printable(f"{message} {option('strategy', 'full')}."), stacklevel=3)
+        return next(iter(self._choices.in_order(choice, training).values()))

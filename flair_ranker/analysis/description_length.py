@@ -13,7 +13,8 @@ from flair_ranker.estimators.inputs import TargetKind, Targets
 from flair_ranker.estimators.moments import MomentAccumulator
 from flair_ranker.estimators.probe import HeldOutRidge, best_penalty
 
-_FIRST_GROUPS, _MOST_BLOCKS = 8, 6
+_FIRST_GROUPS = 8
+_MOST_BLOCKS = 6
 # Least-squares outputs become probabilities when raised to a power and mixed with the labels' frequencies.
 _CALIBRATIONS = list(product((1, 1.5, 2, 3, 5), (0.003, 0.03, 0.2, 0.5, 1)))
 _STEP = 0.1  # Numbers are sent to a tenth of their standard deviation.
@@ -49,7 +50,8 @@ def description_length(kept: FeatureRows, targets: Targets) -> tuple[float, floa
 
 class _Labels:
     def __init__(self, past: torch.Tensor, kind: TargetKind) -> None:
-        self._past, self._kind = past, kind
+        self._past = past
+        self._kind = kind
         counts = self._choices(past).sum(dim=0) + 0.5
         self._frequencies = counts / counts.sum(dim=1, keepdim=True)
 
@@ -73,7 +75,8 @@ class _Numbers:
     """Standardised, and sent with a normal distribution. The prior counts as one row."""
 
     def __init__(self, past: torch.Tensor, kind: TargetKind) -> None:
-        self._past, self._mean = past, past.sum(dim=0) / (len(past) + 1)
+        self._past = past
+        self._mean = past.sum(dim=0) / (len(past) + 1)
 
     def blind(self, block: torch.Tensor) -> float:
         return self.informed(self._mean, self._mean, block)

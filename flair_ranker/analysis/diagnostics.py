@@ -15,7 +15,8 @@ def word_types(data: TaskData) -> list[Hashable]:
     """For each feature row, its words."""
     types: list[Hashable] = []
     for example in data.sample:
-        ranges, step = data.task.ranges(example), data.task.ranges_in_a_row
+        ranges = data.task.ranges(example)
+        step = data.task.ranges_in_a_row
         words = [example.text] if ranges is None else [example.text.words[start:stop] for start, stop in ranges]
         types += [tuple(words[first : first + step]) for first in range(0, len(words), step)]
     return types
@@ -35,8 +36,8 @@ def selectivity(kept: FeatureRows, targets: Targets, control: Targets) -> float:
 
 
 def _probe(kept: FeatureRows, targets: Targets) -> float:
-    own = targets.of_rows(kept.rows)
-    return Probe()._on_all_rows(kept.features, own, kept.groups).score if own.varies else 0.0
+    shuffled = targets.of_rows(kept.rows)
+    return Probe()._on_all_rows(kept.features, shuffled, kept.groups).score if shuffled.varies else 0.0
 
 
 def anisotropy(features: torch.Tensor, groups: torch.Tensor) -> float:
@@ -58,7 +59,8 @@ def linear_cka(layers: Sequence[torch.Tensor]) -> torch.Tensor:
 
 def _centred_gram(features: torch.Tensor) -> torch.Tensor:
     """Flat, and of length 1."""
-    x, n = features.double() - features.double().mean(dim=0), len(features)
+    x = features.double() - features.double().mean(dim=0)
+    n = len(features)
     gram = (x @ x.T).fill_diagonal_(0)
     means = gram.sum(dim=0) / (n - 2)
     gram = (gram - means - means[:, None] + means.sum() / (n - 1)).fill_diagonal_(0)

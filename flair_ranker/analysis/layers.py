@@ -32,7 +32,8 @@ from flair_ranker.scoring.task import NOT_LEARNED, TaskScorer, check_mixable, sc
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.version import versions
 
-_DIAGNOSTIC_ROWS, _CKA_ROWS = 4_000, 1_000
+_DIAGNOSTIC_ROWS = 4_000
+_CKA_ROWS = 1_000
 _FEWEST_OF_A_CLASS = 5
 _COMPARED = ("hscore", "logme", "knn", "probe", "measure", "compression")
 
@@ -45,7 +46,9 @@ def analyse(encoder: Encoder, data: TaskData, options: RankOptions, budget: Budg
     scorer = _EveryLayerScorer(TaskSet([data]), options)
     with closing(Progress([encoder])) as progress:
         scorer.embed(encoder, 1.0, budget, partial(progress.advance, encoder.name))
-    raw, normalised, warnings = scorer.task_scorers[0].raw, scorer.task_scorers[0].normalised, scorer.notes
+    raw = scorer.task_scorers[0].raw
+    normalised = scorer.task_scorers[0].normalised
+    warnings = scorer.notes
     with isolated(data.seed, options.device):
         numbers = sorted(raw.layers, reverse=True)
         log.info(f"Testing {len(numbers)} layers")
@@ -121,19 +124,24 @@ class _RawAndNormalised:
 
     def add(self, batch: Batch) -> None:
         for scorer in (self.raw, self.normalised):
-            own = {key[0]: values for key, values in batch.features.items() if key[1] is (scorer is self.normalised)}
-            scorer.add(replace(batch, features=own))
+            features = {
+                key[0]: values for key, values in batch.features.items() if key[1] is (scorer is self.normalised)
+            }
+            scorer.add(replace(batch, features=features))
 
 
 class _LayerTests:
     def __init__(self, data: TaskData) -> None:
-        self._data, self._targets = data, data.tensor_targets
+        self._data = data
+        self._targets = data.tensor_targets
         self._control = diagnostics.control_targets(self._targets, diagnostics.word_types(data), data.seed)
         self._is_diagnosed = torch.from_numpy(data.groups.first_rows(_DIAGNOSTIC_ROWS))
         self._copies = torch.from_numpy(data.row_copies())
 
     def run(self, number: int, raw: LayerScorer, normalised: LayerScorer) -> tuple[Layer, PairedScore]:
-        moments, kept, probe = raw.moments(), raw.kept(), normalised.result()
+        moments = raw.moments()
+        kept = raw.kept()
+        probe = normalised.result()
         paired = PairedScore(probe.score, probe.errors())
         few = normalised.kept().where(self._is_diagnosed[normalised.kept().rows])
         bits, blind_bits = description_length(few, self._targets)

@@ -17,7 +17,8 @@ def cache(args: Namespace) -> Outcome:
         removed = store.clear()
         text = f"Removed {_scores(removed)} from {str(store.folder)!r}"
         return Outcome(text, {"folder": str(store.folder), "removed": removed})
-    entries, size = store.entries(), store.size()
+    entries = store.entries()
+    size = store.size()
     rows = [{key.capitalize(): printable(str(value)) for key, value in entry.items()} for entry in entries]
     lines = [tabulate(rows, "keys", disable_numparse=True)] if rows else []
     lines.append(f"{_scores(len(entries))} in {str(store.folder)!r}: {size / 1e6:.1f} of {store.cap / 1e6:g} MB")

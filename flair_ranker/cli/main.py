@@ -18,7 +18,10 @@ from flair_ranker.disk import ending_on_sigterm
 from flair_ranker.errors import SPELLING, RankerError, Terminated
 from flair_ranker.log import log_to_stderr, printable
 
-FAILED, BAD_INPUT, INTERRUPTED, TERMINATED = 1, 2, 130, 143
+FAILED = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+TERMINATED = 143
 _SECONDS_TO_END = 0.7  # To print the result and leave Python.
 _MODULES = {"inspect": "inspecting", **dict.fromkeys(arguments.SERVING, "serving")}
 

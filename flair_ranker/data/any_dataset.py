@@ -48,7 +48,8 @@ def open_dataset(
         found = find_split_column({found.name: _cells(train, found.name)}, [])
         splits = {name: train.select(own) for name, own in found.rows.items()}
     source: Source
-    if (spans := label or default_spans(sample, task)) in sample.offset_columns:
+    spans = label or default_spans(sample, task)
+    if spans in sample.offset_columns:
         roles = find_roles(sample, None, task, Chosen(text, pair, spans))
         documents = {
             name: Documents(_cells(split, roles.text[0]), _cells(split, roles.label), partial(row_of, name))

@@ -32,7 +32,8 @@ def open_source(
             f"{option('label_type')} must be the name of one label type, such as 'ner'; got {label_type!r}."
         )
     if isinstance(corpus, Corpus):
-        if given := [role for role, column in columns._asdict().items() if column is not None]:
+        given = [role for role, column in columns._asdict().items() if column is not None]
+        if given:
             raise RankerValueError(
                 f"{option(f'{given[0]}_column')} is for a table. For a Flair corpus, use {option('label_type')}."
             )

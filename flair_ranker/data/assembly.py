@@ -100,7 +100,8 @@ def _source(
     source: DatasetSource | DocumentSource
     label_form: str | None
     if roles.label in first.offset_columns:
-        source, label_form = _documents(parts, roles, label_type), "character offsets"
+        source = _documents(parts, roles, label_type)
+        label_form = "character offsets"
     else:
         source, label_form = _rows(parts, roles, label_type, task)
     source.origin = _origin(first, roles)
@@ -180,7 +181,8 @@ def _rows(parts: Sequence[_Part], roles: Roles, label_type: str, task: str | Non
     has_strings = any(isinstance(text, str) for columns in cells.values() for text in columns["text"])
     if roles.text_pair is None and not roles.indicators and (task is None or is_for_words(task)):
         for columns in cells.values():
-            if tagged := as_tagged(columns["text"], columns["label"]):
+            tagged = as_tagged(columns["text"], columns["label"])
+            if tagged:
                 columns["text"], columns["label"] = tagged
     has_words = any(isinstance(text, list) for columns in cells.values() for text in columns["text"][:100])
     states_absence = bool(roles.indicators) or first.states_absence
@@ -198,7 +200,8 @@ def _rows(parts: Sequence[_Part], roles: Roles, label_type: str, task: str | Non
     )
     source.document_starts = {role: starts[name] for role, name in source.split_names.items() if name in starts}
     source.row_names = {role: _where(_by_split(parts)[name]) for role, name in source.split_names.items()}
-    source.states_absence, source.detected = states_absence, []
+    source.states_absence = states_absence
+    source.detected = []
     source.was_split_at_spaces = has_strings and has_words
     source.notes += labels.warnings
     return source, labels.form
@@ -236,7 +239,8 @@ def _select(part: _Part, first: Table, roles: Roles) -> dict[str, list[Any]]:
 
 def _refuse_unknown_header(columns: dict[str, list[Any]], path: Path) -> None:
     """A first row with a short text and the only class of one example may be a header in words unknown here."""
-    text, labels = columns["text"][0], columns["label"]
+    text = columns["text"][0]
+    labels = columns["label"]
     if isinstance(text, str) and isinstance(labels[0], str) and len(text.split()) <= 2 and len(labels) > 8:
         singles = [label for label, count in Counter(map(str, labels)).items() if count == 1]
         if singles == [labels[0]] and not is_number(labels[0]):

@@ -50,8 +50,12 @@ class CarvedSource:
     ) -> None:
         """`classes` has those of each train row, or None for a row that cannot be used."""
         self._source = source
-        self.label_type, self.level, self.declares_classes = source.label_type, source.level, source.declares_classes
-        self.notes, self.detected, self.origin = source.notes, list(source.detected), source.origin
+        self.label_type = source.label_type
+        self.level = source.level
+        self.declares_classes = source.declares_classes
+        self.notes = source.notes
+        self.detected = list(source.detected)
+        self.origin = source.origin
 
         keys = groups_of(source, ["train"])["train"]
         self._rows: dict[str, list[int]] = {}

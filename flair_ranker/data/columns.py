@@ -49,7 +49,8 @@ def find_columns(
 ) -> Columns:
     """Take the columns that were named, and detect the rest. Where two readings are as likely, refuse."""
     names = list(contents)
-    text, text_pair = named("text_column", text, names), named("text_pair_column", text_pair, names)
+    text = named("text_column", text, names)
+    text_pair = named("text_pair_column", text_pair, names)
     label = named("label_column", label, names)
     given = [name for name in (text, text_pair, label) if name is not None]
     if len(set(given)) < len(given):

@@ -15,7 +15,8 @@ _ALIKE = 0.75  # The share of their words and word pairs that two near-copies ha
 _FEWEST_TERMS = 7  # Those of four words. Shorter texts are often alike by chance.
 _BANDS, _BAND_WIDTH = 20, 6  # Texts that are just alike enough become candidates 98 times in 100.
 _MOST_CANDIDATES = 20
-_BOILERPLATE, _SAMPLED = 0.2, 2000
+_BOILERPLATE = 0.2
+_SAMPLED = 2000
 _DECORATION = re.compile(r"https?://\S+|^rt\b|(?<!\w)@ ?\w+|# ?\d+")
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\s!-/:-@\[-`{-~\u2018-\u2026\u3000-\u9fff]+")
 
@@ -32,7 +33,8 @@ def near_copies(texts: Sequence[TextStats]) -> dict[int, int]:
     originals = {}
     for number, text in enumerate(distinct):
         sides = [_terms(side) - boilerplate for side in text.starts]
-        if len(terms := [term for side in sides for term in side]) < _FEWEST_TERMS:
+        terms = [term for side in sides for term in side]
+        if len(terms) < _FEWEST_TERMS:
             continue
         sketch = RMinHash(_BANDS * _BAND_WIDTH, 0)
         sketch.update(terms)

@@ -82,7 +82,8 @@ class DatasetSource:
 
     def _scan(self, split: str) -> tuple[list[RawLabel | Skip], list[TextStats]]:
         table = self._splits[split]
-        if missing := [name for name in self._text_columns if name not in table.features]:
+        missing = [name for name in self._text_columns if name not in table.features]
+        if missing:
             raise RankerValueError(f"The {split} split lacks the column {missing[0]!r}. Add it, or remove the split.")
         if self._label_column not in table.features:
             return [Skip.MISSING_LABEL] * len(table), [stats_of("")] * len(table)
@@ -117,7 +118,9 @@ class DatasetSource:
     def places(self, split: str, rows: Sequence[int]) -> list[Place | None]:
         """Rows are neighbours only in a file of running text, or in a table with -DOCSTART- rows."""
         if split not in self._places:
-            labels, starts, passage = self.labels(split), self.document_starts.get(split), Passage()
+            labels = self.labels(split)
+            starts = self.document_starts.get(split)
+            passage = Passage()
             self._places[split] = [None] * len(labels)
             is_running_text = starts is not None or Skip.DOCUMENT_MARKER in labels
             for row, text in enumerate(self.texts(split, range(len(labels))) if is_running_text else ()):
@@ -157,7 +160,8 @@ def _are_indicators(table: datasets.Dataset, column: str) -> bool:
     if not is_list(table.features[column]):
         return False
     rows = [row for row in table.select_columns(column)[:2000][column] if row is not None]
-    lengths, values = set(map(len, rows)), {label_value(item) for row in rows for item in row}
+    lengths = set(map(len, rows))
+    values = {label_value(item) for row in rows for item in row}
     return len(lengths) == 1 and min(lengths) > 1 and values <= {"0", "1", "True", "False"}
 
 

@@ -24,7 +24,8 @@ from flair_ranker.errors import RankerValueError, counted, listing, option
 from flair_ranker.standalone.words import Splitter, is_blank
 
 _FEWEST_DOCUMENTS = 5  # Fewer cannot be held out whole.
-_MOST_MISFITS, _FEWEST_SPANS = 0.2, 10
+_MOST_MISFITS = 0.2
+_FEWEST_SPANS = 10
 _STILL_COUNTS = "In a score, each counts as the file has it."
 # By the field of `offsets.Tagged`: what such a span is called, and what happens to it.
 _IMPERFECT_TAGS = {
@@ -86,7 +87,8 @@ class DocumentSource:
         return self._documents[split].where(self._rows[split][row].document)
 
     def _read(self, split: str, is_utf16: bool) -> list[_Row]:
-        given, where = self._documents[split], self._documents[split].where
+        given = self._documents[split]
+        where = self._documents[split].where
         texts = ["" if text is None else str(text) for text in given.texts]
         misfits: dict[int, str] = {}
         spans: list[list[Offsets] | None] = []
@@ -141,7 +143,8 @@ class DocumentSource:
         return rows
 
     def _report(self, split: str, found: Sequence[offsets.Tagged], disagreements: int) -> None:
-        if cut := [len(own.sentences) for own in found if len(own.sentences) > 1]:
+        cut = [len(own.sentences) for own in found if len(own.sentences) > 1]
+        if cut:
             self.detected.append(f"{counted(len(cut), 'long document')} in {split} cut into {sum(cut):,} sentences")
             if split == "train" and len(self._documents[split].texts) < _FEWEST_DOCUMENTS:
                 self.notes.append(
@@ -149,7 +152,8 @@ class DocumentSource:
                     "other, so scores are higher than on new documents."
                 )
         for kind, (what, outcome) in _IMPERFECT_TAGS.items():
-            if spans := [text[:40] for own in found for text in getattr(own, kind)]:
+            spans = [text[:40] for own in found for text in getattr(own, kind)]
+            if spans:
                 self.notes.append(f"In {split}, {counted(len(spans), what)}: {listing(spans, most=3)}. {outcome}")
         if disagreements:
             self.notes.append(
@@ -158,7 +162,8 @@ class DocumentSource:
 
 
 def _rows_of(number: int, document: offsets.Tagged, whole: TextStats | None) -> list[_Row]:
-    passage, rows = Passage(), []
+    passage = Passage()
+    rows = []
     for words, marks, excerpt in document.sentences:
         is_cut = len(document.sentences) > 1
         stats = stats_of(" ".join(words)) if is_cut or whole is None else whole._replace(words=len(words))

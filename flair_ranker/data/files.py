@@ -26,7 +26,8 @@ _ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be",
 _NO_DATA = {".md", ".py", ".sh", ".log", ".pt", ".pdf", ".bak", ".ipynb"}
 _HIDDEN = re.compile(r"\.|~\$|(?i:__macosx|__pycache__)|(README|LICEN[SC]ES?)(?![A-Za-z])")
 _NOT_UTF8 = re.compile("[\udc80-\udcff]")
-_BLOCK, _DEEPEST = 2**20, 3
+_BLOCK = 2**20
+_DEEPEST = 3
 _SAMPLED_CHARACTERS = 4_000_000  # A few of the longest cells that are read.
 
 
@@ -54,10 +55,15 @@ class File:
         self, path: Path, reading: Reading, parent: "File | None" = None, content: bytes | dict[str, Any] | None = None
     ) -> None:
         """`content` is None on disk, and a dict of contents for a folder in an archive."""
-        self.path, self.reading, self._parent, self._content = path, reading, parent, content
-        self.name, self.suffix = path.name, path.suffix.lower()
+        self.path = path
+        self.reading = reading
+        self._parent = parent
+        self._content = content
+        self.name = path.name
+        self.suffix = path.suffix.lower()
         self.suffixes = {suffix.lower() for suffix in path.suffixes}
-        self.is_packed, self.was_listed = content is not None, parent is not None
+        self.is_packed = content is not None
+        self.was_listed = parent is not None
         self.is_folder = isinstance(content, dict) if self.is_packed else path.is_dir()
 
     @cached_property
@@ -142,7 +148,8 @@ class File:
         return file
 
     def _members(self) -> dict[str, bytes] | None:
-        members, size = {}, 0
+        members = {}
+        size = 0
         if self.start[257:262] == b"ustar":
             with self.open() as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
                 for member in tar:
@@ -278,7 +285,8 @@ def _tree(members: dict[str, bytes]) -> dict[str, Any]:
             raise RankerValueError(f"The archive holds {name!r}, a path that leads out of it. Pack the files again.")
         folder = tree
         for part in path.parts[:-1]:
-            if not isinstance(folder := folder.setdefault(part, {}), dict):
+            folder = folder.setdefault(part, {})
+            if not isinstance(folder, dict):
                 raise RankerValueError(f"In the archive, {part!r} is both a file and a folder. Pack the files again.")
         folder[path.name] = content
     return tree

@@ -71,7 +71,8 @@ class FlairSource:
         self.label_type = _choose_label_type(found, label_type)
         self._labels: dict[str, Sequence[RawLabel | Skip]] = {}
         if entity_types:
-            self.level, self._entity_type = LabelLevel.RELATIONS, entity_types.most_common(1)[0][0]
+            self.level = LabelLevel.RELATIONS
+            self._entity_type = entity_types.most_common(1)[0][0]
             self.detected.append(f"Entities from {self._entity_type!r}")
             return
 
@@ -205,9 +206,12 @@ def _read(point: Any, label_type: str) -> _Row | Skip:
         return Skip.EMPTY_TEXT
     if isinstance(point, Sentence) and len(point) == 1 and point[0].text == "-DOCSTART-":
         return Skip.DOCUMENT_MARKER
-    values, spans, words = [], [], []
+    values = []
+    spans = []
+    words = []
     for label in point.annotation_layers.get(label_type, ()):
-        value, on = label_value(label.value), label.data_point
+        value = label_value(label.value)
+        on = label.data_point
         if isinstance(value, Skip):
             continue
         if isinstance(on, Token):

@@ -34,7 +34,8 @@ def find_splits(given: File, options: ReadOptions) -> tuple[dict[str, list[File]
             )
     if "train" not in found:  # Beside a train file, a folder called "eval" rather holds results.
         for inner in folder.folders:
-            if (name := split_named(inner.name)) and (inner.files or inner.folders):
+            name = split_named(inner.name)
+            if name and (inner.files or inner.folders):
                 found.setdefault(name, [inner])
     if not found:
         return _without_splits(folder, files, options)
@@ -95,7 +96,8 @@ def _parts(given: File, options: ReadOptions) -> list[File]:
 
 
 def _without_splits(folder: File, files: list[File], options: ReadOptions) -> tuple[dict[str, list[File]], list[File]]:
-    if len(only := _unless_unpacked(files) or folder.folders) == 1:
+    only = _unless_unpacked(files) or folder.folders
+    if len(only) == 1:
         return find_splits(only[0], options)
     if options.format and registry.formats()[options.format].reads_folders:
         return {"train": [folder]}, []

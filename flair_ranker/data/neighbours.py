@@ -41,7 +41,8 @@ Place = tuple[Passage, int]
 
 def placed(sentence: Any, place: Place | None) -> Any:
     """Without a place it has no neighbours. Flair would otherwise take those that it happens to have in a batch."""
-    sentence._has_context, sentence._position_in_dataset = True, place
+    sentence._has_context = True
+    sentence._position_in_dataset = place
     return sentence
 
 
@@ -61,7 +62,8 @@ def places_of(sentences: Iterable[Any]) -> list[Place | None]:
             places.append(None)
             continue
         if key(sentence) not in known:
-            passage, before = Passage(), list(_walk(sentence, Sentence.previous_sentence, key))
+            passage = Passage()
+            before = list(_walk(sentence, Sentence.previous_sentence, key))
             for one in [*before[:0:-1], *_walk(sentence, Sentence.next_sentence, key)]:
                 known[key(one)] = passage.add([token.text for token in one], is_boundary=one.is_document_boundary)
         places.append(known[key(sentence)])

@@ -86,7 +86,8 @@ def in_code_points(text: str, spans: Sequence[Offsets], unit: Unit) -> Sequence[
     """An offset past the end, or within a character, becomes -1."""
     if not spans or not ((unit.is_utf16 and not text.isascii()) or (unit.joins_crlf and "\r\n" in text)):
         return spans
-    places, counted = {0: 0}, 0
+    places = {0: 0}
+    counted = 0
     for place, character in enumerate(text):
         if not (unit.joins_crlf and text.startswith("\r\n", place)):
             counted += 2 if unit.is_utf16 and character > "\uffff" else 1

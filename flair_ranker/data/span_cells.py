@@ -64,7 +64,8 @@ def holds_spans(cells: Iterable[Any]) -> bool:
             if spans_in(cell):
                 return True
         except NoSpansError:
-            if (failures := failures + 1) > 2:
+            failures = failures + 1
+            if failures > 2:
                 break
     return False
 

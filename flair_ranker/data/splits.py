@@ -55,6 +55,7 @@ def choose_splits(sizes: Mapping[str, int]) -> tuple[dict[str, str], list[str]]:
         notes.append(f"There is no train split, so {chosen['train']!r} serves as train.")
     if not sizes[chosen["train"]]:
         raise RankerValueError("The train split has no rows. Pass a dataset with labelled examples.")
-    if unused := [name for name in sizes if name not in chosen.values()]:
+    unused = [name for name in sizes if name not in chosen.values()]
+    if unused:
         notes.append(f"The splits {listing(unused)} are not used. Only train, validation and test are.")
     return {role: name for role, name in chosen.items() if sizes[name]}, notes

@@ -91,7 +91,8 @@ def splitter_like(sentences: Sequence[Sequence[str]]) -> Splitter:
         return AT_SPACES
 
     def is_kept(pattern: str, is_usual: bool) -> bool:
-        kept, split = _count(pattern, words), _count(pattern, runs)
+        kept = _count(pattern, words)
+        split = _count(pattern, runs)
         # A dash between spaces also looks like a split word, so keeping needs less than a majority.
         return 3 * kept > split if kept or split else is_usual
 

@@ -16,7 +16,8 @@ class Span(NamedTuple):
 
 
 def _split(tag: str) -> tuple[str, str]:
-    if match := _PREFIXED.fullmatch(tag):
+    match = _PREFIXED.fullmatch(tag)
+    if match:
         return match[1].replace("M", "I"), match[2]
     return "I", tag
 

@@ -52,7 +52,8 @@ class MomentEstimator(ABC):
 
     def _on_all_rows(self, features: Array, y: Targets, groups: torch.Tensor) -> Estimate:
         self._check(y.kind)
-        x, rows = read_features(features, len(y)), torch.arange(len(y))
+        x = read_features(features, len(y))
+        rows = torch.arange(len(y))
         accumulator = MomentAccumulator(y)
         for batch, numbers in zip(x.split(_ROWS_AT_ONCE), rows.split(_ROWS_AT_ONCE), strict=True):
             accumulator.add(batch, numbers)

@@ -21,7 +21,8 @@ class HScore(MomentEstimator):
             )
 
     def _estimate(self, moments: Moments, kept: FeatureRows) -> Estimate:
-        n, width = moments.rows, len(moments.mean)
+        n = moments.rows
+        width = len(moments.mean)
         covariance = moments.scatter / n
         sphere = torch.eye(width, dtype=covariance.dtype) * covariance.trace() / width
 
@@ -40,8 +41,10 @@ class HScore(MomentEstimator):
 
         def errors() -> torch.Tensor:
             # A class's term is the variance that a ridge regression explains of its indicator, over its frequency.
-            x, share = kept.features.double() - moments.mean, moments.target_mean
-            fitted, y = x @ solved * (1 - shrinkage) / n**0.5, moments.centred_targets(kept.rows)
+            x = kept.features.double() - moments.mean
+            share = moments.target_mean
+            fitted = x @ solved * (1 - shrinkage) / n**0.5
+            y = moments.centred_targets(kept.rows)
             penalty = shrinkage * (1 - shrinkage) * solved.square().sum() / n * x.square().mean(dim=1)
             explained = (2 * fitted * y / share.sqrt() - fitted.square()).sum(dim=1) - penalty
             terms = explained - y @ (by_class / share)

@@ -47,11 +47,13 @@ class KNN:
             errors = (correct - score) / len(y)
         elif y.kind is TargetKind.MULTI_LABEL:
             chosen = votes.mean(dim=1) > 0.5
-            found, counted = 2 * (y.values * chosen).sum(dim=1), chosen.sum(dim=1) + y.values.sum(dim=1)
+            found = 2 * (y.values * chosen).sum(dim=1)
+            counted = chosen.sum(dim=1) + y.values.sum(dim=1)
             score = found.sum() / counted.sum()
             errors = (found - score * counted) / counted.sum()
         else:
-            predicted, actual = _unit_columns(votes.mean(dim=1)), _unit_columns(y.values)
+            predicted = _unit_columns(votes.mean(dim=1))
+            actual = _unit_columns(y.values)
             correlation = (predicted * actual).sum(dim=0)
             score = correlation.mean()
             errors = (predicted * actual - correlation * (predicted.square() + actual.square()) / 2).mean(dim=1)
@@ -71,7 +73,8 @@ class KNN:
         """Row numbers [rows, k], nearest first."""
         x = x.to(torch.promote_types(x.dtype, torch.float32))
         x = x - x.mean(dim=0)  # An offset would cancel the digits that tell distances apart.
-        norms, groups = torch.linalg.vector_norm(x, dim=1).square(), groups.to(x.device)
+        norms = torch.linalg.vector_norm(x, dim=1).square()
+        groups = groups.to(x.device)
         block = max(_DISTANCES_AT_ONCE // len(x), 1)
         nearest = []
         for queries, query_groups in zip(x.split(block), groups.split(block), strict=True):

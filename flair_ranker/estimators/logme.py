@@ -22,18 +22,21 @@ class LogME(MomentEstimator):
         # The evidence can have several peaks, and the paper's fixed-point iteration stops at the nearest one.
         grid = torch.arange(evidence.low - _GRID_MARGIN, evidence.high + _GRID_MARGIN, _GRID_STEP, dtype=torch.float64)
         best, index = evidence.on_grid(grid).max(dim=0)
-        peak, step = grid[index], _GRID_STEP
+        peak = grid[index]
+        step = _GRID_STEP
         for _ in range(_HALVINGS):
             step /= 2
             for candidate in (peak - step, peak + step):
                 value = evidence.per_column(candidate)
-                peak, best = torch.where(value > best, candidate, peak), torch.maximum(value, best)
+                peak = torch.where(value > best, candidate, peak)
+                best = torch.maximum(value, best)
         return Estimate(float(best.mean()), lambda: _errors(moments, kept, peak.exp()))
 
 
 def _errors(moments: Moments, kept: FeatureRows, ratios: torch.Tensor) -> torch.Tensor:
     """From the evidence that is lost with each row, taking the mean of the features as an intercept."""
-    n, (spectrum, basis) = moments.rows, moments.principal_axes
+    n = moments.rows
+    (spectrum, basis) = moments.principal_axes
     inverse = 1 / (spectrum[:, None] + ratios)
     cross = basis.T @ moments.cross
     x = (kept.features.double() - moments.mean) @ basis
@@ -56,9 +59,11 @@ class _Evidence:
     """
 
     def __init__(self, moments: Moments) -> None:
-        n, width = moments.rows, len(moments.mean)
+        n = moments.rows
+        width = len(moments.mean)
         self._spectrum, basis = moments.principal_axes
-        self._n, self._target_mean = n, moments.target_mean
+        self._n = n
+        self._target_mean = moments.target_mean
         self._mean = basis.T @ moments.mean
         outside = moments.mean - basis @ self._mean
         self._mean_outside = outside.square().sum() if len(self._spectrum) < width else outside.new_zeros(())
@@ -76,7 +81,8 @@ class _Evidence:
         self._rows = torch.where(exact & interpolates, rank, n).double()
 
         total = float(self._spectrum.sum() + n * moments.mean.square().sum()) or 1.0
-        self.low, self.high = math.log(float(self._spectrum[0]) if rank > 1 else total), math.log(total)
+        self.low = math.log(float(self._spectrum[0]) if rank > 1 else total)
+        self.high = math.log(total)
 
     def on_grid(self, log_ratios: torch.Tensor) -> torch.Tensor:
         """[points] -> [points, columns]"""
@@ -88,7 +94,8 @@ class _Evidence:
         """[columns] -> [columns]"""
         ratio = log_ratios.exp()
         inverse = 1 / (self._spectrum + ratio[:, None])
-        explained, at_mean = (inverse * self._explained.T).sum(dim=1), (inverse * self._mean_cross.T).sum(dim=1)
+        explained = (inverse * self._explained.T).sum(dim=1)
+        at_mean = (inverse * self._mean_cross.T).sum(dim=1)
         return self._combine(ratio, inverse, explained, at_mean)
 
     def _combine(

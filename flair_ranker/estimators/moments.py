@@ -79,7 +79,8 @@ class MomentAccumulator:
         else:
             y = y - self._target_shift
             self._cross.addmm_(y.to(x.device).T, x)
-            sums, squares = y.sum(dim=0), y.square().sum(dim=0)
+            sums = y.sum(dim=0)
+            squares = y.square().sum(dim=0)
         self._target_sum += sums
         self._target_squares += squares
 
@@ -87,12 +88,16 @@ class MomentAccumulator:
         width = x.shape[1]
         # Sums around an early mean stay small, so that centring them later cancels few digits.
         self._shift = x.mean(dim=0)
-        self._sum, self._third, self._fourth = x.new_zeros(width), x.new_zeros(width), x.new_zeros(())
-        self._gram, self._cross = x.new_zeros(width, width), x.new_zeros(self._targets.columns, width)
+        self._sum = x.new_zeros(width)
+        self._third = x.new_zeros(width)
+        self._fourth = x.new_zeros(())
+        self._gram = x.new_zeros(width, width)
+        self._cross = x.new_zeros(self._targets.columns, width)
 
     def result(self) -> Moments:
         """The moments of the rows so far."""
-        n, upper = self._rows, self._gram.cpu().triu()
+        n = self._rows
+        upper = self._gram.cpu().triu()
         gram = upper + upper.triu(1).T
         mean = self._sum.cpu() / n
         square = mean @ mean

@@ -29,11 +29,13 @@ class HeldOutRidge:
         self._dtype = torch.float64 if exact else torch.float32
         # Each target column counts by its variance, unless they may be in different units.
         self._units = moments.target_units
-        self._moments, self._spectrum = moments, spectrum
+        self._moments = moments
+        self._spectrum = spectrum
         whiten = basis / spectrum.sqrt()
         self._weights = (whiten.T @ moments.cross / self._units).to(self._dtype)
 
-        self._rows, self._whiten = kept.rows, whiten.to(self._dtype)
+        self._rows = kept.rows
+        self._whiten = whiten.to(self._dtype)
         self._blocks = [
             (places, self._whitened(kept.features[places]))
             for places in _equal_groups(kept.groups, max(len(moments.mean), len(self._units)))
@@ -57,9 +59,11 @@ class HeldOutRidge:
 
     def residuals_with(self, features: torch.Tensor, penalty: float) -> torch.Tensor:
         """The residuals if the rows that are left out come with these features in place of their own."""
-        shrink, residuals = self._shrink(penalty), torch.empty(len(self._rows), len(self._units), dtype=self._dtype)
+        shrink = self._shrink(penalty)
+        residuals = torch.empty(len(self._rows), len(self._units), dtype=self._dtype)
         for places, x in self._blocks:
-            y, other = self._targets(places), self._whitened(features[places])
+            y = self._targets(places)
+            other = self._whitened(features[places])
             own = self._residuals(x, y, penalty)
             without_group = (other * shrink) @ self._weights - _product(other * shrink, x, own)
             residuals[places] = y - without_group + own.sum(dim=1, keepdim=True) / self._moments.rows
@@ -87,11 +91,13 @@ class HeldOutRidge:
 
     def help_given(self, residuals: torch.Tensor, penalty: float) -> torch.Tensor:
         """[rows]: by how much each row lowers the squared errors of the other groups, to first order."""
-        residuals, shrink = (residuals / self._units).to(self._dtype), self._shrink(penalty)
+        residuals = (residuals / self._units).to(self._dtype)
+        shrink = self._shrink(penalty)
         total = sum(x.flatten(0, 1).T @ residuals[places].flatten(0, 1) for places, x in self._blocks)
         given = torch.empty(len(self._rows), dtype=torch.float64)
         for places, x in self._blocks:
-            own, scaled = residuals[places], x * shrink
+            own = residuals[places]
+            scaled = x * shrink
             given[places] = 2 * (own * (scaled @ total - _product(scaled, x, own))).sum(dim=2).double()
         return given
 
@@ -107,7 +113,8 @@ class HeldOutRidge:
 
     def _residuals(self, x: torch.Tensor, y: torch.Tensor, penalty: float) -> torch.Tensor:
         """`x` is [groups, size, width] and whitened, so the hat matrix is x diag(shrink) x' + 1/n."""
-        shrink, (_, size, width) = self._shrink(penalty), x.shape
+        shrink = self._shrink(penalty)
+        (_, size, width) = x.shape
         fitted = y - x @ (shrink[:, None] * self._weights)
         if size == 1:
             return fitted / (1 - 1 / self._moments.rows - x.square() @ shrink[:, None])

@@ -17,8 +17,10 @@ from flair_ranker.disk import write_whole
 from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.log import log
 
-FORMAT, VERSION = "flair-ranker/score", 1
-FOLDER_VARIABLE, CAP_VARIABLE = "FLAIR_RANKER_CACHE", "FLAIR_RANKER_CACHE_MB"
+FORMAT = "flair-ranker/score"
+VERSION = 1
+FOLDER_VARIABLE = "FLAIR_RANKER_CACHE"
+CAP_VARIABLE = "FLAIR_RANKER_CACHE_MB"
 _DEFAULT_MEGABYTES = 200
 _OURS = re.compile(r"[0-9a-f]{32}\.json|\.[0-9a-f]{32}\.tmp")  # The folder may hold the user's files too.
 _ABANDONED_AFTER = 3600
@@ -42,12 +44,15 @@ def open_cache(cache: bool | str | os.PathLike[str]) -> "Cache | None":
 class Cache:
     def __init__(self, folder: Path, cap: int) -> None:
         """`cap` is in bytes."""
-        self.folder, self.cap = folder, cap
-        self._entries, self._has_warned = folder / f"scores-v{VERSION}", False
+        self.folder = folder
+        self.cap = cap
+        self._entries = folder / f"scores-v{VERSION}"
+        self._has_warned = False
 
     def get(self, key: str) -> dict[str, Any] | None:
         path = self._entries / f"{key}.json"
-        if (document := _read(path)) is None:
+        document = _read(path)
+        if document is None:
             return None
         with suppress(OSError):
             os.utime(path)  # The entries that were used longest ago go first.

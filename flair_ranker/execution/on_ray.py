@@ -29,7 +29,8 @@ _FEWEST_CPUS = 4  # On a large node, one model for each core would run out of me
 def open_ray(device: str | torch.device | None) -> Iterator["RayBackend"]:
     """The caller's Ray, the cluster at RAY_ADDRESS, or a local one that lasts for this block."""
     with ExitStack() as stack:
-        if (address := os.environ.get("RAY_ADDRESS")) and not ray.is_initialized():
+        address = os.environ.get("RAY_ADDRESS")
+        if address and not ray.is_initialized():
             with _explaining(f"reached at RAY_ADDRESS={address!r}"):
                 ray_driver.start(address=address)
             stack.callback(ray.shutdown)
@@ -94,11 +95,13 @@ class RayBackend(Backend):
         return max(min(places, calls), 1)
 
     def run(self, calls: dict[str, Callable[[], Result]], budget: Budget) -> Iterator[tuple[str, Result | Exception]]:
-        cpus, gpus = self._cpus_for_each(len(calls)), int(self.device.type == "cuda")
+        cpus = self._cpus_for_each(len(calls))
+        gpus = int(self.device.type == "cuda")
         pending: dict[str, str] = {}
         try:
             while calls:
-                name, key = next(iter(calls)), uuid.uuid4().hex
+                name = next(iter(calls))
+                key = uuid.uuid4().hex
                 try:
                     work = partial(_work, calls.pop(name), cpus, self.device, self._proxies, SPELLING.get())
                     needs = {"num_cpus": 1 if gpus else cpus, "num_gpus": gpus}
@@ -118,10 +121,8 @@ class RayBackend(Backend):
     def _cpus_for_each(self, calls: int) -> int:
         nodes = self._ask(ray_driver.resources)
         cpus, gpus = ([int(node.get(kind, 0)) for node in nodes] for kind in ("CPU", "GPU"))
-        smallest, at_once = (
-            min(filter(None, cpus), default=1),
-            min(calls, sum(gpus)) if self.device.type == "cuda" else calls,
-        )
+        smallest = min(filter(None, cpus), default=1)
+        at_once = min(calls, sum(gpus)) if self.device.type == "cuda" else calls
         return max(min(sum(cpus) // max(at_once, 1), smallest), min(_FEWEST_CPUS, smallest // 2), 1)
 
 

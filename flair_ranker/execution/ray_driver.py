@@ -67,13 +67,15 @@ def child_process() -> Iterator[Callable[[Callable[[], Any]], Any]]:
             "http_proxy": f"http://127.0.0.1:{refusing.getsockname()[1]}",
             "PYTHONPATH": os.pathsep.join(map(os.path.abspath, sys.path)),
         }
-        command, pipe = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"], subprocess.PIPE
+        command = [sys.executable, "-P", "-c", f"from {__name__} import _serve; _serve()"]
+        pipe = subprocess.PIPE
         child: Any = subprocess.Popen(command, stdin=pipe, stdout=pipe, env=environment, start_new_session=True)
 
         def ask(call: Callable[[], Any]) -> Any:
             pickle.dump(call, child.stdin)
             child.stdin.flush()
-            if isinstance(answer := pickle.load(child.stdout), Exception):
+            answer = pickle.load(child.stdout)
+            if isinstance(answer, Exception):
                 raise answer
             return answer
 

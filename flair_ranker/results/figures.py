@@ -11,7 +11,10 @@ from matplotlib.figure import Figure
 from flair_ranker.errors import not_one_of
 from flair_ranker.log import printable
 
-BLUE, LIGHT_BLUE, ORANGE, GREY = "#1f5fa8", "#7fb0e0", "#c8570f", "#8a9099"
+BLUE = "#1f5fa8"
+LIGHT_BLUE = "#7fb0e0"
+ORANGE = "#c8570f"
+GREY = "#8a9099"
 WIDE = 8.5  # Inches across a plot that fills a line.
 ROW = 0.24  # Inches for each line of a list.
 _STYLE = {
@@ -53,7 +56,8 @@ def draw(kinds: Mapping[str, Callable[[Any], Plot]], kind: str, subject: Any) ->
 
 
 def label(text: str) -> str:
-    text, half = printable(text), _LONGEST_LABEL // 2
+    text = printable(text)
+    half = _LONGEST_LABEL // 2
     return text if len(text) <= _LONGEST_LABEL else f"{text[: half - 1]}\u2026{text[-half:]}"
 
 

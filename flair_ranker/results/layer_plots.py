@@ -16,8 +16,10 @@ def plot(analysis: LayerAnalysisRecord, kind: str) -> Plot:
 
 def _curves(analysis: LayerAnalysisRecord) -> Plot:
     fields = headings(analysis)
-    figure, (embedding, *inner) = Plot(WIDE, 5.8), analysis.layers[::-1]
-    panels, numbers = figure.subplots(3, 3).flatten(), [layer.layer for layer in inner]
+    figure = Plot(WIDE, 5.8)
+    (embedding, *inner) = analysis.layers[::-1]
+    panels = figure.subplots(3, 3).flatten()
+    numbers = [layer.layer for layer in inner]
     for axes, (field, name) in zip(panels, fields.items(), strict=False):
         axes.axvline(analysis.best_layer, color=ORANGE, linewidth=1, label="best layer")
         axes.axhline(getattr(embedding, field), color=GREY, linestyle="--", linewidth=1, label="embedding layer")
@@ -33,7 +35,8 @@ def _curves(analysis: LayerAnalysisRecord) -> Plot:
 
 
 def _cka(analysis: LayerAnalysisRecord) -> Plot:
-    figure, numbers = Plot(4.6, 3.8), [layer.layer for layer in analysis.layers]
+    figure = Plot(4.6, 3.8)
+    numbers = [layer.layer for layer in analysis.layers]
     axes = figure.subplots()
     cells = axes.pcolormesh(numbers, numbers, analysis.cka, vmin=0, vmax=1, cmap="Blues", rasterized=True)
     ticks = layer_ticks(numbers, 9)
@@ -43,7 +46,8 @@ def _cka(analysis: LayerAnalysisRecord) -> Plot:
 
 
 def _mix(analysis: LayerAnalysisRecord) -> Plot:
-    figure, weights = Plot(4.6, 3.8), analysis.layer_weights
+    figure = Plot(4.6, 3.8)
+    weights = analysis.layer_weights
     axes = figure.subplots()
     axes.bar(list(weights), list(weights.values()), color=BLUE)
     axes.axhline(1 / len(weights), color=ORANGE, linestyle="--", linewidth=1, label="uniform")

@@ -45,7 +45,9 @@ def verdict(analysis: LayerAnalysisRecord) -> list[str]:
 
 
 def _finding(analysis: LayerAnalysisRecord) -> str:
-    best, lowest, depth = analysis.best_layer, analysis.lowest_tied_layer, len(analysis.layers) - 1
+    best = analysis.best_layer
+    lowest = analysis.lowest_tied_layer
+    depth = len(analysis.layers) - 1
     if lowest > best:
         return "The sample does not tell the layers apart. Keep the whole model."
     tie = "No lower layer ties with it" if lowest == best else f"Layer {lowest} is the lowest that ties with it"
@@ -59,7 +61,8 @@ def remarks(analysis: LayerAnalysisRecord) -> Iterator[str]:
         mean = fmean(pairs)
         words = "agree on" if mean >= _WEAK_AGREEMENT else "disagree on"
         yield f"The scores {words} the order of the layers: Spearman's correlation is {mean:.2f} on average."
-    learned, uniform = analysis.mix_score, analysis.uniform_score
+    learned = analysis.mix_score
+    uniform = analysis.uniform_score
     yield f"On held-out halves, a learned mix scores {learned:.3f} and the uniform mix {uniform:.3f}."
     if 2 < len(analysis.class_layers) <= _CLASSES_NAMED:
         yield "Best layer by class: " + ", ".join(f"{name} {layer}" for name, layer in analysis.class_layers.items())

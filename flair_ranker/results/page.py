@@ -45,7 +45,8 @@ class Picture:
 
     @staticmethod
     def of(figure: Plot) -> "Picture":
-        svg, inches = Markup(figure._repr_svg_()), figure.get_figwidth()
+        svg = Markup(figure._repr_svg_())
+        inches = figure.get_figwidth()
         figure.set_figwidth(_NARROW)
         return Picture(svg, round(96 * inches), Markup(figure._repr_svg_()) if inches == WIDE else None)
 
@@ -64,7 +65,8 @@ def write(
     result: FineTuneRecord | None = None,
     analysis: LayerAnalysisRecord | None = None,
 ) -> None:
-    check_target(target := Path(path).expanduser())
+    target = Path(path).expanduser()
+    check_target(target)
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -132,7 +134,8 @@ def _code(
         yield f"predictor = Predictor.load({str(result.path)!r})"
         yield f"print(predictor.predict({arguments}))"
         return
-    if (source := ranking or analysis) is None:
+    source = ranking or analysis
+    if source is None:
         return
     data = source.data
     task = f"{[part.label_type for part in data.tasks]!r}" if data.tasks else f"{data.label_type!r}, task={data.task!r}"
@@ -164,11 +167,13 @@ def _ranking(ranking: RankingRecord) -> dict[str, Any]:
 
 
 def _training(result: FineTuneRecord) -> dict[str, Any]:
-    confusion, entries = training_text.merged(result.evaluation), {entry.model: entry for entry in result.ranking or ()}
+    confusion = training_text.merged(result.evaluation)
+    entries = {entry.model: entry for entry in result.ranking or ()}
     scores: dict[str, Any] = {"Model": result.base_model}
     scores |= {f"Dev {result.metric}": result.dev_score, f"Test {result.metric}": result.test_score}
     scores |= _beside_the_score(result.evaluation) if result.evaluation else {}
-    if (entry := entries.get(result.base_model)) is not None and result.ranking is not None:
+    entry = entries.get(result.base_model)
+    if entry is not None and result.ranking is not None:
         evidence = "frozen features" if entry.trial_score is None else "frozen features, weighed with a trial"
         meaning = f"{result.ranking.estimator} on {evidence}; it orders the models and is no forecast of these scores"
         scores["Ranking score"] = f"{entry.score:.3f} ({meaning})"
@@ -188,13 +193,15 @@ def _training(result: FineTuneRecord) -> dict[str, Any]:
 
 
 def _beside_the_score(evaluation: EvaluationRecord) -> dict[str, Any]:
-    name, (low, high) = METRIC_NAMES[evaluation.metric], evaluation.interval
+    name = METRIC_NAMES[evaluation.metric]
+    (low, high) = evaluation.interval
     facts = {f"95% interval of {name}": f"{low:.3f} to {high:.3f}", f"Trivial baseline's {name}": evaluation.baseline}
     return facts | {capital(METRIC_NAMES[key]): score for key, score in training_text.other_scores(evaluation).items()}
 
 
 def _layers(analysis: LayerAnalysisRecord) -> dict[str, Any]:
-    names, kinds = layer_text.headings(analysis), ["layers", "cka", "mix", *["classes"] * bool(analysis.class_layers)]
+    names = layer_text.headings(analysis)
+    kinds = ["layers", "cka", "mix", *["classes"] * bool(analysis.class_layers)]
     agreement = {names[one]: list(map(_cell, row.values())) for one, row in analysis.agreement.items()}
     return {
         "title": layer_text.title(analysis),

@@ -70,7 +70,8 @@ class Plan:
         }
         for heading, name in fields.items():
             columns[heading] = [_rounded(getattr(own, name)) for own in models]
-        seconds, megabytes = sum(own.rank_seconds or 0 for own in models), sum(own.download_mb for own in models)
+        seconds = sum(own.rank_seconds or 0 for own in models)
+        megabytes = sum(own.download_mb for own in models)
         notes = [
             f"Ranking them all takes {'under 1' if seconds < 1 else f'about {seconds:,.0f}'} s, after "
             f"{megabytes:,.0f} MB of downloads. Training is for one model."

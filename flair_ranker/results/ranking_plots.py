@@ -54,12 +54,14 @@ def _scores(ranking: RankingRecord) -> Plot:
 
 def _against(heading: str, cost: Callable[[Entry], float], ranking: RankingRecord) -> Plot:
     """The points are numbered by rank: fifty names would not fit."""
-    entries, figure = _comparable(ranking), Plot(4.6, 3.4)
+    entries = _comparable(ranking)
+    figure = Plot(4.6, 3.4)
     axes = figure.subplots()
     front = [e for e in entries if not any(cost(o) <= cost(e) and o.score > e.score for o in entries)]
     axes.step([cost(e) for e in front[::-1]], [e.score for e in front[::-1]], where="post", color=GREY, linewidth=0.8)
     for rank, entry in reversed(list(enumerate(entries, start=1))):
-        point, layer = (cost(entry), entry.score), 3 + len(entries) - rank
+        point = (cost(entry), entry.score)
+        layer = 3 + len(entries) - rank
         axes.plot(*point, "o", color=_colour(ranking, entry), markersize=14, markeredgecolor="white", zorder=layer)
         axes.annotate(str(rank), point, ha="center", va="center_baseline", color="white", size=7.5, zorder=layer + 0.5)
     axes.set(xscale="log", xlabel=heading, ylabel="Score")
@@ -92,14 +94,14 @@ def _layers(ranking: RankingRecord) -> Plot:
         raise RankerValueError(
             f"This ranking has no layer curves. Rank one task with {option('layer_aggregator', 'bestlayer')}."
         )
-    entries, figure = (
-        [entry for entry in _comparable(ranking) if _curve(entry)],
-        Plot(WIDE, 3.2 + 0.2 * min(len(ranking), _MOST_CURVES)),
-    )
+    entries = [entry for entry in _comparable(ranking) if _curve(entry)]
+    figure = Plot(WIDE, 3.2 + 0.2 * min(len(ranking), _MOST_CURVES))
     axes = figure.subplots()
-    lines, names = [], model_labels([entry.model for entry in entries])[:_MOST_CURVES]
+    lines = []
+    names = model_labels([entry.model for entry in entries])[:_MOST_CURVES]
     for place, entry in enumerate(entries):
-        layers = sorted(curve := _curve(entry))
+        curve = _curve(entry)
+        layers = sorted(curve)
         depths = [100 * (len(layers) + layer + 1) / len(layers) for layer in layers]
         style: dict[str, Any] = (
             {"marker": ".", "zorder": 3} if place < _MOST_CURVES else {"color": "#d5d8dc", "lw": 0.8}
@@ -112,7 +114,8 @@ def _layers(ranking: RankingRecord) -> Plot:
 
 
 def _robustness(ranking: RankingRecord) -> Plot:
-    if not (entries := [entry for entry in ranking if entry.robustness]):
+    entries = [entry for entry in ranking if entry.robustness]
+    if not entries:
         raise RankerValueError(f"This ranking has no test of robustness. Rank with {option('robustness', True)}.")
     figure = Plot(WIDE, 1.05 + ROW * len(entries))
     axes = figure.subplots()

@@ -61,7 +61,8 @@ def size(parameters: int) -> str:
 
 
 def verdict(ranking: RankingRecord) -> Iterator[str]:
-    best, tied = ranking.best, [entry for entry in ranking if entry.model in ranking.tied]
+    best = ranking.best
+    tied = [entry for entry in ranking if entry.model in ranking.tied]
     if tied:
         yield f"Too close to call: {_names([best, *tied])}."
         smallest = min([best, *tied], key=lambda entry: entry.parameters)
@@ -70,7 +71,8 @@ def verdict(ranking: RankingRecord) -> Iterator[str]:
         yield f"{best.model} scores clearly higher than the rest, compared on the same examples."
     for variant, words in (("lowercase", "On lower-cased text"), ("typos", "With typos")) if best.robustness else ():
         leader = max((entry for entry in ranking if entry.robustness), key=lambda entry: entry.robustness[variant])
-        own, other = leader.robustness, best.robustness
+        own = leader.robustness
+        other = best.robustness
         if own[variant] - other[variant] > max(own["clean"] - other["clean"], 0) + _NOTABLE:
             figures = f"{own[variant]:.3f} against {other[variant]:.3f}"
             yield f"{words}, {leader.model} does better than {best.model}: {figures}."
@@ -91,7 +93,8 @@ def explanations(ranking: RankingRecord) -> Iterator[str]:
         yield "Score is the mean over the tasks of standard scores among these models."
     if len({entry.examples for entry in ranking}) > 1:
         yield "A model with fewer examples left the race there. Compare only scores with the same examples."
-    if cached := sum(entry.cached for entry in ranking):
+    cached = sum(entry.cached for entry in ranking)
+    if cached:
         yield f"From the cache: {cached} of {len(ranking)} models, with the seconds of their first run."
 
 

@@ -7,7 +7,8 @@ from flair_ranker.results.figures import BLUE, GREY, ROW, WIDE, Plot, draw, labe
 from flair_ranker.results.records import FineTuneRecord
 from flair_ranker.results.training_text import NO_LABEL, class_totals, merged
 
-_MOST_CLASSES, _MOST_WITH_COUNTS = 100, 20
+_MOST_CLASSES = 100
+_MOST_WITH_COUNTS = 20
 
 
 def plot(result: FineTuneRecord, kind: str) -> Plot:
@@ -15,17 +16,20 @@ def plot(result: FineTuneRecord, kind: str) -> Plot:
 
 
 def _confusion(result: FineTuneRecord) -> Plot:
-    if not (confusion := merged(result.evaluation)):
+    confusion = merged(result.evaluation)
+    if not confusion:
         raise RankerValueError("There is no confusion matrix: that takes classes, and a dev or test split.")
     support = class_totals(confusion, 0)
     seen = support + class_totals(confusion, 1)
     names = sorted((name for name, _ in seen.most_common(_MOST_CLASSES)), key=lambda name: (name == NO_LABEL, name))
     counts = np.array([[confusion.get((true, given), 0) for given in names] for true in names])
     shares = counts / np.array([[max(support[name], 1)] for name in names])
-    labels, is_small = list(map(label, names)), len(names) <= _MOST_WITH_COUNTS
+    labels = list(map(label, names))
+    is_small = len(names) <= _MOST_WITH_COUNTS
     side = 1.0 + (0.42 if is_small else 0.108) * max(len(names), 5) + 0.055 * max(map(len, labels))
     figure = Plot(side + 0.9, side)
-    axes, places = figure.subplots(), range(len(names))
+    axes = figure.subplots()
+    places = range(len(names))
     cells = axes.pcolormesh(places, places, shares, vmin=0, vmax=1, cmap="Blues", rasterized=True)
     for row, column in np.argwhere(counts) if is_small else ():
         colour = "white" if shares[row, column] > 0.5 else "black"
@@ -41,7 +45,8 @@ def _confusion(result: FineTuneRecord) -> Plot:
 
 
 def _finalists(result: FineTuneRecord) -> Plot:
-    if not (finalists := [one for one in result.finalists if one.dev_score is not None]):
+    finalists = [one for one in result.finalists if one.dev_score is not None]
+    if not finalists:
         raise RankerValueError(f"There are no finalists to compare. Fine-tune with {option('top_k', 3)}.")
     figure = Plot(WIDE, 0.9 + ROW * len(finalists))
     estimated, real = figure.subplots(1, 2)

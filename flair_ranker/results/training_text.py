@@ -57,7 +57,8 @@ def time_spent(result: FineTuneRecord) -> str:
 
 def beside_the_score(evaluation: EvaluationRecord, *, is_above: bool = True) -> list[str]:
     """The score above is another one where the user gave options of Flair's evaluation."""
-    (low, high), score = evaluation.interval, f"{METRIC_NAMES[evaluation.metric]} {evaluation.score:.4f}, "
+    (low, high) = evaluation.interval
+    score = f"{METRIC_NAMES[evaluation.metric]} {evaluation.score:.4f}, "
     return [
         f"{'' if is_above else score}95% interval {low:.4f} to {high:.4f}, trivial baseline {evaluation.baseline:.4f}",
         ", ".join(f"{METRIC_NAMES[name]} {score:.4f}" for name, score in other_scores(evaluation).items()),
@@ -112,7 +113,8 @@ def merged(evaluation: EvaluationRecord | None) -> Confusion:
 
 def class_scores(confusion: Confusion) -> dict[str, dict[str, float]]:
     """The weakest class first."""
-    support, given = class_totals(confusion, 0), class_totals(confusion, 1)
+    support = class_totals(confusion, 0)
+    given = class_totals(confusion, 1)
     scores = {}
     for name in (support | given).keys() - {NO_LABEL}:
         right = confusion.get((name, name), 0)

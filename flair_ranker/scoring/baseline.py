@@ -21,7 +21,8 @@ def score_baseline(data: TaskData, fraction: float, scorer: TaskScorer) -> TaskS
     """`scorer` is a new one of the models' kind, so that the baseline is fitted and tested on the same rows."""
     examples = data.groups.examples(0, fraction)
     bags = [bag for example in examples for bag in _bags(data.task.query(data.sample[example]))]
-    if (parts := data.task.ranges_in_a_row) > 1:
+    parts = data.task.ranges_in_a_row
+    if parts > 1:
         rows_of_bags = (bags[start : start + parts] for start in range(0, len(bags), parts))
         bags = [[f"{part} {term}" for part, bag in enumerate(row) for term in bag] for row in rows_of_bags]
     # The constant term keeps the vocabulary from being empty.
@@ -45,7 +46,8 @@ def _bags(query: Query) -> Iterator[list[str]]:
     elif query.text.second is None:
         yield _stems(words)
     else:
-        first, second = set(_stems(words)), set(_stems(query.text.second))
+        first = set(_stems(words))
+        second = set(_stems(query.text.second))
         overlap = round(10 * len(first & second) / len(first | second))
         bag = [f"both {word}" for word in first & second] + [f"one {word}" for word in first ^ second]
         yield bag + [f"overlap {step} {step <= overlap}" for step in range(1, 11)]

@@ -20,8 +20,9 @@ class CachedScores:
     """An encoder of None stands for the baseline. The user's own objects are never cached: they may have changed."""
 
     def __init__(self, tasks: TaskSet, options: RankOptions) -> None:
-        self._tasks, self._options = tasks, options
-        self._libraries = {name: own for name, own in versions().items() if name != "flair_ranker"}
+        self._tasks = tasks
+        self._options = options
+        self._libraries = {name: version for name, version in versions().items() if name != "flair_ranker"}
         self._weights: dict[str, str | None] = {}
 
     def get(self, encoder: Encoder | None, fraction: float) -> ModelScore | None:
@@ -61,7 +62,8 @@ class CachedScores:
             return digest([_METHOD, self._data, fraction, options.aggregator])
         if encoder.name not in self._weights:
             self._weights[encoder.name] = encoder.fingerprint()
-        if (weights := self._weights[encoder.name]) is None:
+        weights = self._weights[encoder.name]
+        if weights is None:
             return None
         method = [options.estimator_name, options.aggregator, options.mini_batch_size, options.robustness]
         return digest([_METHOD, self._data, fraction, weights, *method, options.precision, options.device.type])

@@ -20,7 +20,8 @@ from flair_ranker.tasks.task_data import TaskData
 
 # The rows whose features are kept. They bound the memory, and for kNN the time.
 KNN_ROWS = 50_000
-_PROBE_ROWS, ROWS_BY_LAYER = 50_000, 12_000
+_PROBE_ROWS = 50_000
+ROWS_BY_LAYER = 12_000
 _INTERVAL_ROWS = 4_000  # H-score and LogME need rows only for the width of their interval.
 _MOST_OUTPUTS = 2**24  # Rows times classes.
 _JACKKNIFE_PARTS = 8
@@ -69,7 +70,10 @@ class LayerScorer:
     """Scores one layer, or one mix of layers. More rows may be added after a result."""
 
     def __init__(self, estimator: Any, data: TaskData, is_kept: torch.Tensor, *, only_keeps: bool = False) -> None:
-        self._estimator, self._data, self._is_kept, self._device = estimator, data, is_kept, torch.device("cpu")
+        self._estimator = estimator
+        self._data = data
+        self._is_kept = is_kept
+        self._device = torch.device("cpu")
         self._dtype = torch.float16 if is_built_in(estimator, Probe) else torch.float32  # Normalised features fit.
         self._moments = MomentAccumulator(data.tensor_targets) if _streams(estimator) and not only_keeps else None
         self._kept = FeatureBuffer(is_kept.nonzero()[:, 0], data.groups)
@@ -100,7 +104,9 @@ class LayerScorer:
         return result
 
     def _result(self, kept: FeatureRows) -> LayerScore:
-        estimator, data, y = self._estimator, self._data, self._data.tensor_targets
+        estimator = self._estimator
+        data = self._data
+        y = self._data.tensor_targets
         rows = kept.rows.numpy()
         blocks = data.groups.blocks_of(rows)
         estimate: Estimate
@@ -131,7 +137,8 @@ class FeatureBuffer:
 
     def __init__(self, rows: torch.Tensor, groups: Groups) -> None:
         """`rows` are all that may come, ascending."""
-        self._rows, self._groups = rows, groups
+        self._rows = rows
+        self._groups = groups
         self._has_come = torch.zeros(len(rows), dtype=torch.bool)
         self._block: torch.Tensor | None = None
         self._result: FeatureRows | None = None
@@ -140,9 +147,11 @@ class FeatureBuffer:
         if self._block is None:
             self._block = features.new_empty(len(self._rows), features.shape[1])
             if self._result is not None:
-                self._block[self._has_come], self._result = self._result.features, None
+                self._block[self._has_come] = self._result.features
+                self._result = None
         places = torch.searchsorted(self._rows, rows)
-        self._block[places], self._has_come[places] = features, True
+        self._block[places] = features
+        self._has_come[places] = True
 
     def result(self) -> FeatureRows:
         """In corpus order. The unused room is given up, so that a model holds little between the rounds of a race."""

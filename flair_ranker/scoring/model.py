@@ -30,7 +30,8 @@ class ModelScorer:
     """Holds what a model has embedded so far, so that a larger sample costs only the new texts."""
 
     def __init__(self, tasks: TaskSet, options: RankOptions) -> None:
-        self._tasks, self._options = tasks, options
+        self._tasks = tasks
+        self._options = options
         self._extractor: Extractor | None = None
         self._held = ExitStack()
         self._reset(fallback=None)
@@ -106,7 +107,8 @@ class ModelScorer:
 
     @property
     def notes(self) -> list[str]:
-        cut, share = self._texts_cut, self._texts_cut / self._texts
+        cut = self._texts_cut
+        share = self._texts_cut / self._texts
         notes = {
             f"Scored again in plain float32, after this error: {self._fallback}": self._fallback,
             f"{share:.1%} of the texts ({cut:,}) were cut at {self._max_length:,} subwords.": cut,
@@ -117,7 +119,8 @@ class ModelScorer:
     def _attempt(
         self, encoder: Encoder, fraction: float, budget: Budget, on_progress: Callable[[float], None] | None
     ) -> None:
-        options, done = self._options, 0.0
+        options = self._options
+        done = 0.0
         self.task_scorers = self.task_scorers or list(map(self._new_task_scorer, self._tasks))
         queries: list[Query] = []
         for scorer in self.task_scorers:
@@ -128,7 +131,9 @@ class ModelScorer:
         # Seeded for each model, so that its score does not depend on the others in the list.
         with isolated(self._tasks.seed, options.device), ExitStack() as stack:
             stack.enter_context(self._held.pop_all())
-            extractor, self._extractor, is_fast = self._extractor, None, self._fallback is None
+            extractor = self._extractor
+            self._extractor = None
+            is_fast = self._fallback is None
             is_new = extractor is None
             if extractor is None:
                 extractor = stack.enter_context(encoder.extractor(self._tasks.queries(), queries))
@@ -151,9 +156,12 @@ class ModelScorer:
                     raise _FastPathError(explain(error)) from error
                 raise
             if fraction < 1 and options.backend == "local" and options.device.type == "cpu":
-                self._extractor, self._held = extractor, stack.pop_all()
-        self.fraction, self._max_length = fraction, extractor.max_length
-        self._parameters, self.precision = extractor.parameters, extractor.precision.value
+                self._extractor = extractor
+                self._held = stack.pop_all()
+        self.fraction = fraction
+        self._max_length = extractor.max_length
+        self._parameters = extractor.parameters
+        self.precision = extractor.precision.value
         self._texts += len(queries)
         self._texts_cut += extractor.texts_cut
         self._ran_out_of_memory |= extractor.ran_out_of_memory

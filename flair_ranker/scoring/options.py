@@ -175,7 +175,7 @@ def _read_licences(licences: Any) -> tuple[str, ...]:
     names = list(licences) if isinstance(licences, Iterable) and not isinstance(licences, str) else [licences]
     if not names or not all(isinstance(name, str) and name for name in names):
         raise RankerValueError(f"{option('licences')} must be names such as 'apache-2.0' and 'mit'; got {licences!r}.")
-    return tuple(own.strip().lower() for name in names for own in name.split(","))
+    return tuple(part.strip().lower() for name in names for part in name.split(","))
 
 
 def _read_name(parameter: str, received: str, names: type[_Name]) -> _Name:

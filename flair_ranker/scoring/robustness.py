@@ -18,7 +18,8 @@ from flair_ranker.scoring.task import TaskScorer
 from flair_ranker.tasks.task_data import TaskData
 
 ROBUSTNESS_TEXTS = 1000  # About this many are tested.
-_TYPO_RATE, _SHORTEST_WORD = 0.2, 4
+_TYPO_RATE = 0.2
+_SHORTEST_WORD = 4
 _FEWEST_CHANGED = 0.1
 
 
@@ -50,7 +51,8 @@ _VARIANTS: dict[str, Callable[[Sequence[str], int], tuple[str, ...]]] = {
 def robustness_warnings(data: TaskData) -> Iterator[str]:
     texts = [example.text.words for example in data.sample[:ROBUSTNESS_TEXTS]]
     for name in ("lowercase", "typos"):
-        if (share := fmean(_VARIANTS[name](words, data.seed) != words for words in texts)) < _FEWEST_CHANGED:
+        share = fmean(_VARIANTS[name](words, data.seed) != words for words in texts)
+        if share < _FEWEST_CHANGED:
             yield f"The {name!r} test changes only {share:.0%} of the texts for {data.label_type!r}."
 
 
@@ -64,8 +66,8 @@ class RobustnessScorer:
     def expect(self, examples: np.ndarray, start: int) -> list[Query]:
         queries: list[Query] = []
         for name, scorer in self._scorers.items():
-            own = scorer.expect(examples, start + sum(query.rows for query in queries))
-            queries += [replace(query, text=self._rewritten(query.text, name)) for query in own]
+            asked = scorer.expect(examples, start + sum(query.rows for query in queries))
+            queries += [replace(query, text=self._rewritten(query.text, name)) for query in asked]
         return queries
 
     def add(self, batch: Batch) -> None:
@@ -74,7 +76,9 @@ class RobustnessScorer:
 
     def result(self) -> TaskScore:
         clean = self._scorers["clean"].layers[None]
-        moments, kept, measures = clean.moments(), clean.kept(), {}
+        moments = clean.moments()
+        kept = clean.kept()
+        measures = {}
         ridge = HeldOutRidge(moments, kept)
         penalty = best_penalty(ridge)[0]
         for name, scorer in self._scorers.items():
@@ -86,5 +90,7 @@ class RobustnessScorer:
         return self.data.measure(rows.numpy(), self.data.tensor_targets.values[rows].numpy(), outputs.numpy())
 
     def _rewritten(self, text: Text, variant: str) -> Text:
-        rewrite, seed, text = _VARIANTS[variant], self.data.seed, text.up_to(None)
+        rewrite = _VARIANTS[variant]
+        seed = self.data.seed
+        text = text.up_to(None)
         return Text(rewrite(text.words, seed), None if text.second is None else rewrite(text.second, seed))

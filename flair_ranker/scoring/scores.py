@@ -92,7 +92,8 @@ def is_behind(model: PairedScore, leader: PairedScore, rivals: Sequence[PairedSc
     gap = leader.errors - model.errors
     critical = _quantile(gap)
     others = [rival.errors - model.errors for rival in rivals if rival.errors is not None]
-    if len(directions := [other / norm for other in others if (norm := np.linalg.norm(other))]) > 1:
+    directions = [other / norm for other in others if (norm := np.linalg.norm(other))]
+    if len(directions) > 1:
         luck = np.random.default_rng(0).standard_normal((_RESAMPLES, len(gap))) @ np.transpose(directions)
         critical *= max(np.quantile(luck.max(axis=1), _ONE_SIDE) / stats.norm.ppf(_ONE_SIDE), 1.0)
     # A prior is a tendency. It orders the models, but the data alone must show that one is behind.
@@ -107,7 +108,8 @@ def _quantile(errors: np.ndarray) -> float:
 
 def _standardised(models: Sequence[PairedScore]) -> list[PairedScore]:
     scores = [model.score for model in models]
-    centre, unit = fmean(scores), pstdev(scores) or np.inf
+    centre = fmean(scores)
+    unit = pstdev(scores) or np.inf
     return [
         PairedScore((m.score - centre) / unit, None if m.errors is None else m.errors / unit, m.lowered_by / unit)
         for m in models

@@ -29,21 +29,26 @@ class TaskScorer:
         if mixes:
             check_mixable(data)
         check_estimator(estimator, data)
-        self.data, self._mixes = data, mixes
+        self.data = data
+        self._mixes = mixes
         self.new_layer = partial(LayerScorer, estimator, data, rows_to_keep(estimator, data, kept_rows))
         self.layers: dict[Any, LayerScorer] = {}  # By number, or under None for their mean.
         self._waiting: tuple[torch.Tensor, Features] | None = None
 
     def expect(self, examples: np.ndarray, start: int) -> list[Query]:
         """What to embed for these examples. Their ranges will be the rows of the extraction from `start` on."""
-        self._rows, self._start = torch.from_numpy(self.data.groups.rows_of(examples)), start
+        self._rows = torch.from_numpy(self.data.groups.rows_of(examples))
+        self._start = start
         self._stop = start + len(self._rows) * self.data.task.ranges_in_a_row
         return [self.data.task.query(self.data.sample[example]) for example in examples]
 
     def add(self, batch: Batch) -> None:
-        rows, features = batch.rows, batch.features
-        if not (mine := (rows >= self._start) & (rows < self._stop)).all():
-            rows, features = rows[mine], _select(features, mine)
+        rows = batch.rows
+        features = batch.features
+        mine = (rows >= self._start) & (rows < self._stop)
+        if not mine.all():
+            rows = rows[mine]
+            features = _select(features, mine)
         rows = rows - self._start
         if self.data.task.ranges_in_a_row == 2:
             rows, features = self._join(rows, features)
@@ -61,7 +66,8 @@ class TaskScorer:
         """That of the mix, or else of the best layer."""
         if self._mixes:
             return score_mix({layer: scorer.kept() for layer, scorer in self.layers.items()}, self.data, self.new_layer)
-        by_layer, best = {}, LayerScore(-np.inf, lambda: None, lambda: None)
+        by_layer = {}
+        best = LayerScore(-np.inf, lambda: None, lambda: None)
         for layer, scorer in self.layers.items():
             result = scorer.result()
             best = max(best, result, key=lambda one: one.score)
@@ -88,7 +94,8 @@ def _select(features: Features, mask: torch.Tensor) -> Features:
 
 
 def check_mixable(data: TaskData) -> None:
-    if (texts := data.groups.count(1.0)) < _FEWEST_TEXTS:
+    texts = data.groups.count(1.0)
+    if texts < _FEWEST_TEXTS:
         raise RankerValueError(
             f"Weighing the layers takes at least {_FEWEST_TEXTS} different texts, and the sample has {texts}. "
             f"Give more, or rank with {option('layer_aggregator', 'bestlayer')}."
@@ -98,7 +105,8 @@ def check_mixable(data: TaskData) -> None:
 def score_mix(layers: Mapping[int, FeatureRows], data: TaskData, new_scorer: Callable[[], LayerScorer]) -> TaskScore:
     """Each half of the texts is scored with the weights of the other. The result is the mean of the two."""
     kept = next(iter(layers.values()))
-    features, quarters = torch.stack([own.features for own in layers.values()]), _quarters(kept, data)
+    features = torch.stack([layer.features for layer in layers.values()])
+    quarters = _quarters(kept, data)
     uniform = torch.full((len(layers),), 1 / len(layers))
 
     def score(weights: torch.Tensor, half: torch.Tensor) -> LayerScore:
@@ -115,7 +123,7 @@ def score_mix(layers: Mapping[int, FeatureRows], data: TaskData, new_scorer: Cal
     weights = [
         learn_weights(features[:, ~h], data.tensor_targets.dense(kept.rows[~h]), quarters[~h] < 2) for h in halves
     ]
-    learned = [score(own.float(), half) for own, half in zip(weights, halves, strict=True)]
+    learned = [score(mix.float(), half) for mix, half in zip(weights, halves, strict=True)]
     known = [errors for one in learned if (errors := one.errors()) is not None]
     measures = [measure for one in learned if (measure := one.measure()) is not None]
     return TaskScore(

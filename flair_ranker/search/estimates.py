@@ -2,7 +2,7 @@
 
 import math
 import timeit
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from functools import cache
@@ -27,12 +27,13 @@ from flair_ranker.scoring.options import RankOptions
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
 from flair_ranker.training.head_start import PROBED_EXAMPLES
-from flair_ranker.training.options import TrainOptions
+from flair_ranker.training.options import TrainOptions, splits_trained_on
 
 _SAMPLED_TEXTS = 200
 _FLAIRS_CONTEXT = 64  # Words on each side.
 _PADDING = 1.12  # Of the batches that we make.
-_PROCESS_BYTES, _LOADED_BYTES_A_SECOND = 0.85e9, 1e9
+_PROCESS_BYTES = 0.85e9
+_LOADED_BYTES_A_SECOND = 1e9
 _ACTIVATION_BYTES = 130  # Kept for the backward pass, for each subword, layer and dimension.
 _PYTHON_SECONDS_A_WORD = 6e-5  # Flair's objects, in a training step.
 
@@ -62,42 +63,45 @@ def estimate(
     """For the default recipe, unless `training` changes it. An embeddings object has no configuration to go by."""
     parameters = encoder.count_parameters()
     known = PlannedModel(model=encoder.name, parameters=parameters, licence=encoder.licence(), download_mb=0.0)
-    if not encoder.has_layers:
+    if not isinstance(encoder, Transformer):
         return known
-    transformer: Any = encoder
-    weights, (lengths, words) = _weights_in_products(transformer), _lengths(tokenizer, tasks)
-    if training is not None and (context := _context_words(training, tasks)):
-        lengths, words = [round(own + context * fmean(lengths) / words) for own in lengths], words + context
-    given, trained_on = ({}, ["train"]) if training is None else (training.trainer, training.trained_on)
-    train, held_out = (
-        sum(data.report.examples.get(s, 0) for data in tasks for s in own)
-        for own in (trained_on, {"dev", "test"} - {*trained_on})
-    )
+    if encoder.revision is not None:
+        size = bytes_to_download(encoder.location, encoder.revision)
+        known = replace(known, download_mb=(4 * parameters if size is None else size) / 1e6)
+
+    # The work.
+    lengths, words = _lengths(tokenizer, tasks)
+    context = 0 if training is None else _context_words(training, tasks)
+    if context:
+        added = context * fmean(lengths) / words
+        lengths = [round(length + added) for length in lengths]
+        words += context
+    padded_length = float(np.mean(lengths)) * _PADDING
+    given = {} if training is None else training.trainer
+    trained_on = splits_trained_on(given)
+    train = _examples(tasks, trained_on)
+    held_out = _examples(tasks, [name for name in ("dev", "test") if name not in trained_on])
     batch, epochs = recipe.schedule(train, given.get("mini_batch_size"), from_probe=True)
     epochs = given.get("max_epochs", epochs)
-    length, width, depth = float(np.mean(lengths)), encoder.width, encoder.depth
+    steps = epochs * math.ceil(train / batch)
+    forward_passes = min(train, PROBED_EXAMPLES) + epochs * min(held_out, max(train // 10, 100))
+
+    # The speed.
+    weights = _weights_in_products(encoder)
+    width = encoder.width
+    depth = encoder.depth
     inner = max(round((weights / depth - 4 * width**2) / (2 * width)), 1)
-    rates = _time_layer(
-        width,
-        inner,
-        round(length * _PADDING),
-        int(np.median(lengths)),
-        batch,
-        Precision(options.precision),
-        options.device,
-    )
-    loading, per_text = 0.4 + 4 * parameters / _LOADED_BYTES_A_SECOND, depth * rates.subword * length * _PADDING
+    precision = Precision(options.precision)
+    rates = _time_layer(width, inner, round(padded_length), int(np.median(lengths)), batch, precision, options.device)
+    loading = 0.4 + 4 * parameters / _LOADED_BYTES_A_SECOND
+    per_text = depth * rates.subword * padded_length
     rows = sum(len(data.targets) for data in tasks)
     probe = (4 * rows + 20 * width) * width**2 * rates.subword / (weights / depth)  # As so many more multiplications.
-    steps = epochs * math.ceil(train / batch)
     is_frozen = training is not None and training.layers.frozen is not None
-    per_step = (batch * per_text if is_frozen else depth * rates.step) + batch * words * _PYTHON_SECONDS_A_WORD
-    per_held_out = depth * rates.exact * length * _PADDING + words * _PYTHON_SECONDS_A_WORD
-    forward_passes = min(train, PROBED_EXAMPLES) + epochs * min(held_out, max(train // 10, 100))
+    per_step = batch * per_text if is_frozen else depth * rates.step
+    per_step += batch * words * _PYTHON_SECONDS_A_WORD
+    per_held_out = depth * rates.exact * padded_length + words * _PYTHON_SECONDS_A_WORD
     activations = _ACTIVATION_BYTES * min(batch * max(lengths), TOKENS_AT_ONCE) * width * depth
-    if transformer.revision is not None:
-        size = bytes_to_download(transformer.location, transformer.revision)
-        known = replace(known, download_mb=(4 * parameters if size is None else size) / 1e6)
     return replace(
         known,
         latency_ms=1000 * depth * rates.text,
@@ -112,12 +116,18 @@ def estimate(
     )
 
 
+def _examples(tasks: TaskSet, splits: Sequence[str]) -> int:
+    return sum(data.report.examples.get(split, 0) for data in tasks for split in splits)
+
+
 def _weights_in_products(transformer: Transformer) -> int:
     """Of the linear layers that a subword passes through. ALBERT passes through one layer's many times."""
     model = transformer.skeleton()
     model = model.get_encoder() if model.config.is_encoder_decoder else model
     layers = [
-        own for name, own in model.named_modules() if isinstance(own, torch.nn.Linear | Conv1D) and "pooler" not in name
+        layer
+        for name, layer in model.named_modules()
+        if isinstance(layer, torch.nn.Linear | Conv1D) and "pooler" not in name
     ]
     return int(
         sum(layer.weight.numel() for layer in layers)
@@ -153,7 +163,8 @@ def _lengths(tokenizer: Any, tasks: TaskSet) -> tuple[list[int], float]:
 def _time_layer(
     width: int, inner: int, length: int, typical: int, batch: int, precision: Precision, device: torch.device
 ) -> _Rates:
-    length, typical = min(length, 512), min(typical, 512)
+    length = min(length, 512)
+    typical = min(typical, 512)
     heads = next(count for count in range(max(width // 64, 1), 0, -1) if width % count == 0)
     config = BertConfig(
         hidden_size=width, intermediate_size=inner, num_attention_heads=heads, num_hidden_layers=1, vocab_size=8
@@ -171,12 +182,14 @@ def _time_layer(
 
     def step() -> float:
         optimizer.zero_grad()
-        (loss := run(few, length, fastest_precision(device) is Precision.BFLOAT16)).backward()
+        loss = run(few, length, fastest_precision(device) is Precision.BFLOAT16)
+        loss.backward()
         torch.nn.utils.clip_grad_norm_(layer.parameters(), 5.0)
         optimizer.step()
         return float(loss.detach())
 
-    few, many = min(batch, max(1024 // length, 1)), max((1024 if device.type == "cpu" else 16384) // length, 1)
+    few = min(batch, max(1024 // length, 1))
+    many = max((1024 if device.type == "cpu" else 16384) // length, 1)
     with heap_kept():
         seconds = _fastest(step) * batch / few
     layer.eval()

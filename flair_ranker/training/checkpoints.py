@@ -19,9 +19,11 @@ from flair_ranker.disk import save_whole
 from flair_ranker.log import log
 
 CHECKPOINT = "checkpoint.pt"
-FORMAT, VERSION = "flair-ranker/checkpoint", 1
+FORMAT = "flair-ranker/checkpoint"
+VERSION = 1
 _SECONDS_AT_RISK = 60
-_SHARE_OF_TIME, _SHARE_AT_EPOCHS = 0.05, 0.01
+_SHARE_OF_TIME = 0.05
+_SHARE_AT_EPOCHS = 0.01
 _NEGLIGIBLE_SECONDS, _BYTES_A_SECOND = 0.05, 1e9  # The rate is a guess until a save has been timed.
 
 
@@ -31,10 +33,8 @@ class ResumableSampler(FlairSampler):
     def __init__(self, arguments: Mapping[str, Any]) -> None:
         sampler = arguments.get("sampler")
         self._inner = sampler() if isinstance(sampler, type) else sampler
-        self._shuffles, self._shuffles_first = (
-            arguments.get("shuffle", True),
-            arguments.get("shuffle_first_epoch", True),
-        )
+        self._shuffles = arguments.get("shuffle", True)
+        self._shuffles_first = arguments.get("shuffle_first_epoch", True)
         self.epoch = 1
         self.order: list[int] = []
         self.left_over: list[int] | None = None  # Of the epoch in which a run stopped.
@@ -86,17 +86,24 @@ class CheckpointPlugin(TrainerPlugin):
     ) -> None:
         """`notes` are plain data that the caller keeps up to date, and finds again in `saved`."""
         super().__init__()
-        self._folder, self._key, self._sampler, self._saved, self._notes = folder, key, sampler, saved, notes
+        self._folder = folder
+        self._key = key
+        self._sampler = sampler
+        self._saved = saved
+        self._notes = notes
 
     @TrainerPlugin.hook
     def after_setup(self, mini_batch_size: int, **parameters: Any) -> None:
-        self._batch_size, self._saved_at = mini_batch_size, time.monotonic()
+        self._batch_size = mini_batch_size
+        self._saved_at = time.monotonic()
         self._cost = 3 * sum(weight.nbytes for weight in self._weights().values()) / _BYTES_A_SECOND
 
     @TrainerPlugin.hook
     def before_training_epoch(self, epoch: int) -> None:
-        self._sampler.epoch, self._sampler.left_over = epoch, None
-        if (saved := self._saved) is None:
+        self._sampler.epoch = epoch
+        self._sampler.left_over = None
+        saved = self._saved
+        if saved is None:
             return
         for name, weight in self._weights().items():
             weight.data.copy_(saved["weights"][name])
@@ -120,7 +127,8 @@ class CheckpointPlugin(TrainerPlugin):
             self._save(epoch, self._sampler.order[batch_no * self._batch_size :])
 
     def _save(self, epoch: int, order: list[int]) -> None:
-        start, losses = time.monotonic(), self._folder / "loss.tsv"
+        start = time.monotonic()
+        losses = self._folder / "loss.tsv"
         state = {
             "format": FORMAT,
             "version": VERSION,
@@ -145,7 +153,7 @@ class CheckpointPlugin(TrainerPlugin):
 
     def _weights(self) -> dict[str, torch.Tensor]:
         trained = {name: weight for name, weight in self.model.named_parameters() if weight.requires_grad}
-        return trained | {name: own for name, own in self.model.named_buffers() if "running_" in name}
+        return trained | {name: buffer for name, buffer in self.model.named_buffers() if "running_" in name}
 
     def _schedulers(self) -> list[Any]:
         schedulers = (getattr(plugin, "scheduler", None) for plugin in self.trainer.plugins)
@@ -159,5 +167,7 @@ def _generators() -> list[Any]:
 def _plain(state: dict[str, Any]) -> dict[str, Any]:
     """What a checkpoint can hold without code: it is loaded with `weights_only`."""
     return {
-        name: own.item() if isinstance(own, np.generic) else own for name, own in state.items() if not callable(own)
+        name: value.item() if isinstance(value, np.generic) else value
+        for name, value in state.items()
+        if not callable(value)
     }

@@ -29,7 +29,10 @@ class ExampleDataset(FlairDataset):
 
     def __init__(self, data: TaskData, examples: Sequence[Example], most: int | None, offset: float) -> None:
         """A text is cut past `most` words, and `offset` is taken from a regression target."""
-        self._data, self._examples, self._most, self._offset = data, examples, most, offset
+        self._data = data
+        self._examples = examples
+        self._most = most
+        self._offset = offset
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -52,7 +55,8 @@ def build_corpus(
     for name in ("train", "dev", "test"):
         parts = {}
         for data in tasks:
-            if examples := data.splits.get(name):
+            examples = data.splits.get(name)
+            if examples:
                 if name == "dev" and dev_limit is not None and len(examples) > dev_limit:
                     examples = sorted(random.Random(data.seed).sample(examples, dev_limit), key=lambda e: e.text.length)
                 lazy = ExampleDataset(data, examples, most, offset)
@@ -69,17 +73,16 @@ def subwords(embeddings: Any, texts: Sequence[Text], seen: set[int] | None = Non
 
     Flair tokenizes word by word, so each different word is looked up only once.
     """
-    tokenizer, is_whole = embeddings.tokenizer, embeddings.allow_long_sentences
+    tokenizer = embeddings.tokenizer
+    is_whole = embeddings.allow_long_sentences
     cut = (text.up_to(None if is_whole else tokenizer.model_max_length) for text in texts)
     joined = [text.words if text.second is None else (*text.words, separator(embeddings), *text.second) for text in cut]
     words = list({word for text in joined for word in text})
     pieces = tokenizer(
         [[word] for word in words] or [[""]], is_split_into_words=True, add_special_tokens=False, verbose=False
     )
-    sizes, special = (
-        dict(zip(words, map(len, pieces["input_ids"]), strict=False)),
-        tokenizer.num_special_tokens_to_add(),
-    )
+    sizes = dict(zip(words, map(len, pieces["input_ids"]), strict=False))
+    special = tokenizer.num_special_tokens_to_add()
     if seen is not None:
         seen.update(tokenizer.all_special_ids, *pieces["input_ids"])
     counts = [special + sum(map(sizes.__getitem__, text)) for text in joined]
@@ -103,13 +106,15 @@ class SimilarLengthSampler(FlairSampler):
     """A new random order for each epoch, in which the texts of a batch have similar lengths and need little padding."""
 
     def __init__(self, lengths: Sequence[int], mini_batch_size: int) -> None:
-        self._lengths, self._batch_size = lengths, mini_batch_size
+        self._lengths = lengths
+        self._batch_size = mini_batch_size
 
     def __len__(self) -> int:
         return len(self._lengths)
 
     def __iter__(self) -> Iterator[int]:
-        order, size = torch.randperm(len(self._lengths)).tolist(), self._batch_size
+        order = torch.randperm(len(self._lengths)).tolist()
+        size = self._batch_size
         # Flair cuts the order into batches itself, so the one short batch has to come last.
         whole = len(order) - len(order) % size
         batches = []

@@ -14,7 +14,8 @@ from flair_ranker.training.model import BuiltModel
 
 _BLOWN_UP = 3.0  # Times the loss of guessing.
 _FLAT = 0.02  # The spread of the head's outputs over different texts, in logits or standard deviations of the target.
-_EXAMPLES, _FEWEST_STEPS = 48, 50
+_EXAMPLES = 48
+_FEWEST_STEPS = 50
 
 
 class DivergedError(RankerError):
@@ -78,7 +79,8 @@ class DivergencePlugin(TrainerPlugin):
         # The first loss may be lower by luck, or because the head starts from the probe.
         classes = max([2, *(head.out_features for head in self._built.heads)])
         guessing = max(self._losses[0], self._built.target_spread**2 if self._built.regresses else math.log(classes))
-        if (last := median(self._losses[-max(len(self._losses) // 10, 5) :])) > _BLOWN_UP * guessing:
+        last = median(self._losses[-max(len(self._losses) // 10, 5) :])
+        if last > _BLOWN_UP * guessing:
             return f"the loss rose to {last:.3g}, where guessing gives {guessing:.3g}"
         # A short and gentle run has not had the time to tell texts apart.
         if (self._is_bold or len(self._losses) >= _FEWEST_STEPS) and not self._output_spread() > _FLAT:
@@ -87,7 +89,8 @@ class DivergencePlugin(TrainerPlugin):
 
     @torch.no_grad()
     def _output_spread(self) -> float:
-        train, outputs = self.corpus.train, dict.fromkeys(self._built.heads, torch.empty(0))
+        train = self.corpus.train
+        outputs = dict.fromkeys(self._built.heads, torch.empty(0))
 
         def keep(head: Any, inputs: Any, output: torch.Tensor) -> None:
             outputs[head] = torch.cat([outputs[head], output.reshape(-1, head.out_features).cpu()])

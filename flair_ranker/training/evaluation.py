@@ -69,7 +69,8 @@ def leaks(tasks: TaskSet, name: str, options: Mapping[str, Any]) -> Iterator[str
     for data in tasks:
         seen = {example.group for split in trained_on for example in data.splits.get(split, ())}
         examples = data.splits.get(name, ())
-        if (leaked := sum(example.group in seen for example in examples)) > _MANY_LEAKED * len(examples):
+        leaked = sum(example.group in seen for example in examples)
+        if leaked > _MANY_LEAKED * len(examples):
             yield (
                 f"{leaked:,} of the {len(examples):,} {name} texts{f' of {data.label_type!r}' * (len(tasks) > 1)} have "
                 f"leaked: they, or near-copies, were trained on. The {name} score is likely too high for new text."
@@ -84,7 +85,8 @@ def evaluated(
     splits: Sequence[str] = ("dev", "test"),
 ) -> FineTuneResult:
     """With the scores of these splits. The last one that there is gives the evaluation and the warnings."""
-    scores, last = {}, None
+    scores = {}
+    last = None
     predictor = Predictor(result.model)
     with isolated(tasks.seed):
         for name in splits:

@@ -52,7 +52,8 @@ def read_flair_options(embeddings: Any, model: Any, tasks: TaskSet) -> FlairOpti
     options = FlairOptions(
         _read("embeddings_options", embeddings, [TransformerEmbeddings]), _read("model_options", model, classes)
     )
-    context, weights = options.embeddings.get("use_context", False), options.model.get("loss_weights")
+    context = options.embeddings.get("use_context", False)
+    weights = options.model.get("loss_weights")
     if not isinstance(context, bool):
         whole_number("use_context", context, minimum=0)
     for name, is_used in (("subtoken_pooling", tasks.needs_words), ("cls_pooling", tasks.needs_texts)):
@@ -71,9 +72,8 @@ def read_flair_options(embeddings: Any, model: Any, tasks: TaskSet) -> FlairOpti
             isinstance(weight, Real) and float(weight) >= 0 for weight in weights.values()
         ):
             raise RankerValueError(f"loss_weights must be 'balanced', or a number for some classes; got {weights!r}.")
-        if unknown := [
-            name for name in weights if name not in known and re.sub("^[BIES]-", "", str(name)) not in known
-        ]:
+        unknown = [name for name in weights if name not in known and re.sub("^[BIES]-", "", str(name)) not in known]
+        if unknown:
             raise RankerValueError(
                 f"loss_weights names {listing(unknown)}, but the classes are {listing(sorted(known))}."
             )
@@ -82,7 +82,7 @@ def read_flair_options(embeddings: Any, model: Any, tasks: TaskSet) -> FlairOpti
 
 def _takes(kind: type[Any]) -> set[str]:
     kinds = [kind, DefaultClassifier] if issubclass(kind, DefaultClassifier) else [kind]
-    return {name for own in kinds for name in inspect.signature(own.__init__).parameters} - _OURS
+    return {name for one in kinds for name in inspect.signature(one.__init__).parameters} - _OURS
 
 
 def _read(parameter: str, options: Any, kinds: Sequence[type[Any]]) -> dict[str, Any]:

@@ -21,7 +21,8 @@ from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.corpus import ExampleDataset, chunks
 from flair_ranker.training.model import BuiltModel
 
-PROBED_EXAMPLES, _BATCH_SIZE = 1200, 32
+PROBED_EXAMPLES = 1200
+_BATCH_SIZE = 32
 _FIRST_EXAMPLES = 64  # Under a limited budget. They show how fast the model reads.
 _SHARE_FOR_READING = 0.9  # The rest of the time is for the fit.
 EXTRA_LAYERS = ("use_crf", "use_rnn", "reproject_embeddings")  # Model options with which no closed form fits the head.
@@ -42,7 +43,8 @@ class _Shrinkage(NamedTuple):
 # features that generalise worse. So the fit is smoothed, and shrunk to the size that a random head has after training.
 _GENTLE = _Shrinkage(0.5, 3.0, 3.0)
 # With one label for each text, so few steps do not let the head grow back, and would end below a head alone.
-_BRIEF, _BRIEF_STEPS = _Shrinkage(1.0, 0.3, 10.0), 100
+_BRIEF = _Shrinkage(1.0, 0.3, 10.0)
+_BRIEF_STEPS = 100
 _FINAL = _Shrinkage(1.0, 0.0, math.inf)
 
 
@@ -139,27 +141,33 @@ def _fit(
 ) -> None:
     kind = TargetKind.REGRESSION if regresses else TargetKind.CLASSES if labels.ndim == 1 else TargetKind.MULTI_LABEL
     values = labels if kind is TargetKind.CLASSES else labels.double().reshape(len(labels), -1)
-    if not (targets := Targets(kind, values, head.out_features)).varies or not features.isfinite().all():
+    targets = Targets(kind, values, head.out_features)
+    if not targets.varies or not features.isfinite().all():
         return
-    rows, accumulator = torch.arange(len(features)), MomentAccumulator(targets)
+    rows = torch.arange(len(features))
+    accumulator = MomentAccumulator(targets)
     accumulator.add(features, rows)
     moments = accumulator.result()
     ridge = HeldOutRidge(moments, FeatureRows(features, rows, rows))
-    if (penalty := best_penalty(ridge)[0]) == math.inf:
+    penalty = best_penalty(ridge)[0]
+    if penalty == math.inf:
         return
     penalty = max(penalty, shrinkage.least_penalty * ridge.scale)
     mean = targets.dense(rows).mean(dim=0)
-    weights, bias = torch.zeros(head.weight.shape).double(), mean.clone()
+    weights = torch.zeros(head.weight.shape).double()
+    bias = mean.clone()
     fitted, bias[moments.varies] = ridge.coefficients(penalty)
     weights[moments.varies] = fitted.T
-    prior, scale = mean, 1.0
+    prior = mean
+    scale = 1.0
     if not regresses:
-        outputs, odds = ridge.outputs(ridge.residuals(penalty)), mean.clamp(1e-4, 1 - 1e-4)
+        outputs = ridge.outputs(ridge.residuals(penalty))
+        odds = mean.clamp(1e-4, 1 - 1e-4)
         prior = odds.log() if kind is TargetKind.CLASSES else odds.logit()
         loss: Any = (
             functional.cross_entropy if kind is TargetKind.CLASSES else functional.binary_cross_entropy_with_logits
         )
-        scale = min(_SCALES, key=lambda own: float(loss(prior + own * (outputs - mean), values)))
+        scale = min(_SCALES, key=lambda factor: float(loss(prior + factor * (outputs - mean), values)))
         scale *= shrinkage.confidence
     reach = weights.abs().mean() * features.abs().sum(dim=1).mean() / (values.std() if regresses else 1)
     scale = min(scale, shrinkage.most_reach / float(reach))

@@ -30,7 +30,9 @@ class RankingPlugin(TrainerPlugin):
 
     def __init__(self, model: str, ranking: Ranking | None, layers: LayerChoice, about: Mapping[str, Any]) -> None:
         super().__init__()
-        self._model, self._ranking, self._about = model, ranking, about
+        self._model = model
+        self._ranking = ranking
+        self._about = about
         self._layers: dict[str, Any] = {"top_layer": layers.top_layer, "frozen": layers.frozen}
 
     def __str__(self) -> str:
@@ -87,7 +89,9 @@ class NumericsPlugin(TrainerPlugin):
     def __init__(self, built: BuiltModel, offset: float = 0.0) -> None:
         """`offset` has been taken from the regression targets that the trainer sees."""
         super().__init__()
-        self._built, self._offset, self._until_the_end = built, offset, ExitStack()
+        self._built = built
+        self._offset = offset
+        self._until_the_end = ExitStack()
 
     @TrainerPlugin.hook
     def after_setup(self, **parameters: Any) -> None:
@@ -106,7 +110,8 @@ class NumericsPlugin(TrainerPlugin):
     @TrainerPlugin.hook
     def before_training_optimizer_step(self, **batch: Any) -> None:
         """Give the optimizer the gradients of standardised targets. Its epsilon and the clipping have no units."""
-        if (spread := self._built.target_spread) == 1:
+        spread = self._built.target_spread
+        if spread == 1:
             return
         head = {parameter for head in self._built.heads for parameter in head.parameters()}
         for parameter in self.model.parameters():

@@ -16,7 +16,9 @@ from flair_ranker.log import log
 class ProgressPlugin(TrainerPlugin):
     @TrainerPlugin.hook
     def after_setup(self, dataset_size: int, mini_batch_size: int, max_epochs: int, epoch: int, **others: Any) -> None:
-        self._steps, self._epochs, self._hidden = math.ceil(dataset_size / mini_batch_size), max_epochs, ExitStack()
+        self._steps = math.ceil(dataset_size / mini_batch_size)
+        self._epochs = max_epochs
+        self._hidden = ExitStack()
         self._bar = tqdm(
             total=self._steps * max_epochs,
             initial=self._steps * epoch,
@@ -26,7 +28,8 @@ class ProgressPlugin(TrainerPlugin):
             leave=False,
             disable=None if log.isEnabledFor(logging.INFO) else True,  # None is: unless this is a terminal.
         )
-        self._start, self._first_epoch = time.monotonic(), epoch
+        self._start = time.monotonic()
+        self._first_epoch = epoch
 
     @TrainerPlugin.hook
     def after_training_batch(self, **batch: Any) -> None:

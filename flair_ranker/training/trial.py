@@ -22,8 +22,9 @@ from flair_ranker.inference.heads import heads_of
 from flair_ranker.inference.metrics import LOWER_IS_BETTER
 from flair_ranker.isolation import isolated
 from flair_ranker.log import without_flairs_log
+from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.groups import BLOCKS
-from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.attempt import RunState
 from flair_ranker.training.building import Candidate, build
 from flair_ranker.training.plugins import half_precision
@@ -47,27 +48,28 @@ class TrialScore:
 
 def trial_tasks(tasks: TaskSet) -> TaskSet:
     """Train is the ranking's sample. Dev is the corpus's own or, if that is tiny, other texts of train."""
-    parts = []
-    for data in tasks:
-        rng, train = random.Random(data.seed), data.sample
+    return TaskSet(data.without_source(splits=_trial_splits(data)) for data in tasks)
+
+
+def _trial_splits(data: TaskData) -> dict[str, list[Example]]:
+    train = data.sample
+    smallest_dev = max(min(_SMALLEST_DEV, len(train) // 4), 2)
+    if data.sizes.get("dev", 0) >= smallest_dev:
+        held_out = data.parts({"train": 0, "dev": HELD_OUT, "test": 0})["dev"]
+    else:
         sampled = {example.group for example in train}
-        has_dev = data.sizes.get("dev", 0) >= max(min(_SMALLEST_DEV, len(train) // 4), 2)
-        splits = data.parts({"train": 0 if has_dev else len(train) + 2 * HELD_OUT, "dev": HELD_OUT, "test": 0})
-        held_out = splits["dev"] if has_dev else [e for e in splits["train"] if e.group not in sampled]
-        if not has_dev and len(held_out) < min(HELD_OUT, len(train) // 4):
-            aside = {train[row].group for row in data.groups.examples(0, min(HELD_OUT / len(train), 0.25))}
-            held_out, train = (
-                held_out + [e for e in train if e.group in aside],
-                [e for e in train if e.group not in aside],
-            )
-        if len(held_out) < 2 or len(train) < 2:
-            raise RankerValueError(
-                f"A trial needs examples to train on and to test on, and there are only {len(data.sample)}."
-            )
-        parts.append(
-            data.without_source(splits={"train": train, "dev": rng.sample(held_out, min(len(held_out), HELD_OUT))})
+        more = data.parts({"train": len(train) + 2 * HELD_OUT, "dev": 0, "test": 0})["train"]
+        held_out = [example for example in more if example.group not in sampled]
+        if len(held_out) < min(HELD_OUT, len(train) // 4):  # The sample is nearly all of train.
+            share = min(HELD_OUT / len(train), 0.25)
+            aside = {train[row].group for row in data.groups.examples(0, share)}
+            held_out += [example for example in train if example.group in aside]
+            train = [example for example in train if example.group not in aside]
+    if len(held_out) < 2 or len(train) < 2:
+        raise RankerValueError(
+            f"A trial needs examples to train on and to test on, and there are only {len(data.sample)}."
         )
-    return TaskSet(parts)
+    return {"train": train, "dev": random.Random(data.seed).sample(held_out, min(len(held_out), HELD_OUT))}
 
 
 def run_trial(
@@ -83,12 +85,11 @@ def run_trial(
     start = time.perf_counter()
     if len(tasks) > 1 and any(data.task.regression for data in tasks):  # Flair cannot train them together.
         alone = [run_trial(encoder, TaskSet([data]), device, budget, None, options) for data in tasks]
-        errors = np.mean([own.errors for own in alone], axis=0).tolist()
         return TrialScore(
-            fmean(own.score for own in alone),
-            errors,
-            any(own.beats_baseline for own in alone),
-            time.perf_counter() - start,
+            score=fmean(trial.score for trial in alone),
+            errors=np.mean([trial.errors for trial in alone], axis=0).tolist(),
+            beats_baseline=any(trial.beats_baseline for trial in alone),
+            seconds=time.perf_counter() - start,
         )
     candidate = Candidate(encoder, limit=Limit(budget, steps=STEPS, expected_steps=STEPS, gives_up=True))
     train_only = TaskSet(data.without_source(splits={"train": data.splits["train"]}) for data in tasks)

@@ -34,10 +34,11 @@ def used_rows_only(embeddings: Any, ids: Collection[int]) -> Iterator[None]:
     padding = None if table.padding_idx is None else int(places[table.padding_idx])
 
     def look_up(input: torch.Tensor) -> torch.Tensor:
-        if (own := places[input]).min() >= 0:  # As in every training step.
-            return functional.embedding(own, rows, padding)
-        trained = functional.embedding(own.clamp(min=0), rows, padding)
-        return torch.where(own[..., None] >= 0, trained, table.weight[input])
+        found = places[input]
+        if found.min() >= 0:  # As in every training step.
+            return functional.embedding(found, rows, padding)
+        trained = functional.embedding(found.clamp(min=0), rows, padding)
+        return torch.where(found[..., None] >= 0, trained, table.weight[input])
 
     def on_save(module: Any, state: dict[str, Any], prefix: str, metadata: Any) -> None:
         table.weight.data[used] = state.pop(prefix + _ROWS)

@@ -27,7 +27,7 @@ from flair_ranker.inference.heads import Head
 from flair_ranker.inference.training_data import TrainingData, share_trained_on
 from flair_ranker.results.plan import PlannedModel
 from flair_ranker.scoring.options import read_rank_options
-from flair_ranker.search import choosing, costs, estimates
+from flair_ranker.search import costs, estimates, winner
 from flair_ranker.search.costs import Cost
 from flair_ranker.training import attempt, checkpoints, head_start, schedule
 from flair_ranker.training.options import read_train_options
@@ -307,7 +307,7 @@ def test_a_model_that_does_not_load_gives_way_to_the_next(seconds, selector, gra
 
 def test_the_estimate_follows_the_users_options(selector, graded):
     def cost(**options):
-        encoder, tasks = selector._encoders(graded[0], None)[graded[0]].look_up(), selector._tasks
+        encoder, tasks = selector._choices.encoders(graded[0], None)[graded[0]].look_up(), selector._tasks
         here = read_rank_options().on_this_machine()
         return costs.estimate(encoder, tasks, here, None, read_train_options(tasks, **options))
 
@@ -464,7 +464,7 @@ def test_a_trial_is_priced_by_the_default_recipe():
 
 def test_context_is_priced_where_the_texts_have_neighbours(bert, tmp_path):
     def factor(selector):
-        encoder, tasks = selector._encoders(bert, None)[bert].look_up(), selector._tasks
+        encoder, tasks = selector._choices.encoders(bert, None)[bert].look_up(), selector._tasks
         here = read_rank_options().on_this_machine()
         with patch.object(estimates, "_time_layer", lambda *sizes: estimates._Rates(1, 1, 1, sizes[2])):
             plain, own = (
@@ -552,7 +552,7 @@ def test_an_embeddings_object_and_the_cheapest_model_do_not_push_each_other_out(
 
 
 def test_the_language_is_among_the_doubts_where_nothing_is_ranked(selector, graded, clock, tmp_path, monkeypatch):
-    monkeypatch.setattr(choosing, "language_mismatch", lambda *given: "Another language.")
+    monkeypatch.setattr(winner, "language_mismatch", lambda *given: "Another language.")
     assert selector.fine_tune(tmp_path, graded[0], time_budget=10).warnings == ("Another language.",)
 
 

@@ -39,7 +39,9 @@ def with_card(model, folder, text):
 
 def test_auto_follows_the_language_the_task_and_the_hardware():
     def pool(data, device="cpu", **options):
-        return [catalogue.catalogue()[name] for name in ModelSelector(data, **options)._encoders("auto", device)]
+        return [
+            catalogue.catalogue()[name] for name in ModelSelector(data, **options)._choices.encoders("auto", device)
+        ]
 
     assert {own.language for own in pool(corpus())} == {"de", "multi"}
     assert {own.language for own in pool(corpus(), language="sw")} == {"multi"}
@@ -61,7 +63,7 @@ def test_auto_follows_the_language_the_task_and_the_hardware():
 )
 def test_auto_adds_the_allowed_models_that_can_replace_those_left_out(limit, added):
     selector = ModelSelector(corpus(), language="en")
-    plain, limited = ([*selector._encoders("auto", "cpu", read_rank_options(**own))] for own in ({}, limit))
+    plain, limited = ([*selector._choices.encoders("auto", "cpu", read_rank_options(**own))] for own in ({}, limit))
     assert limited == plain + added
 
 
@@ -85,7 +87,7 @@ def test_a_model_for_another_language_is_warned_of_without_a_ranking(listed, ber
 
 @pytest.mark.parametrize("language", ["DE", "de-AT", "de_DE", "German"])
 def test_a_language_may_be_spelled_in_any_usual_way(language):
-    assert [*ModelSelector(corpus(), language=language)._encoders("auto", "cpu")] == [*PRESETS["german"]]
+    assert [*ModelSelector(corpus(), language=language)._choices.encoders("auto", "cpu")] == [*PRESETS["german"]]
 
 
 def test_auto_is_the_default(listed, bert):

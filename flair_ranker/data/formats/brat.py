@@ -34,7 +34,8 @@ def _recognises(file: File) -> bool:
 
 def _read(given: File, options: ReadOptions) -> Table | dict[str, Table]:
     files = _files_in(given) if given.is_folder else [given, *filter(None, [_partner(given)])]
-    if orphans := [file.name for file in files if file.suffix == ".ann" and not _partner(file)]:
+    orphans = [file.name for file in files if file.suffix == ".ann" and not _partner(file)]
+    if orphans:
         raise RankerValueError(f"There is no text for {listing(orphans, most=3)}. Add a .txt file of the same name.")
     by_split: dict[str | None, list[File]] = {}
     texts = [file for file in files if file.suffix == ".txt" and (_partner(file) or not file.may_be_notice)]
@@ -44,7 +45,8 @@ def _read(given: File, options: ReadOptions) -> Table | dict[str, Table]:
     others = by_split.pop(None, [])
     if "train" not in by_split or 2 * len(others) > len(texts):
         table = _table(texts)
-        if held_out := [file.name for split in by_split.keys() - {"train"} for file in by_split[split]]:
+        held_out = [file.name for split in by_split.keys() - {"train"} for file in by_split[split]]
+        if held_out:
             table.warnings.append(
                 f"{listing(sorted(held_out), most=3)}: read like the other texts, and not as a split. For splits, move "
                 "the files into folders called train, dev and test."
@@ -59,10 +61,12 @@ def _read(given: File, options: ReadOptions) -> Table | dict[str, Table]:
 
 
 def _table(texts: list[File]) -> Table:
-    records, relations = [], 0
+    records = []
+    relations = 0
     for file in texts:
         spans = None
-        if annotations := _partner(file):
+        annotations = _partner(file)
+        if annotations:
             with naming(annotations.path):
                 lines = annotations.text.split("\n")
                 spans = [span for n, line in enumerate(lines, start=1) if line[:1] == "T" for span in _spans(line, n)]
@@ -70,13 +74,15 @@ def _table(texts: list[File]) -> Table:
         with naming(file.path):
             records.append({"file": file.name, "text": file.stored, "entities": spans})
     table = Table.of(records, text="text", spans="entities", places=Places("file", [file.name for file in texts]))
-    if lone := [file.name for file in texts if not _partner(file)]:
+    lone = [file.name for file in texts if not _partner(file)]
+    if lone:
         table.warnings.append(f"No .ann file for {counted(len(lone), 'text')}: {listing(lone, most=3)}.")
     return note_relations(table, relations)
 
 
 def _spans(line: str, number: int) -> list[Offsets]:
-    if not (match := _ENTITY.fullmatch(line)):
+    match = _ENTITY.fullmatch(line)
+    if not match:
         raise RankerValueError(f"Line {number} is not an id, a type, a start and an end: {line[:60]!r}. Mend it.")
     pieces = [tuple(map(int, piece.split())) for piece in match[2].split(";")]
     text = match[3] if len(pieces) == 1 else None

@@ -17,7 +17,8 @@ _MARKER = "-DOCSTART-"
 _COMMENT = re.compile(r"# +[^\s=][^\t]* = .*|# *new(doc|par)")
 _NEW_DOCUMENT = re.compile(r"# *newdoc\b|-DOCSTART-")
 _TABLE_ROW = re.compile(r"[^\t]*\S[,;|]\S[^\t]*")
-_SAMPLED_SENTENCES, _MOST_TAGS = 500, 5000
+_SAMPLED_SENTENCES = 500
+_MOST_TAGS = 5000
 
 
 class _Sentence(NamedTuple):
@@ -156,7 +157,8 @@ def _roles(columns: list[list[list[str]]], tag_sets: list[set[str]]) -> tuple[in
     text = next(
         (n for n, column in enumerate(columns) if n not in spans and not (n + 2 < len(columns) and _are_ids(column))), 0
     )
-    if not (spans := [number for number in spans if number != text]):
+    spans = [number for number in spans if number != text]
+    if not spans:
         # A file with predictions has them after the true tags, as conlleval wants it.
         last = tag_sets[-1]
         alike = (n for n in range(text + 1, len(columns)) if 2 * len(tag_sets[n] & last) > len(tag_sets[n] | last))

@@ -20,7 +20,8 @@ from flair_ranker.errors import RankerValueError, option
 
 OPTIONS = ("encoding", "separator", "header")
 _SEPARATORS = "\t;,|"
-_SAMPLED_ROWS, _SAMPLED_CHARACTERS = 500, 20_000
+_SAMPLED_ROWS = 500
+_SAMPLED_CHARACTERS = 20_000
 _MOST_LABELS = 1000
 _LONE_RETURN = re.compile(r"\r(?![\r\n]|\Z)")
 
@@ -127,7 +128,8 @@ def _next_cells(reader: Iterator[list[str]], line: int) -> list[str] | None:
 
 def _dialect_of(file: File, separator: str) -> tuple[Dialect, int]:
     """With the usual number of cells. The whole file decides, since its first stray quote may come late."""
-    with_quotes, without_quotes = Dialect(separator, csv.QUOTE_MINIMAL), Dialect(separator, csv.QUOTE_NONE)
+    with_quotes = Dialect(separator, csv.QUOTE_MINIMAL)
+    without_quotes = Dialect(separator, csv.QUOTE_NONE)
     quoted = _Survey.of(lines_of(file, with_quotes, keeps_spaces=False))
     if quoted.error or separator == "\t" or quoted.has_line_breaks:
         plain = _Survey.of(lines_of(file, without_quotes, keeps_spaces=False))
@@ -147,7 +149,8 @@ def detect_separator(text: str) -> str:
     from clevercsv.dialect import SimpleDialect
 
     shares = {separator: _share_split(text, separator) for separator in _SEPARATORS}
-    if (best := max(shares.values())) < 0.5:
+    best = max(shares.values())
+    if best < 0.5:
         raise OneColumnError(
             "No tab, semicolon, bar or comma splits the lines into the same columns. Each row needs a text and a "
             f"label, and a text at most {MAX_CHARACTERS:,} characters. Pass {option('separator')} or "

@@ -29,7 +29,8 @@ def _recognises(file: File) -> bool:
 
 def _is_record(record: dict[str, Any]) -> bool:
     """By what one of doccano's versions writes, and other tools do not."""
-    entities, has_list = record.get("entities"), isinstance(record.get("label"), list)
+    entities = record.get("entities")
+    has_list = isinstance(record.get("label"), list)
     return (
         isinstance(record.get("Comments"), list)
         or "annotation_approver" in record
@@ -85,7 +86,8 @@ def _classes(cell: Any) -> Any:
 
 def _joined(folder: File, options: ReadOptions) -> Table:
     """Each annotator's file has every text, with no labels on those that they did not work on."""
-    records, places = [], []
+    records = []
+    places = []
     for file in folder.files:
         with naming(file.path):
             own = _with_classes(_read_one(file, options).collected(), file).records()

@@ -41,7 +41,8 @@ def _read(file: File, options: ReadOptions) -> Rows | dict[str, Rows]:
     fitting = [sheet for sheet in sheets if sheet.has_columns(options.names)]
     longest = max(fitting or sheets, key=lambda sheet: sheet.rows)
     rows = _rows(longest, options)
-    if others := [sheet.title for sheet in sheets if sheet.rows and sheet is not longest]:
+    others = [sheet.title for sheet in sheets if sheet.rows and sheet is not longest]
+    if others:
         kind = "sheet" if fitting else "longest sheet"
         rows.warnings.append(f"Only the {kind}, {longest.title!r}, is read, and not {listing(others)}.")
     return rows
@@ -79,7 +80,8 @@ def _shared_strings(reader: Any) -> list[str]:
     from openpyxl.xml.functions import iterparse
 
     strings: list[str] = []
-    if (part := reader.package.find(SHARED_STRINGS)) is None:
+    part = reader.package.find(SHARED_STRINGS)
+    if part is None:
         return strings
     with reader.archive.open(part.PartName[1:]) as stream:
         for _, node in iterparse(stream):

@@ -35,7 +35,8 @@ def _holds_plain_lines(file: File) -> bool:
 
 def _recognises(folder: File) -> bool:
     """Not numbered files, which are rather the documents or the parts of a corpus."""
-    files, classes = _files(folder), _classes(folder)
+    files = _files(folder)
+    classes = _classes(folder)
     return (
         1 < len({re.sub(r"\d+", "", name) for name in classes}) == len(files) <= _MOST_CLASSES
         and not any(split_of(file.name) for file in files)
@@ -47,7 +48,8 @@ def _recognises(folder: File) -> bool:
 
 
 def _read(folder: File, options: ReadOptions) -> Table:
-    records, places = [], []
+    records = []
+    places = []
     for file, name in zip(_files(folder), _classes(folder), strict=True):
         with naming(file.path):
             lines = {number: line for number, line in enumerate(file.text.split("\n"), start=1) if line.strip()}

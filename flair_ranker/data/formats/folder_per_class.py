@@ -25,7 +25,8 @@ def _recognises(folder: File) -> bool:
 
 
 def _read(folder: File, options: ReadOptions) -> Table:
-    records, unused = [], [file.name for file in folder.files if not file.may_be_notice]
+    records = []
+    unused = [file.name for file in folder.files if not file.may_be_notice]
     for own in folder.folders:
         unused += [
             f"{own.name}/{file.name}" for file in (*own.files, *own.folders) if file.is_folder or not _is_text(file)

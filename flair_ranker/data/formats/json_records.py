@@ -86,10 +86,15 @@ def _whole(file: File) -> tuple[list[Any], Places]:
 
 def _parse(text: str, line: int = 1) -> tuple[list[Any], list[int]]:
     """The values in a text that starts at this line, and the line of each."""
-    decode, first_line = json.JSONDecoder().raw_decode, line
-    values, lines, start, end = [], [], 0, 0
+    decode = json.JSONDecoder().raw_decode
+    first_line = line
+    values = []
+    lines = []
+    start = 0
+    end = 0
     while (end := _SPACE.match(text, end).end()) < len(text):  # type: ignore[union-attr]
-        line, start = line + text.count("\n", start, end), end
+        line = line + text.count("\n", start, end)
+        start = end
         try:
             value, end = decode(text, start)
         except json.JSONDecodeError as error:
@@ -124,7 +129,8 @@ def _from_object(whole: dict[str, Any], *, is_one_line: bool) -> Table | dict[st
     if splits or (len(lists) == 1 and not is_record):
         used = splits or {"": next(iter(lists))}
         tables = {split: _from_records(lists[key], _numbered(lists[key])) for split, key in used.items()}
-        if others := [key for key in lists if key not in used.values()]:
+        others = [key for key in lists if key not in used.values()]
+        if others:
             next(iter(tables.values())).warnings.append(f"The lists {listing(others)} are not used.")
         return tables if splits else tables[""]
     is_sentence = is_one_line and bool({"tokens", "words"} & whole.keys())

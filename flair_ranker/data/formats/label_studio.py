@@ -55,7 +55,8 @@ def _examples(table: Table, file: File, options: ReadOptions) -> Table:
 
 def _from_annotations(table: Table, options: ReadOptions) -> Table:
     """An annotation without spans has an empty cell."""
-    names, nothing = [*table.stored], [None] * len(table)
+    names = [*table.stored]
+    nothing = [None] * len(table)
     is_done = [bool(cell) for cell in table.stored.get("annotation_id", [True] * len(table))]
     stored = {name: cells for name, cells in table.stored.items() if name not in _BOOKKEEPING or name in options.names}
     for name, cells in stored.items():
@@ -88,7 +89,9 @@ def _unwrapped(cell: Any) -> Any:
     """One choice is its name. Several are {"choices": [...]}, and a rating or a taxonomy is in a list of one object."""
     if isinstance(cell, str) and cell.startswith(('{"', '[{"')):
         with suppress(ValueError):
-            return found if (found := _unwrapped(parsed := json.loads(cell))) is not parsed else cell
+            parsed = json.loads(cell)
+            found = _unwrapped(parsed)
+            return found if found is not parsed else cell
     value = cell[0] if isinstance(cell, list) and len(cell) == 1 else cell
     return found if isinstance(value, dict) and (found := _answer(value)) is not None else cell
 
@@ -125,7 +128,8 @@ def _note_others(table: Table, labels: list[str], options: ReadOptions) -> None:
 
 
 def _from_tasks(tasks: Table, options: ReadOptions) -> Table:
-    rows, records = [], []
+    rows = []
+    records = []
     kinds: dict[str, str] = {}  # For each control of the labelling interface, "spans", "choices" or "value".
     targets: dict[str, Any] = {}  # The field that each control is on.
     unread: Counter[str] = Counter()
@@ -171,14 +175,16 @@ def _controls(results: list[dict[str, Any]], kinds: dict[str, str], unread: Coun
     """What one annotation says, by the name of each control."""
     found: dict[str, Any] = {}
     for result in results:
-        value, name = result.get("value") or {}, str(result.get("from_name", "label"))
+        value = result.get("value") or {}
+        name = str(result.get("from_name", "label"))
         # In HTML and in paragraphs, "start" names an element, and "startOffset" counts within it.
         if "start" in value and "startOffset" not in value and ("labels" in value or "choices" in value):
             kinds[name] = "spans"
             span = {key: value.get(key) for key in ("start", "end", "text")}
             found.setdefault(name, []).append(span | {"labels": value.get("labels") or value.get("choices") or []})
         elif (answer := _answer(value)) is not None:
-            kinds[name], found[name] = "choices" if isinstance(answer, list) else "value", answer
+            kinds[name] = "choices" if isinstance(answer, list) else "value"
+            found[name] = answer
         else:
             unread[str(result.get("type"))] += 1
     return found

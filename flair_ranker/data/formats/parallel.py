@@ -12,13 +12,16 @@ from flair_ranker.errors import RankerValueError
 _LABEL_WORDS = {"label", "labels", "tags", "y"}
 _TEXT_WORDS = {"text", "texts", "sentences", "words", "tokens", "x"}
 _TABLES = {".csv", ".tsv", ".json", ".jsonl", ".parquet", ".xlsx"}
-_SLOT_TEXTS, _SLOTS, _INTENTS = "seq.in", "seq.out", "label"
+_SLOT_TEXTS = "seq.in"
+_SLOTS = "seq.out"
+_INTENTS = "label"
 _MOST_FILES = 200
 
 
 def _are_parallel(texts: File, labels: File) -> bool:
     """Names that differ in one word, which in the second is a word for labels."""
-    first, second = set(words_of(texts.name)), set(words_of(labels.name))
+    first = set(words_of(texts.name))
+    second = set(words_of(labels.name))
     if labels.suffix in _TABLES or not (
         len(first - second) <= len(second - first) == 1 and second - first <= _LABEL_WORDS
     ):
@@ -41,7 +44,8 @@ def _companions(texts: File) -> list[File]:
 
 def _read(texts: File, options: ReadOptions) -> Table:
     """Line n of one file labels line n of the other, so empty lines count."""
-    if not (others := _companions(texts)):
+    others = _companions(texts)
+    if not others:
         raise RankerValueError("No file of labels lies beside it. Name the two train_text.txt and train_labels.txt.")
     contents = {"text": texts.text}
     for file in others:

@@ -14,7 +14,8 @@ from flair_ranker.data.formats.base import Evidence, Format
 from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows
 from flair_ranker.errors import RankerValueError
 
-_ROWS_AT_ONCE, _BUFFER_BYTES = 1000, 2**20
+_ROWS_AT_ONCE = 1000
+_BUFFER_BYTES = 2**20
 
 
 def _read(file: File, options: ReadOptions) -> Rows:

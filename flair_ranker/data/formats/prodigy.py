@@ -34,8 +34,11 @@ def _read(file: File, options: ReadOptions) -> Rows:
 def _examples(table: Table, file: File, options: ReadOptions) -> Table:
     if "answer" in options.names:
         return table
-    stored, nothing, configs = table.stored, [None] * len(table), table.stored.get("config", ())
-    answers, views = list(map(str, stored.get("answer", nothing))), set(map(str, stored.get("_view_id", ())))
+    stored = table.stored
+    nothing = [None] * len(table)
+    configs = table.stored.get("config", ())
+    answers = list(map(str, stored.get("answer", nothing)))
+    views = set(map(str, stored.get("_view_id", ())))
     keys = [None if key is None else str(key) for key in stored.get("_input_hash", nothing)]
     # Who gave each row's spans by hand. None for a yes-or-no question about one span.
     authors = [
@@ -62,7 +65,8 @@ def _examples(table: Table, file: File, options: ReadOptions) -> Table:
         is_multiple = any(isinstance(own, list) and len(own) > 1 for own in stored["accept"]) or any(
             isinstance(own, dict) and own.get("choice_style") == "multiple" for own in configs
         )
-        table.label, table.states_absence = "accept", is_multiple
+        table.label = "accept"
+        table.states_absence = is_multiple
     elif is_binary:
         table.label = "label"
         if len(used) == 2:
@@ -70,8 +74,11 @@ def _examples(table: Table, file: File, options: ReadOptions) -> Table:
     rows = [row for row, answer in enumerate(answers) if answer in used]
     by_hand = {keys[row] for row in rows if authors[row] is not None} - {None}
     rows = [row for row in rows if authors[row] is not None or keys[row] not in by_hand]
-    table, keys, authors = table.take(rows), [keys[row] for row in rows], [authors[row] for row in rows]
-    if left_out := Counter(answer if answer in _ANSWERS else "none" for answer in answers if answer not in used):
+    table = table.take(rows)
+    keys = [keys[row] for row in rows]
+    authors = [authors[row] for row in rows]
+    left_out = Counter(answer if answer in _ANSWERS else "none" for answer in answers if answer not in used)
+    if left_out:
         kinds = ", ".join(f"{counted(count, 'row')} with the answer {answer!r}" for answer, count in left_out.items())
         why = " A rejected label does not say which one is right." if is_binary and "reject" in left_out else ""
         table.warnings.append(f"Left out: {kinds}.{why}")
@@ -82,7 +89,8 @@ def _examples(table: Table, file: File, options: ReadOptions) -> Table:
             )
         in_parts = _in_parts(table.stored[spans], keys, authors)
         table, keys = _gathered(table, keys, spans, in_parts)
-        if merged := len(in_parts & by_hand):
+        merged = len(in_parts & by_hand)
+        if merged:
             table.warnings.append(
                 f"The spans of {counted(merged, 'text')} are joined from passes for different labels."
             )

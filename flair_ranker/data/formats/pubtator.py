@@ -28,7 +28,8 @@ def _rows(file: File, layout: Layout) -> Iterator[Row]:
     first_line = relations = 0
     for number, stored in enumerate(file.stored_lines(), start=1):
         line = stored.rstrip("\r\n")
-        cells, passage = line.split("\t"), _PASSAGE.fullmatch(line)
+        cells = line.split("\t")
+        passage = _PASSAGE.fullmatch(line)
         is_known = (passage[1] if passage else cells[0]) == record.get("id")
         if passage and passage[2] == "t":
             if record:

@@ -73,16 +73,20 @@ def _examples(file: File) -> list[tuple[str, str]]:
         if isinstance(examples, str):
             examples = [line.strip().removeprefix("-") for line in examples.split("\n") if line.strip()[:1] not in "#"]
         for example in examples:
-            if not isinstance(text := example.get("text") if isinstance(example, dict) else example, str):
+            text = example.get("text") if isinstance(example, dict) else example
+            if not isinstance(text, str):
                 raise RankerValueError(f"An example of {block['intent']!r} has no text. Mend or remove it.")
             found.append((block["intent"], text.strip()))
     return found
 
 
 def _record(example: str, intent: str) -> dict[str, Any]:
-    text, spans, at = "", [], 0
+    text = ""
+    spans = []
+    at = 0
     for match in _ENTITY.finditer(example):
-        text, at = text + example[at : match.start()], match.end()
+        text = text + example[at : match.start()]
+        at = match.end()
         try:
             described = json.loads(match[3]) if match[3] else {"entity": match[2]}
             labels = [str(own["entity"]) for own in (described if isinstance(described, list) else [described])]

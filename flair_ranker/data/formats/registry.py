@@ -35,7 +35,8 @@ def check_options(options: ReadOptions) -> None:
 
 
 def refuse_unused(options: ReadOptions, kind: str, *names: str) -> None:
-    if given := [name for name in names if getattr(options, name) is not None]:
+    given = [name for name in names if getattr(options, name) is not None]
+    if given:
         raise RankerValueError(f"{option(given[0])} does not apply to {kind}. Leave it out.")
 
 

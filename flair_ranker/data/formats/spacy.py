@@ -71,7 +71,8 @@ def _examples(table: Table, file: File, options: ReadOptions) -> Table:
                 for own in table.stored["cats"]
             ]
         table.stored["cats"] = cats
-        table.label, table.states_absence = "cats" if any(cats) else table.label, True
+        table.label = "cats" if any(cats) else table.label
+        table.states_absence = True
     table.spans = table.spans or next(iter(table.offset_columns), None)
     return table
 

@@ -18,12 +18,15 @@ def settled(table: Table, keys: Sequence[Hashable | None], labels: Sequence[str]
         groups.setdefault((row,) if key is None else (None, key), []).append(row)
     if len(groups) == len(table):
         return table
-    kept, several, disputed = [], 0, 0
+    kept = []
+    several = 0
+    disputed = 0
     for rows in groups.values():
         votes = {row: tuple(_vote(table.stored[name][row]) for name in labels) for row in reversed(rows)}
         counts = Counter(vote for vote in votes.values() if any(own is not None for own in vote))
         kept.append(max(votes, key=lambda row: counts[votes[row]]))
-        several, disputed = several + (len(rows) > 1), disputed + (len(counts) > 1)
+        several = several + (len(rows) > 1)
+        disputed = disputed + (len(counts) > 1)
     table = table.take(kept)
     table.detected.append(f"{counted(several, 'text')} annotated more than once")
     if disputed:

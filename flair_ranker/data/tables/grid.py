@@ -14,7 +14,8 @@ from flair_ranker.data.tables.labels import is_number
 from flair_ranker.data.tables.table import Layout, ReadOptions, Row, Rows
 from flair_ranker.errors import RankerValueError, listing, option
 
-_MOST_TITLE_ROWS, _SAMPLED_ROWS = 10, 2000
+_MOST_TITLE_ROWS = 10
+_SAMPLED_ROWS = 2000
 _FENCE = re.compile(r"```+\w*\s*")
 _IDENTIFIER = re.compile(r"([^\W\d]+([ ._-][^\W\d]+){0,2})?")
 
@@ -45,7 +46,8 @@ def to_rows(read: ReadLines, width: int, options: ReadOptions, unit: str = "line
 
     header = None
     first = 0
-    detected, warnings = ["no header"], []
+    detected = ["no header"]
+    warnings = []
     if position is not None:
         header = sample[position]
         first = header.number + 1
@@ -114,7 +116,8 @@ def _padded(cells: list[str], width: int) -> list[str]:
 
 
 def unique_names(header: list[str]) -> list[str]:
-    if twice := [name for name, count in Counter(header).items() if name and count > 1]:
+    twice = [name for name, count in Counter(header).items() if name and count > 1]
+    if twice:
         raise RankerValueError(
             f"The header has {listing(twice)} more than once. Rename one, or pass {option('header', False)}."
         )
@@ -153,7 +156,8 @@ def _header_of_one_column(sample: list[Line], options: ReadOptions, unit: str) -
 
 def _is_header(lines: list[Line], options: ReadOptions, read: ReadLines) -> bool:
     """Whether the first of these lines is."""
-    cells, below = lines[0].cells, lines[1:]
+    cells = lines[0].cells
+    below = lines[1:]
     names = [cell.strip() for cell in cells]
     numbered = names if names[0] else names[1:]
     if numbered == [str(number) for number in range(len(numbered))]:

@@ -16,7 +16,8 @@ _ONE_COMMA = re.compile(r"[-+]?\d+,\d+")
 _WHOLE = re.compile(r"(-?\d+)\.0+")
 _GAPS = frozenset({"NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "null", "None", "-"})
 _UNLABELLED = frozenset({"-1", "-", "--", "unlabeled", "unlabelled", "unsup"})
-_YES, _NO = frozenset({"1", "1.0", "true", "yes", "y", "x"}), frozenset({"0", "0.0", "false", "no", "n"})
+_YES = frozenset({"1", "1.0", "true", "yes", "y", "x"})
+_NO = frozenset({"0", "0.0", "false", "no", "n"})
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _SPACED_LIST = re.compile(rf"\[\s*(?:(?:np\.str_\()?(?:{_QUOTED})\)?,?\s*)*\]", re.DOTALL)
 
@@ -79,7 +80,8 @@ def from_indicators(columns: Mapping[str, list[Any]]) -> list[list[str] | None]:
 
 def read_labels(name: str, splits: list[list[Any]], task: str | None, *, empty_is_a_label: bool) -> Labels:
     """The label column of each split, all read the same way."""
-    form, warnings = None, list[str]()
+    form = None
+    warnings = list[str]()
     if any(isinstance(cell, list) for cells in splits for cell in cells):
         splits = [[[cell] if isinstance(cell, str) else cell for cell in cells] for cells in splits]
     else:
@@ -107,7 +109,8 @@ def _without_marks(splits: list[list[Any]], task: str) -> tuple[list[list[Any]],
         cell for cells, is_empty in zip(splits, is_unlabelled, strict=True) if not is_empty for cell in cells
     )
     marks = {cell for cell in counts if cell and cell.lower() in _UNLABELLED}
-    classes, warnings = counts.keys() - marks - {None}, []
+    classes = counts.keys() - marks - {None}
+    warnings = []
     are_names = all(any(map(str.isalpha, own)) and not is_number(own) for own in classes)
     if not are_names and "-1" in marks:
         are_codes = all(map(str.isdecimal, classes)) and not task.endswith("regression")
@@ -193,7 +196,8 @@ def _parts_are_labels(parts: dict[str, list[str]]) -> bool:
 
 def _are_decimals(name: str, commas: list[str], values: set[str]) -> bool:
     pairs = [cell.split(",") for cell in commas]
-    alone, seconds = values - set(commas), {second for _, second in pairs}
+    alone = values - set(commas)
+    seconds = {second for _, second in pairs}
     no_list = any(first == second or (len(second) > 1 and second[0] == "0") for first, second in pairs)
     if no_list or not alone or is_score_name(name):
         return True

@@ -101,7 +101,8 @@ def default_spans(table: Table, task: str | None) -> str | None:
         if is_label and (task is None or (has_words and isinstance(values[0], list))):
             return None
     offsets = [name for name in table.offset_columns if not names.is_text_name(name)] or table.offset_columns
-    if len(likely := [name for name in offsets if name.casefold() in ("label", "labels")] or offsets) > 1:
+    likely = [name for name in offsets if name.casefold() in ("label", "labels")] or offsets
+    if len(likely) > 1:
         raise RankerValueError(f"The columns {listing(likely)} all hold spans. Pass {option('label_column')}.")
     return likely[0]
 
@@ -195,7 +196,8 @@ def _for_offsets(profiles: dict[str, _Profile], label: str, text: str | None, se
     if text is None:
         prose = [name for name in strings if profiles[name].is_prose] or strings
         exact = [name for name in strings if name.casefold() == "text"]
-        if len(likely := exact or [name for name in prose if names.is_text_name(name)] or prose) > 1:
+        likely = exact or [name for name in prose if names.is_text_name(name)] or prose
+        if len(likely) > 1:
             raise RankerValueError(f"The offsets could count in {listing(likely)}. Pass {option('text_column')}.")
         text = likely[0]
     return Roles((text,), None, label)
@@ -277,7 +279,8 @@ def _profile(cells: list[Any]) -> _Profile:
         return _Profile(names.Content.OTHER, 0, is_prose=False, is_label=False)
     content = names.Content.STRINGS if any(isinstance(value, list) for value in values) else names.Content.STRING
     strings = [value if isinstance(value, str) else " ".join(filter(None, value)) for value in values]
-    length, variety = mean(map(len, strings)), len(set(strings)) / len(strings)
+    length = mean(map(len, strings))
+    variety = len(set(strings)) / len(strings)
     if all(map(is_number, strings)):
         is_id = variety > 0.95 and len(strings) > 5 and all(string.isdecimal() for string in strings)
         return _Profile(content, length, is_prose=False, is_label=not is_id)

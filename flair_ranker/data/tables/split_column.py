@@ -9,7 +9,8 @@ from flair_ranker.data.splits import SPLIT_WORDS, split_named, split_of, words_o
 from flair_ranker.errors import counted, listing
 
 _NAMES = {"split", "splitset", "partition", "subset", "fold", "kfold"}
-_TRUE, _FALSE = {"1", "true"}, {"0", "false"}
+_TRUE = {"1", "true"}
+_FALSE = {"0", "false"}
 
 
 class SplitColumn(NamedTuple):
@@ -22,7 +23,8 @@ def find_split_column(columns: Mapping[str, Sequence[Any]], taken: Collection[st
     """`taken` are the columns that the user named for something else."""
     doubts = []
     for name, cells in columns.items():
-        is_named, words = bool(_NAMES & set(words_of(name))), words_of(name)
+        is_named = bool(_NAMES & set(words_of(name)))
+        words = words_of(name)
         if name in taken or (is_label_name(name) and not is_named) or any(isinstance(c, list) for c in cells[:20]):
             continue
         if len(set(map(str, cells[:2000]))) > 20:

@@ -144,7 +144,8 @@ class Table(Layout):
         return Rows(read, places.unit, **self._layout())
 
     def take(self, rows: Sequence[int]) -> "Table":
-        starts, places = self.document_starts, self.places or Places("record", range(1, len(self) + 1))
+        starts = self.document_starts
+        places = self.places or Places("record", range(1, len(self) + 1))
         return replace(
             self,
             stored={name: [cells[row] for row in rows] for name, cells in self.stored.items()},

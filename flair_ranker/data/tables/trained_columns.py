@@ -22,7 +22,8 @@ def as_trained(table: Table, origin: Origin, chosen: Chosen) -> Chosen:
     Raises:
         RankerValueError: The table lacks the text columns of training, and other columns might be taken for them.
     """
-    trained_texts, trained_pair = origin.columns.get("text", []), origin.columns.get("text_pair", [])
+    trained_texts = origin.columns.get("text", [])
+    trained_pair = origin.columns.get("text_pair", [])
     texts = chosen.texts or _present(table, origin, trained_texts)
     pair = _present(table, origin, trained_pair) if chosen.text_pair is None else [chosen.text_pair]
     is_unmistakable = table.text is not None or (len(table.stored) == 1 and len(trained_texts) == 1)

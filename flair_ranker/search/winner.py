@@ -56,7 +56,7 @@ class RankRequest:
         return self.save_as is not None or self.options.max_latency_ms is not None or self.options.robustness
 
 
-def choose_and_fine_tune(
+def fine_tune_winner(
     base: BasePath,
     candidates: Mapping[str, Candidate],
     tasks: TaskSet,
