@@ -36,8 +36,8 @@ def selectivity(kept: FeatureRows, targets: Targets, control: Targets) -> float:
 
 
 def _probe(kept: FeatureRows, targets: Targets) -> float:
-    shuffled = targets.of_rows(kept.rows)
-    return Probe()._on_all_rows(kept.features, shuffled, kept.groups).score if shuffled.varies else 0.0
+    of_rows = targets.of_rows(kept.rows)
+    return Probe()._on_all_rows(kept.features, of_rows, kept.groups).score if of_rows.varies else 0.0
 
 
 def anisotropy(features: torch.Tensor, groups: torch.Tensor) -> float:
