@@ -35,6 +35,7 @@ def load_corpus(
     text_column: str | int | Sequence[str | int] | None = None,
     text_pair_column: str | int | None = None,
     label_column: str | int | None = None,
+    group_column: str | int | None = None,
     format: str | None = None,
     encoding: str | None = None,
     separator: str | None = None,
@@ -51,6 +52,7 @@ def load_corpus(
         text_column: A name, or a position from 0. The texts of a list of columns are joined.
         text_pair_column: The second text of a pair.
         label_column: The labels.
+        group_column: As for `ModelSelector`.
         format: Such as "csv", "column", "doccano", "label-studio" or "brat". docs/formats.md has them all.
         encoding: Such as "utf-8" or "windows-1250".
         separator: The character between the cells of a table.
@@ -62,7 +64,7 @@ def load_corpus(
     from flair_ranker.data.opening import open_path
 
     task = None if task is None else task_name(task)
-    columns = Chosen(text_column, text_pair_column, label_column)
+    columns = Chosen(text_column, text_pair_column, label_column, group_column)
     budget = Budget.from_option("time_budget", time_budget)
     options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header, budget=budget)
     source = open_path(path, label_type, task, options, columns)

@@ -59,6 +59,8 @@ class ModelSelector:
             joined. Detected by default.
         text_pair_column: The second text of a pair.
         label_column: The labels.
+        group_column: Rows with the same value there, such as those of one customer, are held out together. Detected by
+            default. False is none.
         language: Such as "de", for the "auto" pool and for models that take a language id (XLM). Detected by default.
         trust_remote_code: Whether to run the code that some models bring with them.
         segment_ids: For pairs, tell the model where the second text starts. The saved model then needs this package.
@@ -77,6 +79,7 @@ class ModelSelector:
         text_column: str | int | Sequence[str | int] | None = None,
         text_pair_column: str | int | None = None,
         label_column: str | int | None = None,
+        group_column: str | int | None = None,
         language: str | None = None,
         trust_remote_code: bool = False,
         segment_ids: bool = False,
@@ -84,7 +87,7 @@ class ModelSelector:
         task = None if task is None else task_name(task)
         seed = whole_number("seed", seed, minimum=0)
         check_limits(dataset_downsample, max_examples)
-        columns = Chosen(text_column, text_pair_column, label_column)
+        columns = Chosen(text_column, text_pair_column, label_column, group_column)
         registry = Registry(language, trust_remote_code, segment_ids)
         tasks: dict[str, TaskData] = {}
         with isolated(seed, torch.device("cpu")):

@@ -13,7 +13,7 @@ from flair_ranker.errors import as_keyword
 from flair_ranker.version import __version__
 
 # A flag that is not given is absent, so that the library's default applies.
-COLUMNS = ("text_column", "text_pair_column", "label_column")
+COLUMNS = ("text_column", "text_pair_column", "label_column", "group_column")
 FILE_OPTIONS = ("format", "encoding", "separator", "header")
 READING = ("task", "label_type", *COLUMNS, *FILE_OPTIONS)
 SAMPLING = ("dataset_downsample", "max_examples", "seed")
@@ -172,6 +172,9 @@ def _add_data(command: argparse.ArgumentParser, name: str) -> None:
     add(
         "--label-column", type=column, action="append", metavar="COLUMN", help="the labels; repeat it for several tasks"
     )
+    if name not in SERVING:
+        add("--group-column", type=column, metavar="COLUMN", help="rows with the same value are held out together")
+        add("--no-group-column", dest="group_column", action="store_false", help="detect no such column")
     add(
         "--label-type",
         action="append",

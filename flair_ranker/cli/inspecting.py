@@ -18,6 +18,7 @@ def inspect(args: Namespace) -> Outcome:
     task = task_name(args.task) if "task" in args else None
     options = ReadOptions(**arguments.given(args, arguments.FILE_OPTIONS))
     columns = Chosen(getattr(args, "text_column", None), getattr(args, "text_pair_column", None))
+    columns = columns._replace(group=getattr(args, "group_column", None))
     reports = [
         report_on(open_path(args.path, label_type, task, options, columns._replace(label=column)), task)
         for column, label_type in arguments.labels(args)

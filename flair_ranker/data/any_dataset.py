@@ -1,5 +1,6 @@
 """The source behind a `datasets` table, which may have a split column, or spans as character offsets."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -11,10 +12,12 @@ from flair_ranker.data.document_source import Documents, DocumentSource
 from flair_ranker.data.features import content_of, is_list, item_of, with_class_names
 from flair_ranker.data.source import Origin, Source, row_of
 from flair_ranker.data.splits import choose_splits
+from flair_ranker.data.tables import group_column
 from flair_ranker.data.tables.roles import Chosen, default_spans, find_roles, unused_columns
 from flair_ranker.data.tables.split_column import find_split_column
-from flair_ranker.data.tables.table import Table
+from flair_ranker.data.tables.table import Column, Table, as_cell
 from flair_ranker.data.tables.trained_columns import as_trained
+from flair_ranker.errors import RankerValueError, option
 
 _SAMPLED_ROWS = 500
 
@@ -47,7 +50,7 @@ def open_dataset(
     if found.name is not None and len(splits) == 1:
         found = find_split_column({found.name: _cells(train, found.name)}, [])
         splits = {name: train.select(own) for name, own in found.rows.items()}
-    source: Source
+    source: DatasetSource | DocumentSource
     spans = label or default_spans(sample, task)
     if spans in sample.offset_columns:
         roles = find_roles(sample, None, task, Chosen(text, pair, spans))
@@ -67,9 +70,35 @@ def open_dataset(
     )
     if len(texts) > 1:
         source.origin = Origin(source.origin.columns | {"text": texts}, is_named=True)
+    _add_groups(source, splits, columns.group)
     used = [name for names in source.origin.columns.values() for name in names]
     source.notes += [*found.warnings, *unused_columns(sample, used, texts=text is None, spans=label is None)]
     return source
+
+
+def _add_groups(
+    source: DatasetSource | DocumentSource, splits: dict[str, datasets.Dataset], given: Column | None
+) -> None:
+    train = splits[choose_splits({name: len(split) for name, split in splits.items()})[0]["train"]]
+    taken = [name for names in source.origin.columns.values() for name in names]
+    name = None if given is False else named("group_column", given, train.column_names)
+    if name in taken:
+        raise RankerValueError(f"{option('group_column')} {name!r} holds the texts or the labels. Name another.")
+    if given is None:
+        likely = [column for column in train.column_names if group_column.may_name_groups(column)]
+        cells = {
+            column: list(map(as_cell, _cells(train, column))) for column in likely if _is_plain(train.features[column])
+        }
+        if cells:
+            name = group_column.find_group_column(cells, _cells(train, source.origin.columns["label"][0]), taken)
+    if name is None:
+        return
+    for split_name, split in splits.items():
+        source.group_cells[split_name] = [
+            None if cell is None else str(cell) for cell in map(as_cell, _cells(split, name))
+        ]
+    source.origin = replace(source.origin, columns=source.origin.columns | {"group": [name]})
+    source.detected.append(group_column.describe(name, is_given=given is not None))
 
 
 def _with_joined_texts(split: datasets.Dataset, texts: list[str], name: str) -> datasets.Dataset:

@@ -11,6 +11,7 @@ import datasets
 import pyarrow
 
 from flair_ranker.budget import Budget
+from flair_ranker.data.columns import named
 from flair_ranker.data.dataset_source import DatasetSource
 from flair_ranker.data.document_source import Documents, DocumentSource
 from flair_ranker.data.files import File, Reading, naming
@@ -19,6 +20,7 @@ from flair_ranker.data.formats import registry
 from flair_ranker.data.formats.delimited import OneColumnError
 from flair_ranker.data.source import Origin
 from flair_ranker.data.splits import SPLIT_WORDS
+from flair_ranker.data.tables import group_column
 from flair_ranker.data.tables.frames import rows_of_frame
 from flair_ranker.data.tables.labels import as_tagged, as_words, from_indicators, is_number, read_labels
 from flair_ranker.data.tables.roles import Chosen, Roles, find_roles, is_for_words
@@ -92,7 +94,8 @@ def _source(
     with naming(parts[0].path):
         try:
             columns = columns if trained is None else as_trained(first, trained, columns)
-            roles = find_roles(first, label_type, task, columns)
+            group = None if columns.group is False else named("group_column", columns.group, list(first.stored))
+            roles = find_roles(first, label_type, task, columns._replace(group=group))
         except RankerValueError as error:  # What the format left out may be the cause.
             raise RankerValueError(" ".join([*first.warnings, str(error)])) from error
     label_type = label_type or ("label" if roles.label.isdecimal() or roles.indicators else roles.label)
@@ -104,6 +107,13 @@ def _source(
         label_form = "character offsets"
     else:
         source, label_form = _rows(parts, roles, label_type, task)
+    if columns.group is None:
+        taken = [*roles.text, roles.text_pair, roles.label, *roles.indicators]
+        group = group_column.find_group_column(first.columns, first.stored[roles.label], taken)
+    if group is not None:
+        source.group_cells = {split: _group_cells(own, group) for split, own in _by_split(parts).items()}
+        source.detected.append(group_column.describe(group, is_given=columns.group is not None))
+    roles = replace(roles, group=group)
     source.origin = _origin(first, roles)
     source.detected[:0] = [
         *(f"{part.split}: {part.path.name} ({', '.join(part.table.detected)})" for part in parts),
@@ -114,10 +124,22 @@ def _source(
     return source
 
 
+def _group_cells(parts: Sequence[_Part], name: str) -> list[str | None]:
+    """A file that lacks the column has no groups."""
+    cells: list[str | None] = []
+    for part in parts:
+        by_name = {known.casefold(): column for known, column in part.table.columns.items()}
+        column = by_name.get(name.casefold(), [None] * len(part.table))
+        cells += [None if cell is None else str(cell) for cell in column]
+    return cells
+
+
 def _origin(table: Table, roles: Roles) -> Origin:
     columns = {"text": [*roles.text], "label": [*(roles.indicators or [roles.label])]}
     if roles.text_pair is not None:
         columns["text_pair"] = [roles.text_pair]
+    if roles.group is not None:
+        columns["group"] = [roles.group]
     is_implied = roles.text == (table.text,)
     return Origin(columns, is_named=table.named and not is_implied, width=0 if table.named else len(table.stored))
 
@@ -274,7 +296,7 @@ def _describe(roles: Roles, table: Table, label_form: str | None) -> list[str]:
     text = " joined with ".join(map(repr, roles.text))
     pair = "" if roles.text_pair is None else f" paired with {roles.text_pair!r}"
     labels = listing(roles.indicators or [roles.label]) + (f" ({label_form})" if label_form else "")
-    used = (*roles.text, roles.text_pair, roles.label, *roles.indicators)
+    used = (*roles.text, roles.text_pair, roles.label, roles.group, *roles.indicators)
     others = [name for name in table.stored if name not in used]
     return [
         f"Text from column {text}{pair}, labels from {labels}",

@@ -2,46 +2,84 @@
 
 import random
 from collections import Counter
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Mapping, Sequence
 from statistics import median_low
+from typing import NamedTuple
 
-from flair_ranker.data.copies import groups_of
+from flair_ranker.data.copies import copies_of, groups_of
 from flair_ranker.data.neighbours import Place
 from flair_ranker.data.source import Excerpt, RawLabel, Skip, Source, Text, TextStats
 from flair_ranker.standalone.words import Splitter
 
 _SHARE = 0.1
 _FEWEST = 2  # Fewer examples give no correlation.
+_GROWTH = 1.25  # More examples of rare classes would bend the score.
+
+
+class _Group(NamedTuple):
+    rows: list[int]
+    classes: Counter[str]  # How many of the rows have each.
 
 
 def set_aside(
-    texts: Sequence[Hashable], classes: Sequence[Collection[str] | None], parts: int, seed: int
+    groups: Sequence[Hashable], classes: Sequence[Collection[str] | None], parts: int, seed: int
 ) -> list[list[int]]:
-    """The rows of each part: a tenth of train, or none if that is too few.
+    """The rows of each part: a stratified tenth of train, or none if that is too few.
 
-    Equal `texts` stay together, and each class keeps an example in train. None marks a row that cannot be used.
+    Each class keeps an example in train. A part grows by up to a quarter to get one of each class that it lacks.
+
+    Args:
+        groups: For each row, a value that those share which must stay together.
+        classes: Those of each row. None marks a row that cannot be used.
+        parts: How many to set aside.
+        seed: Fixes the choice.
     """
-    copies: dict[Hashable, list[int]] = {}
-    for row, (text, found) in enumerate(zip(texts, classes, strict=True)):
+    members: dict[Hashable, list[int]] = {}
+    for row, (key, found) in enumerate(zip(groups, classes, strict=True)):
         if found is not None:
-            copies.setdefault(text, []).append(row)
-    groups = list(copies.values())
-    random.Random(seed).shuffle(groups)
-    remaining = Counter(name for found in classes for name in set(found or ()))
-    size = round(_SHARE * sum(map(len, groups)))
-    largest = max(
-        size, median_low([*map(len, groups)] or [0]) if len(groups) > 2 * parts else 0
-    )  # Of a few documents, one.
+            members.setdefault(key, []).append(row)
+    left = [
+        _Group(rows, Counter(name for row in rows for name in set(classes[row] or ()))) for rows in members.values()
+    ]
+    in_train = Counter(name for found in classes for name in set(found or ()))
+    sizes = [len(group.rows) for group in left]
+    size = round(_SHARE * sum(sizes))
+    if size < _FEWEST:
+        return [[] for _ in range(parts)]
+    largest = max(size, median_low(sizes)) if len(left) > 2 * parts else size  # Of a few documents, one.
+    rng = random.Random(seed)
 
-    aside: list[list[int]] = [[] for _ in range(parts)]
-    for rows in aside:
-        while groups and len(rows) < size and size >= _FEWEST:
-            group = groups.pop()
-            taken = Counter(name for row in group for name in set(classes[row] or ()))
-            if len(group) <= largest and all(remaining[name] > count for name, count in taken.items()):
-                remaining.subtract(taken)
-                rows += group
-    return list(map(sorted, aside))
+    aside = []
+    for _ in range(parts):
+        rows: list[int] = []
+        held: set[str] = set()
+        kept = []
+        for group in _stratified(left, in_train, rng):
+            is_missing = not held.issuperset(group.classes) and len(rows) + len(group.rows) <= _GROWTH * size
+            can_go = len(group.rows) <= largest and all(in_train[name] > n for name, n in group.classes.items())
+            if can_go and (len(rows) < size or is_missing):
+                in_train.subtract(group.classes)
+                held.update(group.classes)
+                rows += group.rows
+            else:
+                kept.append(group)
+        aside.append(sorted(rows))
+        left = kept
+    return aside
+
+
+def _stratified(groups: Sequence[_Group], counts: Mapping[str, int], rng: random.Random) -> list[_Group]:
+    """In a random order of which every start has the classes in their proportions. A group goes by its rarest."""
+    strata: dict[str | None, list[_Group]] = {}
+    for group in groups:
+        rarest = min(group.classes, key=lambda name: (counts[name], name), default=None)
+        strata.setdefault(rarest, []).append(group)
+    placed = []
+    for stratum in strata.values():
+        rng.shuffle(stratum)
+        offset = rng.random()
+        placed += [((rank + offset) / len(stratum), group) for rank, group in enumerate(stratum)]
+    return [group for _, group in sorted(placed, key=lambda item: item[0])]
 
 
 class CarvedSource:
@@ -57,7 +95,7 @@ class CarvedSource:
         self.detected = list(source.detected)
         self.origin = source.origin
 
-        keys = groups_of(source, ["train"])["train"]
+        keys = groups_of(source, copies_of(source, ["train"]))["train"]
         self._rows: dict[str, list[int]] = {}
         for split, rows in zip(missing, set_aside(keys, classes, len(missing), seed), strict=True):
             if rows:
@@ -80,6 +118,11 @@ class CarvedSource:
         if split not in self._rows:
             return self._source.text_stats(split)
         return list(map(self._source.text_stats("train").__getitem__, self._rows[split]))
+
+    def groups(self, split: str) -> Sequence[str | None] | None:
+        source_split, rows = self._in_source(split, range(self.sizes[split]))
+        cells = self._source.groups(source_split)
+        return None if cells is None else [cells[row] for row in rows]
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         return self._source.texts(*self._in_source(split, rows))

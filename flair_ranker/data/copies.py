@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
@@ -60,11 +60,28 @@ def _boilerplate(texts: Sequence[TextStats]) -> set[str]:
     return {term for term, count in counts.items() if count > max(_BOILERPLATE * len(sample), 10)}
 
 
-def groups_of(source: Source, splits: Sequence[str] = ("train", "dev", "test")) -> dict[str, list[int]]:
+def copies_of(source: Source, splits: Sequence[str] = ("train", "dev", "test")) -> dict[str, list[int]]:
     """For each row of each split a number, which its copies and near-copies share, and the rest of its document."""
     texts = {}
     for split in splits:
         with suppress(RankerValueError):  # The data check reports a split that cannot be read.
-            texts[split] = [own.document or own for own in source.text_stats(split)] if split in source.sizes else []
+            texts[split] = (
+                [stats.document or stats for stats in source.text_stats(split)] if split in source.sizes else []
+            )
     originals = near_copies([text for rows in texts.values() for text in rows])
     return {split: [originals.get(text.key, text.key) for text in rows] for split, rows in texts.items()}
+
+
+def groups_of(source: Source, copies: Mapping[str, list[int]]) -> dict[str, list[int]]:
+    """For each row a number, which the rows share that must be held out together.
+
+    Those are the rows with the same cell in the group column. A row without such a cell goes with its `copies`.
+    """
+    groups = dict(copies)
+    for split, numbers in copies.items():
+        cells = source.groups(split) if numbers else None
+        if cells is not None:
+            groups[split] = [
+                number if cell is None else hash(cell) for number, cell in zip(numbers, cells, strict=True)
+            ]
+    return groups

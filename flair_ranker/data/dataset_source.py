@@ -55,6 +55,7 @@ class DatasetSource:
         self.was_split_at_spaces = False  # The file has strings, with a tag for each of their words.
         self.document_starts: dict[str, set[int]] = {}  # The rows, for each split that is running text.
         self.row_names: dict[str, Callable[[int], str]] = {}  # For each split that came from files.
+        self.group_cells: dict[str, list[str | None]] = {}  # By the given name of each split.
         self.states_absence = False  # Only an empty list says that no label applies, and an empty cell does not.
         self._places: dict[str, list[Place | None]] = {}
         self.detected = [f"Text from {listing(self._text_columns)}, labels from {columns.label!r}"]
@@ -108,6 +109,9 @@ class DatasetSource:
         if self.was_split_at_spaces:
             return [Text(text.words, strings=(" ".join(text.words),)) for text in texts]
         return texts
+
+    def groups(self, split: str) -> Sequence[str | None] | None:
+        return self.group_cells.get(self.split_names[split])
 
     def excerpts(self, split: str, rows: Sequence[int]) -> list[Excerpt | None]:
         return [None] * len(rows)

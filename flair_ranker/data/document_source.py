@@ -61,6 +61,8 @@ class DocumentSource:
         self.label_type = label_type
         self.detected: list[str] = []
         self.origin = Origin()
+        self.group_cells: dict[str, list[str | None]] = {}  # For each document, by the given name of its split.
+        self._split_names = chosen
         self._documents = {role: splits[name] for role, name in chosen.items()}
         self._rows = {role: self._read(role, is_utf16) for role in chosen}
         self.sizes = {role: len(rows) for role, rows in self._rows.items()}
@@ -70,6 +72,10 @@ class DocumentSource:
 
     def text_stats(self, split: str) -> Sequence[TextStats]:
         return [row.stats for row in self._rows[split]]
+
+    def groups(self, split: str) -> Sequence[str | None] | None:
+        cells = self.group_cells.get(self._split_names[split])
+        return None if cells is None else [cells[row.document] for row in self._rows[split]]
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]:
         return [Text(self._rows[split][row].words) for row in rows]

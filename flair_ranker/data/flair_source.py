@@ -112,6 +112,9 @@ class FlairSource:
             return [None] * len(rows)
         return places_of(self._splits[split][row] for row in rows)
 
+    def groups(self, split: str) -> None:
+        return None
+
     def excerpts(self, split: str, rows: Sequence[int]) -> list[Excerpt | None]:
         return [self._excerpt(split, row) if (split, row) in self._overlapping else None for row in rows]
 

@@ -83,7 +83,7 @@ class Origin:
     """Where the texts and labels of a table were found.
 
     Attributes:
-        columns: The names behind "text", "text_pair" and "label". Several texts are joined.
+        columns: The names behind "text", "text_pair", "label" and "group". Several texts are joined.
         is_named: Whether the names are the user's own, from a header or from keys.
         width: The number of columns, where only their positions tell them apart. Otherwise 0.
         files: The paths of all that was read.
@@ -160,6 +160,9 @@ class Source(Protocol):
     def labels(self, split: str) -> Sequence[RawLabel | Skip]: ...
 
     def text_stats(self, split: str) -> Sequence[TextStats]: ...
+
+    def groups(self, split: str) -> Sequence[str | None] | None:
+        """Each row's cell in the group column, if there is such a column."""
 
     def texts(self, split: str, rows: Sequence[int]) -> list[Text]: ...
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from flair_ranker.data.any_data import open_data
-from flair_ranker.data.copies import groups_of
+from flair_ranker.data.copies import copies_of, groups_of
 from flair_ranker.data.source import Source
 from flair_ranker.data.tables.roles import Chosen
 from flair_ranker.data.tables.table import ReadOptions
@@ -51,7 +51,9 @@ def read_labelled(
     for name in [split] if split else reversed(names):
         targets, _ = usable(source, task, name)
         if targets:
-            return LabelledData(source, name, examples_of(source, name, targets, groups_of(source, [name])[name]))
+            return LabelledData(
+                source, name, examples_of(source, name, targets, groups_of(source, copies_of(source, [name]))[name])
+            )
     raise RankerValueError(f"No row of {split or 'the data'} has both a text and a label. Check the columns.")
 
 

@@ -20,7 +20,7 @@ from flair_ranker.tasks import measures
 class Example:
     text: Text
     target: Any  # As the task's `parse` gave it.
-    group: int = 0  # Equal for copies and near-copies, in any split.
+    group: int = 0  # Equal for examples that are held out together, in any split: see `groups_of`.
     place: Place | None = None  # Among its neighbours.
     excerpt: Excerpt | None = None
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from flair_ranker.data.copies import groups_of
+from flair_ranker.data.copies import copies_of
 from flair_ranker.data.source import MAX_CLASSES, LabelLevel, Skip, Source, check_length
 from flair_ranker.errors import RankerValueError, counted, listing, option
 from flair_ranker.results.records import DataReport
@@ -32,7 +32,7 @@ def usable(source: Source, task: Task, split: str) -> tuple[dict[int, Any], Coun
 
 def report_on(source: Source, requested: str | None) -> DataReport:
     task, task_line = choose_task(source, requested)
-    report = check_data(source, task, *usable(source, task, "train"), groups_of(source), seed=0)
+    report = check_data(source, task, *usable(source, task, "train"), copies_of(source), seed=0)
     return replace(
         report, detected=(*report.detected, task_line), warnings=(*report.warnings, *doubts(task, source, requested))
     )
@@ -43,7 +43,7 @@ def check_data(
     task: Task,
     train: dict[int, Any],
     skipped: Counter[str],
-    groups: Mapping[str, Sequence[int]],
+    copies: Mapping[str, Sequence[int]],
     seed: int,
 ) -> DataReport:
     """Refuse what cannot be ranked, and report the rest. `used` is all of train, until a sample is drawn."""
@@ -56,7 +56,7 @@ def check_data(
     _refuse_identifiers(source.label_type, counts)
     all_stats = source.text_stats("train")
     text_stats = [all_stats[row] for row in train]
-    keys, words = {groups["train"][row] for row in train}, [stats.words for stats in text_stats]
+    keys, words = {copies["train"][row] for row in train}, [stats.words for stats in text_stats]
     warnings = _train_warnings(task, counts, skipped)
     wholes = list(
         {
@@ -75,7 +75,7 @@ def check_data(
         except RankerValueError as error:
             warnings.append(f"Training will fail on the {split} split. {error}")
             continue
-        leaked[split] = sum(groups[split][row] in keys for row in targets)
+        leaked[split] = sum(copies[split][row] in keys for row in targets)
         if left_out:
             warnings.append(f"Skipped in {split}: {_reasons(left_out)}.")
         if unseen := sorted(_count(task, targets.values()).keys() - counts.keys()):

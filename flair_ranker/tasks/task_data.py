@@ -6,12 +6,12 @@ import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from flair_ranker.data import sampling
-from flair_ranker.data.copies import groups_of
+from flair_ranker.data.copies import copies_of, groups_of
 from flair_ranker.data.source import LabelLevel, Query, Source
 from flair_ranker.data.splitters import splitter_like
 from flair_ranker.errors import RankerValueError, not_one_of, option
@@ -23,6 +23,14 @@ from flair_ranker.tasks.base import Example, examples_of, numbered
 from flair_ranker.tasks.check import check_data, usable
 from flair_ranker.tasks.detection import choose_task, doubts
 from flair_ranker.tasks.groups import Groups
+
+
+class _Key(NamedTuple):
+    """Tells the copies among the sampled examples."""
+
+    text: int  # Equal for texts that differ only in case, spacing and punctuation.
+    original: int  # Equal for near-copies too.
+    rows: int  # Its feature rows. Copies have equally many.
 
 
 class TaskData:
@@ -48,8 +56,9 @@ class TaskData:
             raise not_one_of("metric", metric, self.task.metrics)
         self.metric = metric or self.task.metrics[0]
         self._train, skipped = usable(source, self.task, "train")
-        self._groups = groups_of(source)
-        report = check_data(source, self.task, self._train, skipped, self._groups, seed)
+        copies = copies_of(source)
+        self._groups = groups_of(source, copies)
+        report = check_data(source, self.task, self._train, skipped, copies, seed)
         report = replace(report, warnings=(*report.warnings, *doubts(self.task, source, task)))
         detected = (*report.detected, task_line)
         self.report = replace(report, label_type=label_type, detected=detected)
@@ -57,13 +66,14 @@ class TaskData:
         rows, classes = list(self._train), [self.task.classes(target) for target in self._train.values()]
         rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]
         text_stats = source.text_stats("train")
-        # The copies of a text may differ in case and punctuation, but not in their number of feature rows.
         targets = [self._train[row] for row in rows]
         groups = [self._groups["train"][row] for row in rows]
         sample = list(map(Example, source.texts("train", rows), targets, groups))
-        self._set_sample(
-            sample, [(text_stats[row].key, len(self.task.row_targets(e))) for row, e in zip(rows, sample, strict=True)]
-        )
+        keys = [
+            _Key(text_stats[row].key, copies["train"][row], len(self.task.row_targets(example)))
+            for row, example in zip(rows, sample, strict=True)
+        ]
+        self._set_sample(sample, keys)
 
         for line in detected:
             log.info(printable(line))
@@ -81,9 +91,9 @@ class TaskData:
 
     def without_repeats(self) -> "TaskData":
         """The same task, with one copy of each sampled example."""
-        distinct: dict[Any, tuple[Example, tuple[int, int]]] = {}
+        distinct: dict[Any, tuple[Example, _Key]] = {}
         for example, key in zip(self.sample, self._keys, strict=True):
-            distinct.setdefault((example.group, key[1], example.target), (example, key))
+            distinct.setdefault((key.original, key.rows, example.target), (example, key))
         data = copy.copy(self)
         data._set_sample(*map(list, zip(*distinct.values(), strict=True)))
         return data
@@ -118,14 +128,14 @@ class TaskData:
     def row_copies(self) -> np.ndarray:
         """A number for each feature row, shared by the same row in every copy of a text.
 
-        The rows of near-copies do not line up, so they all share one.
+        The rows of a group's different texts do not line up, so they all share one.
         """
         keys: dict[int, set[int]] = {}
-        for example, (key, _) in zip(self.sample, self._keys, strict=True):
+        for example, (key, _, _) in zip(self.sample, self._keys, strict=True):
             keys.setdefault(example.group, set()).add(key)
         starts: dict[Any, int] = {}
         numbers: list[int] = []
-        for example, (key, rows) in zip(self.sample, self._keys, strict=True):
+        for example, (key, _, rows) in zip(self.sample, self._keys, strict=True):
             is_near = len(keys[example.group]) > 1
             start = starts.setdefault(example.group if is_near else (key, rows), len(numbers))
             numbers += [start] * rows if is_near else range(start, start + rows)
@@ -133,8 +143,8 @@ class TaskData:
 
     @property
     def near_copies(self) -> list[int]:
-        """The group of each feature row, if the sample has near-copies. Scores then depend on more than its texts."""
-        has_some = len({key for key, _ in self._keys}) > self.groups.count(1.0)
+        """The group of each feature row, if a group has different texts. Scores then depend on more than its texts."""
+        has_some = len({key.text for key in self._keys}) != self.groups.count(1.0)
         return self.groups.of_rows(np.arange(len(self.targets))).tolist() if has_some else []
 
     @cached_property
@@ -183,7 +193,7 @@ class TaskData:
                 splits[name] = targets
         return splits
 
-    def _set_sample(self, sample: list[Example], keys: list[tuple[int, int]]) -> None:
+    def _set_sample(self, sample: list[Example], keys: list[_Key]) -> None:
         values = [value for example in sample for value in self.task.row_targets(example)]
         if len(set(values)) < 2:
             sampled = len(sample) < len(self._train)
@@ -195,7 +205,7 @@ class TaskData:
         self.sample, self._keys, self.targets = sample, keys, self.task.encode(values)
         vars(self).pop("tensor_targets", None)
         self.row_classes = {} if self.task.regression else numbered(values)
-        self.groups = Groups(sample, [rows for _, rows in keys], self.seed)
+        self.groups = Groups(sample, [key.rows for key in keys], self.seed)
         self.report = replace(self.report, used=len(sample))
 
 

@@ -71,9 +71,12 @@ def leaks(tasks: TaskSet, name: str, options: Mapping[str, Any]) -> Iterator[str
         examples = data.splits.get(name, ())
         leaked = sum(example.group in seen for example in examples)
         if leaked > _MANY_LEAKED * len(examples):
+            of_task = f" of {data.label_type!r}" if len(tasks) > 1 else ""
+            group_column = data.origin.columns.get("group")
+            how = f"other rows of their {group_column[0]!r}" if group_column else "they, or near-copies,"
             yield (
-                f"{leaked:,} of the {len(examples):,} {name} texts{f' of {data.label_type!r}' * (len(tasks) > 1)} have "
-                f"leaked: they, or near-copies, were trained on. The {name} score is likely too high for new text."
+                f"{leaked:,} of the {len(examples):,} {name} texts{of_task} have leaked: {how} were trained on. "
+                f"The {name} score is likely too high for new text."
             )
 
 

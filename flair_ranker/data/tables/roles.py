@@ -22,6 +22,7 @@ class Roles:
     label: str
     indicators: tuple[str, ...] = ()  # A column for each label, of which `label` is the first.
     warnings: tuple[str, ...] = ()
+    group: str | None = None
 
 
 class Chosen(NamedTuple):
@@ -30,6 +31,7 @@ class Chosen(NamedTuple):
     text: Column | Sequence[Column] | None = None  # Several are joined.
     text_pair: Column | None = None
     label: Column | None = None
+    group: Column | None = None  # False is none.
 
     @property
     def texts(self) -> list[Column]:
@@ -40,7 +42,7 @@ class Chosen(NamedTuple):
     @property
     def names(self) -> tuple[str, ...]:
         """Those that are no positions."""
-        given = [*self.texts, self.text_pair, self.label]
+        given = [*self.texts, self.text_pair, self.label, self.group]
         return tuple(name for name in given if isinstance(name, str) and not name.isdecimal())
 
 
@@ -58,14 +60,19 @@ def is_for_words(task: str) -> bool:
 
 
 def find_roles(table: Table, label_type: str | None, task: str | None, columns: Chosen) -> Roles:
+    """`columns.group` must be a name or None. That column gets no other role."""
     known = list(table.columns)
     texts = [str(names.named("text_column", column, known)) for column in columns.texts]
     text = next(iter(texts), None)
     first = text or names.named("text_column", table.text, known)
     second = names.named("text_pair_column", columns.text_pair, known)
     chosen = names.named("label_column", columns.label, known) or _named_by(label_type, table)
-    profiles = {name: _profile(cells) for name, cells in table.columns.items()}
-    free = [name for name in known if name not in (first, *texts, second) and not names.is_id(name)]
+    profiles = {name: _profile(cells) for name, cells in table.columns.items() if name != columns.group}
+    if columns.group is not None and columns.group in (first, *texts, second, chosen):
+        raise RankerValueError(
+            f"{option('group_column')} {columns.group!r} holds the texts or the labels. Name another."
+        )
+    free = [name for name in profiles if name not in (first, *texts, second) and not names.is_id(name)]
     labels = chosen or _implied_label(table, task) or default_spans(table, task)
     if labels in table.offset_columns:
         roles = _for_offsets(profiles, str(labels), first, second)

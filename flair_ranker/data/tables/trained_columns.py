@@ -36,7 +36,8 @@ def as_trained(table: Table, origin: Origin, chosen: Chosen) -> Chosen:
         )
     labels = _present(table, origin, origin.columns.get("label", []))
     label = labels[0] if chosen.label is None and len(labels) == 1 else chosen.label
-    return Chosen(texts or None, next(iter(pair), None), label)
+    groups = _present(table, origin, origin.columns.get("group", []))
+    return Chosen(texts or None, next(iter(pair), None), label, groups[0] if groups else False)
 
 
 def text_columns(table: Table, chosen: Chosen, *, is_pair: bool) -> tuple[tuple[str, ...], str | None]:
