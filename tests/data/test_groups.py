@@ -18,7 +18,7 @@ def tickets(name="customer_id", customers=60, rows=5):
     labels = [rng.choice("ab") for _ in range(customers)]
     words = ["".join(rng.choices("klmnop", k=5)) for _ in range(40)]
     return pd.DataFrame(
-        {name: f"c{number}", "text": f"name{number} {' '.join(rng.sample(words, 2))}", "label": labels[number]}
+        {name: f"c{number}", "text": f"n{number} {' '.join(rng.sample(words, 2))}", "label": labels[number]}
         for number in range(customers)
         for _ in range(rows)
     )
