@@ -17,9 +17,11 @@ from flair_ranker.data.neighbours import placed
 from flair_ranker.data.source import Query
 from flair_ranker.encoders.base import Batch, Extractor
 from flair_ranker.encoders.fixes import limit_length
+from flair_ranker.encoders.forward import pair_limit_of, transformers_in
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
 from flair_ranker.encoders.runtime.hardware import Precision, median_milliseconds
 from flair_ranker.errors import ModelError
+from flair_ranker.standalone.words import Words
 
 _BATCH_SIZE = 32
 
@@ -82,38 +84,46 @@ class EmbeddingsObject:
     def load(self, sample: Sequence[Query], **layer_options: Any) -> Any:
         """A copy, in which only the parts that were built with `fine_tune=True` learn."""
         assert not layer_options
-        embeddings = _copy(self.embeddings).requires_grad_(False)
-        for part in embeddings.modules():
-            if isinstance(part, TransformerEmbeddings) and not part.truncate:  # Its tokenizer states no limit.
-                limit_length(part, windows=part.token_embedding)
+        embeddings = _limited_copy(self.embeddings).requires_grad_(False)
         learners = self._learners(embeddings)
         for module in embeddings.modules():
             if module in learners:
                 module.requires_grad_(True)
             elif isinstance(module, flair.embeddings.Embeddings):
-                module.fine_tune, module.static_embeddings = False, not self._learners(module)
+                module.fine_tune = False
+                module.static_embeddings = not self._learners(module)
         return embeddings
 
 
 class _ObjectExtractor:
     """Embeds new sentences, so that nothing is stored on the user's."""
 
-    texts_cut = max_length = 0
     ran_out_of_memory = False
     precision = Precision.FLOAT32
 
     def __init__(self, encoder: EmbeddingsObject, queries: Sequence[Query]) -> None:
-        self.parameters, self._gives_words = encoder.count_parameters(), encoder.gives_words
+        self.parameters = encoder.count_parameters()
+        self._gives_words = encoder.gives_words
         self._embeddings = encoder.embeddings
-        if any(weight.device != torch.zeros(1, device=flair.device).device for weight in self._embeddings.parameters()):
-            self._embeddings = _copy(self._embeddings).to(flair.device)
+        device = torch.zeros(1, device=flair.device).device  # With its index.
+        is_elsewhere = any(weight.device != device for weight in self._embeddings.parameters())
+        lacks_limit = any(not part.truncate for part in transformers_in(self._embeddings))
+        if is_elsewhere or lacks_limit:
+            self._embeddings = _limited_copy(self._embeddings).to(device)
+        self._pair_limit = pair_limit_of(self._embeddings, separator="")
+        self.max_length = self._pair_limit.max_length if self._pair_limit else 0
         self.ask(queries)
 
     def ask(self, queries: Sequence[Query]) -> None:
         self._uses: dict[tuple[str, ...], list[tuple[int, Query]]] = {}  # The first row and the query, by text.
+        self.texts_cut = 0
         first_row = 0
         for query in queries:
-            text = query.text.up_to(None)
+            whole = query.text.up_to(None)
+            text = Words(whole.words, whole.second)
+            if self._pair_limit is not None:
+                text = self._pair_limit.cut(text)
+            self.texts_cut += text.is_cut
             self._uses.setdefault((*text.words, *(text.second or ())), []).append((first_row, query))
             first_row += query.rows
 
@@ -125,11 +135,13 @@ class _ObjectExtractor:
         return False
 
     def batches(self, selection: LayerSelection | EveryLayer, mini_batch_size: int | None = None) -> Iterator[Batch]:
-        texts, size = sorted(self._uses, key=len, reverse=True), mini_batch_size or _BATCH_SIZE
+        texts = sorted(self._uses, key=len, reverse=True)
+        size = mini_batch_size or _BATCH_SIZE
         total = sum(map(len, texts))
         for start in range(0, len(texts), size):
             batch = texts[start : start + size]
-            rows, features = [], []
+            rows = []
+            features = []
             for words, output in zip(batch, self._embed(batch), strict=True):
                 ((layer, vectors),) = selection.states([output, output])  # No embedding layer is below it.
                 for first_row, query in self._uses[words]:
@@ -154,6 +166,15 @@ class _ObjectExtractor:
                 module.training = training
         groups = [sentence.tokens if self._gives_words else [sentence] for sentence in sentences]
         return [torch.stack([point.get_embedding() for point in points]) for points in groups]
+
+
+def _limited_copy(embeddings: Any) -> Any:
+    """A transformer whose tokenizer states no length limit gets that of its model."""
+    copied = _copy(embeddings)
+    for part in transformers_in(copied):
+        if not part.truncate:
+            limit_length(part, windows=part.token_embedding)
+    return copied
 
 
 def _copy(embeddings: Any) -> Any:

@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from flair_ranker.data.source import Query
+from flair_ranker.standalone.pairs import PairLimit
+from flair_ranker.standalone.words import Words
 
 _TEXTS_AT_ONCE = 256
 
@@ -25,45 +28,107 @@ class Window:
         return len(self.ids)
 
 
+class Layout:
+    """Where the subwords of a text go in the inputs of a tokenizer's model.
+
+    Attributes:
+        before: The ids of the special tokens before a text.
+        after: Those after it.
+        room: The subwords of the text in one input.
+        overlap: How many of them the next window repeats, as in Flair.
+        step: From the start of one window to that of the next.
+    """
+
+    def __init__(self, tokenizer: Any) -> None:
+        self.before, self.after = special_ids(tokenizer)
+        self.room: int = tokenizer.model_max_length - len(self.before) - len(self.after)
+        self.overlap: int = min(tokenizer.model_max_length // 2, self.room - 1)
+        self.step = self.room - self.overlap
+
+    def count(self, ids: Sequence[int]) -> int:
+        """How many windows cover a text."""
+        return 1 + max(math.ceil((len(ids) - self.room) / self.step), 0)
+
+    def window(self, ids: Sequence[int], number: int) -> list[int]:
+        """One of them, with its special tokens."""
+        start = number * self.step
+        return [*self.before, *ids[start : start + self.room], *self.after]
+
+
 def make_windows(tokenizer: Any, queries: Sequence[Query], separator: str) -> tuple[list[Window], int]:
-    """The model inputs, and how many texts were cut. Rows are numbered through the queries in order."""
-    before, after = special_ids(tokenizer)
-    room = tokenizer.model_max_length - len(before) - len(after)
-    overlap = min(tokenizer.model_max_length // 2, room - 1)
-    step = room - overlap
-    texts = [
-        query.text if query.ranges is not None else query.text.up_to(tokenizer.model_max_length) for query in queries
-    ]
-    joined = [text.words if text.second is None else (*text.words, separator, *text.second) for text in texts]
-    windows, first_row, cut = [], 0, 0
-    for query, (ids, word_ids) in zip(queries, _subwords(tokenizer, joined), strict=True):
+    """The model inputs for some queries.
+
+    Args:
+        tokenizer: Of `transformers`, with a length limit.
+        queries: Their rows are numbered in this order.
+        separator: The word between the two texts of a pair.
+
+    Returns:
+        The inputs, and how many texts were cut.
+    """
+    layout = Layout(tokenizer)
+    limit = pair_limit(tokenizer, separator)
+    texts = [_words_read(query, limit, separator) for query in queries]
+    encoded = subwords_of(tokenizer, [text.words for text in texts])
+    windows = []
+    first_row = 0
+    cut = 0
+    for query, text, (ids, word_ids) in zip(queries, texts, encoded, strict=True):
         if query.ranges is None:
             # As in Flair, a text is cut at the end, and its mean includes the special tokens.
-            cut += len(ids) > room
-            whole = np.array([*before, *ids[:room], *after])
+            cut += text.is_cut or len(ids) > layout.room
+            whole = np.array(layout.window(ids, 0))
             windows.append(Window(whole, np.array([first_row]), np.array([0]), np.array([len(whole)])))
         else:
-            # A long sentence is read in Flair's overlapping windows, each range where it has the most context.
             # A word with no subwords, such as U+200B, is an empty range and so a zero vector, as in Flair.
             bounds = np.searchsorted(word_ids, np.array(query.ranges))
-            last = max(math.ceil((len(ids) - room) / step), 0)
-            offsets = np.clip((bounds[:, 0] - overlap // 2) // step, 0, last) * step
-            for offset in np.unique(offsets):
-                rows = np.flatnonzero(offsets == offset)
-                starts, stops = np.minimum(bounds[rows] - offset, room).T + len(before)
-                windows.append(
-                    Window(np.array([*before, *ids[offset : offset + room], *after]), rows + first_row, starts, stops)
-                )
+            windows += _windows_of_ranges(layout, ids, bounds, first_row)
         first_row += query.rows
     return _merge_repeats(windows), cut
 
 
-def _subwords(tokenizer: Any, texts: Sequence[Sequence[str]]) -> Iterator[tuple[list[int], list[int]]]:
-    """For each text its subword ids, and the number of the word that each belongs to."""
+def _words_read(query: Query, limit: PairLimit, separator: str) -> Words:
+    """A pair is joined into one text."""
+    if query.ranges is not None:
+        return Words(query.text.words)
+    text = query.text.up_to(limit.max_length)
+    if text.second is None:
+        return Words(text.words)
+    pair = limit.cut(Words(text.words, text.second))
+    return Words((*pair.words, separator, *text.second), is_cut=pair.is_cut)
+
+
+def _windows_of_ranges(layout: Layout, ids: list[int], bounds: np.ndarray, first_row: int) -> Iterator[Window]:
+    """Each range is read in the window where it has the most context. `bounds` [ranges, 2] count subwords."""
+    numbers = np.clip((bounds[:, 0] - layout.overlap // 2) // layout.step, 0, layout.count(ids) - 1)
+    for number in np.unique(numbers):
+        rows = np.flatnonzero(numbers == number)
+        starts, stops = np.minimum(bounds[rows] - number * layout.step, layout.room).T + len(layout.before)
+        yield Window(np.array(layout.window(ids, number)), rows + first_row, starts, stops)
+
+
+def pair_limit(tokenizer: Any, separator: str) -> PairLimit:
+    """For pairs that are joined by `separator`, which may be blank."""
+    word_ids = partial(_word_ids, tokenizer)
+    room = Layout(tokenizer).room - len(word_ids(separator.split()))
+    return PairLimit(tokenizer.model_max_length, room, word_ids)
+
+
+def _word_ids(tokenizer: Any, words: Sequence[str]) -> list[int]:
+    if not words:
+        return []
+    _, word_ids = next(subwords_of(tokenizer, [words]))
+    return word_ids
+
+
+def subwords_of(tokenizer: Any, texts: Sequence[Sequence[str]]) -> Iterator[tuple[list[int], list[int]]]:
+    """For each list of words its subword ids, and the number of the word that each belongs to. Nothing is cut."""
     if not tokenizer.is_fast:
         for words in texts:
             pieces = [tokenizer.encode([word], is_split_into_words=True, add_special_tokens=False) for word in words]
-            yield [i for piece in pieces for i in piece], [word for word, piece in enumerate(pieces) for _ in piece]
+            ids = [id_ for piece in pieces for id_ in piece]
+            word_ids = [number for number, piece in enumerate(pieces) for _ in piece]
+            yield ids, word_ids
         return
     for start in range(0, len(texts), _TEXTS_AT_ONCE):
         batch = [list(words) for words in texts[start : start + _TEXTS_AT_ONCE]]
@@ -85,7 +150,10 @@ def _merge_repeats(windows: list[Window]) -> list[Window]:
     repeats: dict[bytes, list[Window]] = {}
     for window in windows:
         repeats.setdefault(window.ids.tobytes(), []).append(window)
-    return [
-        Window(same[0].ids, *map(np.concatenate, zip(*((w.rows, w.starts, w.stops) for w in same), strict=True)))
-        for same in repeats.values()
-    ]
+    merged = []
+    for same in repeats.values():
+        rows = np.concatenate([window.rows for window in same])
+        starts = np.concatenate([window.starts for window in same])
+        stops = np.concatenate([window.stops for window in same])
+        merged.append(Window(same[0].ids, rows, starts, stops))
+    return merged

@@ -170,6 +170,11 @@ def _doubts(split: Split, outcome: _Outcome, *, is_one_of_several: bool) -> Iter
             f"{METRIC_NAMES[split.metric]} {score[0]:.3f} against {baseline[0]:.3f} on {len(split.examples):,} "
             "examples."
         )
-    true, given = ({pair[side] for pair in outcome.confusion} for side in (0, 1))
-    if missed := sorted(true - given - {_NONE}):
+    true = {gold for gold, _ in outcome.confusion}
+    given = {predicted for _, predicted in outcome.confusion}
+    missed = sorted(true - given - {_NONE})
+    if missed:
         yield f"{subject} never predicts the class{'es' * (len(missed) > 1)} {listing(missed)}."
+    cut = sum(answer.is_cut for answer in split.answers)
+    for warning in split.head.cut_warnings(cut, len(split.answers)):
+        yield f"{warning} Plain Flair cuts only the end of a pair, so there, shorten the first text as the manual shows."

@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from flair_ranker.disk import naming_write_errors, writable_folder
 from flair_ranker.encoders.registry import unused_name
 from flair_ranker.errors import RankerValueError, counted, listing, option
 from flair_ranker.inference import writers
-from flair_ranker.inference.heads import Head
+from flair_ranker.inference.heads import Head, is_cut
 from flair_ranker.inference.rows import LabelledRow, RowLabeller, label_rows
 from flair_ranker.log import log, printable
 from flair_ranker.results.records import LabelledFile
@@ -30,17 +30,37 @@ from flair_ranker.standalone.lines import ROWS_AT_ONCE
 _DECIMAL_COMMA = re.compile(r"-?\d+,\d+")
 
 
-@dataclass(frozen=True)
 class Labelling:
-    """Data that is open to be labelled. Iterating labels it."""
+    """Data that is open to be labelled. Iterating labels it.
 
-    texts: NewTexts
-    sample: Table  # The first rows.
-    labellers: Sequence[RowLabeller]
-    at_once: int
+    Attributes:
+        texts: The open data.
+        sample: Its first rows.
+        labellers: One for each task.
+        rows_done: How many rows have been labelled so far.
+    """
+
+    def __init__(self, texts: NewTexts, sample: Table, labellers: Sequence[RowLabeller], at_once: int) -> None:
+        self.texts = texts
+        self.sample = sample
+        self.labellers = labellers
+        self.rows_done = 0
+        self._at_once = at_once
+        self._pairs_cut = [0] * len(labellers)
 
     def __iter__(self) -> Iterator[LabelledRow]:
-        return label_rows(self.texts.rows, self.labellers, self.at_once)
+        for labelled in label_rows(self.texts.rows, self.labellers, self._at_once):
+            self.rows_done += 1
+            for number, answer in enumerate(labelled.answers):
+                self._pairs_cut[number] += is_cut(answer.inputs)
+            yield labelled
+
+    def cut_warnings(self) -> list[str]:
+        """About the pairs so far that were too long for the model."""
+        warnings = []
+        for labeller, cut in zip(self.labellers, self._pairs_cut, strict=True):
+            warnings += labeller.head.cut_warnings(cut, self.rows_done)
+        return warnings
 
 
 @contextmanager
@@ -91,14 +111,12 @@ def write(job: Labelling, output: Any, protected: Iterable[str]) -> LabelledFile
     layout = _output(job, list(names))
     is_shown = target is not None and log.isEnabledFor(logging.INFO)
     bar = tqdm(total=total, unit=" rows", leave=False, smoothing=0, mininterval=0.5, disable=None if is_shown else True)
-    written = 0
     without_text = 0
 
     def rows() -> Iterator[LabelledRow]:
-        nonlocal written, without_text
+        nonlocal without_text
         for labelled in job:
             yield labelled
-            written += 1
             without_text += not labelled.answers[0].inputs and not _is_blank(labelled.row)
             bar.update()
 
@@ -109,12 +127,15 @@ def write(job: Labelling, output: Any, protected: Iterable[str]) -> LabelledFile
             with naming_write_errors(str(getattr(output, "name", "the output"))):
                 for line in writers.json_lines(layout, rows()):
                     print(line, end="", file=output, flush=True)
-    warnings = job.texts.warnings
+    warnings = job.cut_warnings()
     if without_text:
         columns = listing(job.labellers[0].texts)
-        warnings += (f"Not labelled: {counted(without_text, 'row')} without a text in {columns}.",)
-        log.warning(printable(f"Warning: {warnings[-1]}"))
-    return LabelledFile(output=target, rows=written, columns=tuple(layout.header), warnings=warnings)
+        warnings.append(f"Not labelled: {counted(without_text, 'row')} without a text in {columns}.")
+    for warning in warnings:
+        log.warning(printable(f"Warning: {warning}"))
+    return LabelledFile(
+        output=target, rows=job.rows_done, columns=tuple(layout.header), warnings=(*job.texts.warnings, *warnings)
+    )
 
 
 def _is_blank(row: Row) -> bool:

@@ -14,7 +14,8 @@ from flair.models import MultitaskModel, SequenceTagger, TextPairRegressor, Text
 from flair_ranker.data.neighbours import Place, placed
 from flair_ranker.data.offsets import words_under
 from flair_ranker.data.tags import Span
-from flair_ranker.encoders.forward import transformers_in
+from flair_ranker.encoders.forward import pair_limit_of, transformers_in
+from flair_ranker.standalone.pairs import PairLimit
 from flair_ranker.standalone.subwords import plan_batches
 from flair_ranker.standalone.words import Words
 from flair_ranker.tasks.task_data import TaskData
@@ -123,17 +124,34 @@ def _word_ranges(part: Any) -> tuple[tuple[int, int], ...]:
     return tuple((span.tokens[0].idx - 1, span.tokens[-1].idx) for span in spans)
 
 
+def limit_for_pairs(head: Any) -> PairLimit | None:
+    """None for a model that does not join the texts of a pair, or reads them at any length."""
+    return pair_limit_of(head, head.sep) if _joins_pairs(head) else None
+
+
 def join_pairs_by_batch(head: Any) -> Any:
-    """Flair takes a forward pass for each pair, and keeps the first model's separator on it."""
-    if getattr(head, "embed_separately", None) is False:
+    """Make a model of pairs embed a batch at once, and cut long pairs fairly. Gives the same model.
+
+    Flair takes a forward pass for each pair, keeps the first model's separator on it, and cuts only its end.
+    """
+    if _joins_pairs(head):
         # On the instance, so that the model is of Flair's own class and is saved as such.
         head._encode_data_points = partial(_encode_pairs, head)
     return head
 
 
+def _joins_pairs(head: Any) -> bool:
+    return getattr(head, "embed_separately", None) is False
+
+
 def _encode_pairs(head: Any, pairs: list[Any], *rest: Any) -> torch.Tensor:
+    limit = limit_for_pairs(head)
     for pair in pairs:
-        joined = pair.first.to_tokenized_string() + head.sep + pair.second.to_tokenized_string()
+        first = tuple(token.text for token in pair.first)
+        second = tuple(token.text for token in pair.second)
+        if limit is not None:
+            first = limit.cut(Words(first, second)).words
+        joined = " ".join(first) + head.sep + " ".join(second)
         pair.concatenated_data = placed(Sentence(joined, use_tokenizer=False), None)
     try:
         head.embeddings.embed([pair.concatenated_data for pair in pairs])

@@ -16,7 +16,7 @@ from flair_ranker.encoders.forward import transformers_in, tuned_forward
 from flair_ranker.encoders.runtime.learning import TrainingKernels
 from flair_ranker.errors import RankerValueError
 from flair_ranker.inference.card import TaskRecord, card_of, task_record
-from flair_ranker.inference.flair_forward import Input, flair_logits, join_pairs_by_batch, words_read
+from flair_ranker.inference.flair_forward import Input, flair_logits, join_pairs_by_batch, limit_for_pairs, words_read
 from flair_ranker.inference.networks import PlainModel, obstacle, plain_model
 from flair_ranker.isolation import isolated
 from flair_ranker.standalone.answers import Fields, Prediction, best_class, listed, span_at
@@ -31,6 +31,7 @@ class Head:
     Attributes:
         model: The Flair model of this task alone.
         record: What training noted of the task.
+        pair_limit: How a long pair is cut. None for a model that cuts no pairs.
     """
 
     def __init__(self, model: Any, record: TaskRecord, half: torch.dtype | None = None, offset: float = 0.0) -> None:
@@ -39,6 +40,7 @@ class Head:
         self.record = record
         self.task = detection.task_of(model)
         self.label_type: str = model.label_type
+        self.pair_limit = limit_for_pairs(model)
         self._half = half
         self._offset = offset
         labels = [self.label_type] if self.task.regression else model.label_dictionary.get_items()
@@ -81,12 +83,20 @@ class Head:
             sentences = self.labeller.read(text)
         except InputError as error:
             raise RankerValueError(str(error)) from None
+        if self.pair_limit is not None:
+            sentences = [self.pair_limit.cut(pair) for pair in sentences]
         places = [place] * len(sentences)
         if len(sentences) > 1:
             document = Passage()
             places = [document.add(sentence.words) for sentence in sentences]
         inputs = list(map(Input, sentences, places))
         return with_spans(inputs, spans) if self.needs_spans else inputs
+
+    def cut_warnings(self, cut: int, total: int) -> list[str]:
+        """What to tell the user when `cut` of `total` inputs were pairs that did not fit. Nothing if none was."""
+        if self.pair_limit is None or not cut:
+            return []
+        return [self.pair_limit.warning(cut, total)]
 
     def predict(self, texts: Sequence[Sequence[Input]]) -> list[Prediction]:
         """One answer for each text, given as `read` gave it."""
@@ -128,7 +138,8 @@ class Head:
         found = []
         for item, by_ranges in zip(inputs, logits, strict=True):
             for ends in permutations(item.spans, 2 if is_for_relations else 1):
-                if (scores := by_ranges.get(tuple(map(item.word_range, ends)))) is None:
+                scores = by_ranges.get(tuple(map(item.word_range, ends)))
+                if scores is None:
                     continue  # Two entities on the same words, or of types that the model passes over.
                 best = best_class(scores, self.labeller.labels)
                 spans = [span_at(item.words.text, span.start, span.stop) for span in ends]
@@ -136,6 +147,11 @@ class Head:
                 if best.value != OUTSIDE:
                     found.append(Fields(place, label=best.value, confidence=best.confidence))
         return listed(found)
+
+
+def is_cut(inputs: Sequence[Input]) -> bool:
+    """Whether the inputs of one text are a pair that was too long for the model."""
+    return any(item.words.is_cut for item in inputs)
 
 
 def with_spans(inputs: Sequence[Input], spans: Sequence[Span]) -> list[Input]:

@@ -9,7 +9,7 @@ from flair_ranker.data.offsets import words_under
 from flair_ranker.data.source import Relations
 from flair_ranker.data.tags import OUTSIDE, Span
 from flair_ranker.inference.flair_forward import Input
-from flair_ranker.inference.heads import Head, with_spans
+from flair_ranker.inference.heads import Head, is_cut, with_spans
 from flair_ranker.standalone.answers import Fields, Prediction, span_at
 from flair_ranker.standalone.lines import in_parts
 from flair_ranker.standalone.words import as_given
@@ -24,6 +24,7 @@ class HeldOut(NamedTuple):
         gold: In the form of the prediction's value.
         unreachable: How many of the gold spans no tagging of the model's words can give.
         part: Of a document, the characters that the example stands for.
+        is_cut: Whether it is a pair that was too long for the model.
     """
 
     text: Any
@@ -31,6 +32,7 @@ class HeldOut(NamedTuple):
     prediction: Prediction
     unreachable: int = 0
     part: tuple[int, int] | None = None
+    is_cut: bool = False
 
 
 def held_out(head: Head, examples: Sequence[Example]) -> Iterator[HeldOut]:
@@ -45,7 +47,7 @@ def held_out(head: Head, examples: Sequence[Example]) -> Iterator[HeldOut]:
             unreachable = _unreachable(gold, read) if head.task.name == "span_tagging" else 0
             excerpt = example.excerpt
             characters = (excerpt.start, excerpt.stop) if excerpt and excerpt.document else None
-            yield HeldOut(text, gold, prediction, unreachable, characters)
+            yield HeldOut(text, gold, prediction, unreachable, characters, is_cut(read))
 
 
 def labels_by_place(value: Any) -> dict[Hashable, set[str]]:

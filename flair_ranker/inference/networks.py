@@ -60,7 +60,8 @@ def obstacle(model: Any, task: Task) -> str | None:
 def plain_model(model: Any, task: Task, offset: float = 0.0) -> PlainModel:
     """For a model without an `obstacle`. `offset` is the bias of a regressor whose targets lie far from zero."""
     embeddings = _embeddings(model)
-    tokenizer, transformer = embeddings.tokenizer, embeddings.model
+    tokenizer = embeddings.tokenizer
+    transformer = embeddings.model
     head = _one_layer(model, task)
     before, after = special_ids(tokenizer)
     has_limit = embeddings.truncate and tokenizer.model_max_length < LARGE_INTEGER
@@ -68,7 +69,7 @@ def plain_model(model: Any, task: Task, offset: float = 0.0) -> PlainModel:
         before=before,
         after=after,
         pad_id=tokenizer.pad_token_id or 0,
-        separator=separator(embeddings),
+        separator=getattr(model, "sep", separator(embeddings)).strip(),
         max_length=tokenizer.model_max_length if has_limit else None,
         windows=embeddings.allow_long_sentences,
         by_word=task.level is LabelLevel.WORDS,

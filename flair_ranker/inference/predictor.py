@@ -20,7 +20,7 @@ from flair_ranker.errors import RankerValueError, counted, listing, not_one_of, 
 from flair_ranker.inference import files
 from flair_ranker.inference.card import card_of
 from flair_ranker.inference.evaluation import Split, evaluate
-from flair_ranker.inference.heads import Head, heads_of
+from flair_ranker.inference.heads import Head, heads_of, is_cut
 from flair_ranker.inference.labelled_data import LabelledData, read_labelled
 from flair_ranker.inference.model_file import is_of_an_interrupted_run, model_file, on_fast_kernels
 from flair_ranker.inference.rows import given_spans
@@ -115,7 +115,7 @@ class Predictor:
     def predict(
         self, texts: Any, *, spans: Iterable[Any] | None = None, label_type: LabelTypes = None
     ) -> list[Prediction]:
-        """One `Prediction` for each text, in order.
+        """One `Prediction` for each text, in order. A warning counts the pairs that were too long, and were cut.
 
         Args:
             texts: Strings, or pairs of strings for a model of pairs. In place of a string, a list of words is read
@@ -132,10 +132,19 @@ class Predictor:
                 raise RankerValueError("The spans of a table come from one of its columns. Leave out spans.")
             with files.labelling(texts, heads, Chosen(), ReadOptions()) as job:
                 by_text = [[answer.in_code_points for answer in labelled.answers] for labelled in job]
+            doubts = job.cut_warnings()
         else:
             texts = _as_list(texts)
             spans = None if spans is None else list(spans)
-            by_text = list(map(list, zip(*(_predict(head, texts, spans) for head in heads), strict=True)))
+            by_head = []
+            doubts = []
+            for head in heads:
+                predictions, cut = _predict(head, texts, spans)
+                by_head.append(predictions)
+                doubts += head.cut_warnings(cut, len(texts))
+            by_text = [list(predictions) for predictions in zip(*by_head, strict=True)]
+        for doubt in doubts:
+            warnings.warn(doubt, stacklevel=2)
         if len(heads) == 1:
             return [predictions[0] for predictions in by_text]
         return [_by_label_type(heads, predictions) for predictions in by_text]
@@ -309,7 +318,8 @@ def _as_list(texts: Any) -> list[Any]:
     return [None if text is pd.NA else text for text in texts]
 
 
-def _predict(head: Head, texts: list[Any], spans: list[Any] | None) -> list[Prediction]:
+def _predict(head: Head, texts: list[Any], spans: list[Any] | None) -> tuple[list[Prediction], int]:
+    """The answers, and how many of the texts were pairs that had to be cut."""
     if not head.needs_spans:
         inputs = map(head.read, texts)
     elif spans is None or len(spans) != len(texts):
@@ -319,7 +329,12 @@ def _predict(head: Head, texts: list[Any], spans: list[Any] | None) -> list[Pred
     else:
         inputs = map(head.read, texts, map(given_spans, texts, spans))
     parts = in_parts(inputs, lambda group: sum(len(word) + 1 for item in group for word in item.words.words))
-    return [prediction for part in parts for prediction in head.predict(part)]
+    predictions = []
+    cut = 0
+    for part in parts:
+        predictions += head.predict(part)
+        cut += sum(map(is_cut, part))
+    return predictions, cut
 
 
 def _by_label_type(heads: list[Head], predictions: list[Prediction]) -> Prediction:

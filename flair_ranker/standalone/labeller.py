@@ -1,5 +1,6 @@
 """From a text to an answer, for one task."""
 
+import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -108,4 +109,13 @@ class ExportedModel:
     def predict(self, texts: Any) -> list[Prediction]:
         """One `Prediction` for each string, or for each pair of strings, in order. A lone string is one text."""
         texts = [texts] if isinstance(texts, str) else list(texts)
-        return self.labeller.predict(texts, self.subword_model.logits)
+        return self.labeller.predict(texts, self._logits)
+
+    def _logits(self, inputs: list[Words]) -> list[np.ndarray]:
+        limit = self.subword_model.pair_limit()
+        if limit is not None:
+            inputs = [limit.cut(words) for words in inputs]
+            cut = sum(words.is_cut for words in inputs)
+            if cut:
+                warnings.warn(limit.warning(cut, len(inputs)), stacklevel=4)
+        return self.subword_model.logits(inputs)

@@ -11,6 +11,7 @@ reads a text from each line, or two with a tab between them for a model of pairs
 import json
 import os
 import sys
+import warnings
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -60,6 +61,8 @@ def main() -> None:
     stdout: Any = sys.stdout
     stdin.reconfigure(encoding="utf-8-sig")
     stdout.reconfigure(encoding="utf-8")
+    warnings.simplefilter("always", UserWarning)  # Each part of the input has its own count of pairs that were cut.
+    warnings.showwarning = lambda message, *place, **output: print(f"Warning: {message}", file=sys.stderr)
     reads_pairs = load().labeller.reads_pairs
     try:
         for lines in in_parts(stdin, len, 1 if stdin.isatty() else ROWS_AT_ONCE):

@@ -8,6 +8,7 @@ import numpy as np
 from tokenizers import Tokenizer
 
 from flair_ranker.standalone.flair_words import mended
+from flair_ranker.standalone.pairs import PairLimit
 from flair_ranker.standalone.words import Words
 
 # Takes the ids and the attention mask [inputs, subwords]. Gives logits [inputs, subwords, labels], or [inputs, labels]
@@ -16,7 +17,8 @@ RunNetwork = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 # The subwords in a batch, and what a forward pass costs whatever its size, counted in subwords. A CPU is near full
 # speed from about a thousand. Larger batches leave larger gaps on the heap.
-_CPU_BATCHES, _GPU_BATCHES = (1536, 48), (16384, 2048)
+_CPU_BATCHES = (1536, 48)
+_GPU_BATCHES = (16384, 2048)
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,14 @@ class SubwordModel:
         self._tokenizer.no_truncation()
         self._tokenizer.no_padding()
 
+    def pair_limit(self) -> PairLimit | None:
+        """None if the model reads a pair of any length."""
+        encoding = self._encoding
+        if encoding.most_subwords is None:
+            return None
+        special = len(encoding.before) + len(self._word_ids(encoding.separator.split())) + len(encoding.after)
+        return PairLimit(encoding.most_subwords, encoding.most_subwords - special, self._word_ids)
+
     def logits(self, inputs: Sequence[Words]) -> list[np.ndarray]:
         """For each input [words, labels], or [labels] for a model of whole texts."""
         subwords = [self._subwords(words) for words in inputs]
@@ -83,6 +93,9 @@ class SubwordModel:
             words = list(filter(None, joined.split(" ")))
         encoded = self._tokenizer.encode(words, is_pretokenized=True, add_special_tokens=False)
         return encoded.ids, np.array(encoded.word_ids, dtype=np.int64)
+
+    def _word_ids(self, words: Sequence[str]) -> list[int]:
+        return self._tokenizer.encode(list(words), is_pretokenized=True, add_special_tokens=False).word_ids
 
     def _window_sizes(self) -> tuple[int, int]:
         """The subwords of the text in a window, and how many of them the next window repeats."""
@@ -159,13 +172,16 @@ def plan_batches(lengths: Sequence[int], *, is_on_cpu: bool, mini_batch_size: in
     budget, overhead = _CPU_BATCHES if is_on_cpu else _GPU_BATCHES
 
     # The cuts that minimise padded tokens plus overhead, by dynamic programming from the short end.
-    cost, stops = np.zeros(len(order) + 1), [0] * len(order)
+    cost = np.zeros(len(order) + 1)
+    stops = [0] * len(order)
     for start in reversed(range(len(order))):
         length = max(lengths[order[start]], 1)
         sizes = np.arange(1, min(max(budget // length, 1), len(order) - start) + 1)
         totals = sizes * length + overhead + cost[start + sizes]
-        cost[start], stops[start] = totals.min(), start + int(sizes[totals.argmin()])
-    batches, start = [], 0
+        cost[start] = totals.min()
+        stops[start] = start + int(sizes[totals.argmin()])
+    batches = []
+    start = 0
     while start < len(order):
         batches.append(order[start : stops[start]])
         start = stops[start]

@@ -20,6 +20,7 @@ class Words(NamedTuple):
     second: tuple[str, ...] | None = None  # Those of the second text of a pair.
     text: str = ""  # For labels on words: the whole text, and where each word lies in it.
     extents: Sequence[Extent] = ()
+    is_cut: bool = False  # Of a pair: whether it is too long for the model.
 
 
 @dataclass(frozen=True)

@@ -70,6 +70,8 @@ class Task(ABC):
     def fingerprint(self, examples: Iterable[Example]) -> str:
         """Equal for the same texts with the same labels."""
         total = xxhash.xxh3_128(self.name.encode())
+        if self.level is LabelLevel.PAIR:  # A score or a run from before pairs were cut fairly must not be reused.
+            total.update(b"longest first")
         for example in examples:
             target = [self.ranges(example), self.row_targets(example), self.classes(example.target)]
             text = example.text

@@ -53,8 +53,8 @@ def load_embeddings(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, optio
     embeddings = encoder.load(tasks.queries(), **layers.load_options(encoder.depth, tasks) | dict(options))
     if encoder.has_layers and tasks.needs_words and not embeddings.tokenizer.is_fast:
         log.warning(
-            f"{encoder.name!r} has no fast tokenizer, so Flair gives zero vectors to the words past "
-            f"{embeddings.tokenizer.model_max_length} subwords. Split longer sentences."
+            f"{encoder.name!r} has no fast tokenizer, so plain Flair gives zero vectors to the words past "
+            f"{embeddings.tokenizer.model_max_length} subwords. fine_tune and Predictor read them in windows."
         )
     return embeddings
 

@@ -11,6 +11,9 @@ from flair.nn import Model
 from transformers import AutoModel, AutoTokenizer
 
 from flair_ranker import ModelSelector, RankerError
+from flair_ranker.data.source import Query, Text
+from flair_ranker.encoders.forward import tuned_forward
+from flair_ranker.encoders.transformer import Transformer
 from tests import tiny
 
 
@@ -178,3 +181,16 @@ def test_the_language_reaches_the_model_and_survives_a_reload(tiny_model, record
         np.testing.assert_allclose([recorder.features[-1][0], sentence.embedding], [expected] * 2, atol=1e-5)
     with pytest.raises(RankerError, match="knows the languages 'de', 'en', but not 'fr'"):
         ModelSelector(corpus, language="fr").rank(model, estimator=recorder)
+
+
+@pytest.mark.parametrize("context", [0, 4])
+def test_a_slow_tokenizer_gets_the_windows_of_its_fast_twin(context, tiny_model):
+    def vectors(family):
+        options = {"use_context": context, "use_context_separator": False}
+        embeddings = Transformer(tiny_model(family)).look_up().load([Query(Text(("a",)), [(0, 1)])], **options)
+        sentences = [Sentence(["anna", "saw"]), Sentence([*tiny.WORDS, "unusually"] * 4), Sentence(["rome"])]
+        with tuned_forward(embeddings, None):
+            embeddings.embed(sentences)
+        return torch.stack([token.embedding for sentence in sentences for token in sentence])
+
+    torch.testing.assert_close(vectors("slow_tokenizer"), vectors("bert"))

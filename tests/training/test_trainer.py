@@ -154,7 +154,7 @@ def test_a_pass_that_is_computed_twice_replays_the_dropout_of_its_own_device(mon
     assert forward._computed_twice(None, slice(1), torch.device("meta")).device.type == "meta"
 
 
-@pytest.mark.parametrize("family", ["gpt2", "t5", "llama", "xlnet"])
+@pytest.mark.parametrize("family", ["gpt2", "t5", "llama", "xlnet", "xlm", "slow_tokenizer"])
 def test_no_word_gets_a_zero_vector_where_windows_join(family, tiny_model):
     embeddings, sentence = tiny.selector("span_tagging").embeddings(tiny_model(family)), Sentence(tiny.WORDS * 8)
     with forward.tuned_forward(embeddings, None):
