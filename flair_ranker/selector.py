@@ -71,6 +71,7 @@ class ModelSelector:
         language: Such as "de", for the "auto" pool and for models that take a language id (XLM). Detected by default.
         trust_remote_code: Whether to run the code that some models bring with them.
         segment_ids: For pairs, tell the model where the second text starts. The saved model then needs this package.
+            By default only a cross-encoder is told, and only while it is frozen.
     """
 
     def __init__(
@@ -88,7 +89,7 @@ class ModelSelector:
         label_column: str | int | None = None,
         language: str | None = None,
         trust_remote_code: bool = False,
-        segment_ids: bool = False,
+        segment_ids: bool | None = None,
     ) -> None:
         task = None if task is None else task_name(task)
         seed = whole_number("seed", seed, minimum=0)

@@ -221,7 +221,11 @@ def _add_running(command: argparse.ArgumentParser, name: str) -> None:
     add = command.add_argument_group("running the models").add_argument
     add("--language", metavar="CODE", help="such as de; for the auto pool, and models that take a language id")
     add("--trust-remote-code", action="store_true", help="run the code that some models bring with them")
-    add("--segment-ids", action="store_true", help="for pairs: tell the model where the second text starts")
+    add(
+        "--segment-ids",
+        action=argparse.BooleanOptionalAction,
+        help="for pairs: tell the model where the second text starts (default: only a frozen cross-encoder)",
+    )
     add("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add("--device", help="such as cpu or cuda:1")
     add("--dataset-downsample", type=float, metavar="FRACTION", help="rank on this fraction of train")

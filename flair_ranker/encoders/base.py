@@ -65,7 +65,11 @@ class Encoder(Protocol):
 
     @property
     def segment_ids(self) -> bool | None:
-        """Whether a pair gets segment ids. False only for a cross-encoder that was trained with them and gets none."""
+        """When a pair gets segment ids.
+
+        True is always, as the user asked. False is only while the model is frozen: the default for a cross-encoder,
+        so that fine-tuning still gives an ordinary Flair model. None is never.
+        """
 
     @property
     def width(self) -> int: ...

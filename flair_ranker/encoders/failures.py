@@ -5,10 +5,13 @@ from collections.abc import Iterator
 from typing import Any
 
 import requests
+import torch
 from huggingface_hub import errors as hub
 from safetensors import SafetensorError
 
 from flair_ranker.errors import RankerError, option
+
+_BUSY = (429, 500, 502, 503, 504)
 
 
 def explain(error: BaseException) -> str:
@@ -28,9 +31,11 @@ def explain(error: BaseException) -> str:
         return "The hub does not have this revision of the model. Check it, or give the name alone."
     if caused_by(hub.RepositoryNotFoundError, hub.HFValidationError):
         return "No hub model or local folder has this name. Check the spelling; for a private model, `hf auth login`."
-    if refusals := statuses & {401, 403}:
+    refusals = statuses & {401, 403}
+    if refusals:
         return f"The hub refused this name (HTTP {min(refusals)}). Check the spelling, and that you may use the model."
-    if (response := busy_response(error)) is not None:
+    response = busy_response(error)
+    if response is not None:
         return f"The hub is busy (HTTP {response.status_code}), and stayed so on each retry. Try again later."
     if caused_by(hub.LocalEntryNotFoundError, hub.OfflineModeIsEnabled, requests.ConnectionError, requests.Timeout):
         return (
@@ -50,6 +55,7 @@ def explain(error: BaseException) -> str:
 
 
 def needs_trust() -> str:
+    """The reason for refusing a model that brings its own code."""
     return (
         "The model needs code from its own repository, which is not run. If you trust it, pass "
         f"{option('trust_remote_code')}."
@@ -58,15 +64,19 @@ def needs_trust() -> str:
 
 def busy_response(error: BaseException) -> Any:
     """The hub's answer behind an error, if it is one that asks to try again."""
-    responses: Iterator[Any] = (getattr(link, "response", None) for link in _causes(error))
-    return next((one for one in responses if getattr(one, "status_code", 0) in (429, 500, 502, 503, 504)), None)
+    for cause in _causes(error):
+        response = getattr(cause, "response", None)
+        if getattr(response, "status_code", None) in _BUSY:
+            return response
+    return None
 
 
 def is_out_of_memory(error: BaseException) -> bool:
+    """torch has a type for this only on CUDA. The CPU's allocator, MPS and cuBLAS raise a bare RuntimeError."""
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return True
     signs = ("out of memory", "can't allocate memory", "not enough memory", "_status_alloc_failed")
-    return isinstance(error, MemoryError) or (
-        isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
-    )
+    return isinstance(error, RuntimeError) and any(sign in str(error).lower() for sign in signs)
 
 
 def _causes(error: BaseException | None) -> Iterator[BaseException]:

@@ -8,7 +8,7 @@ import json
 import logging
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -36,6 +36,8 @@ _LONGEST_WINDOW = 512
 class FixedEmbeddings(TransformerEmbeddings):
     """Uses Flair's costly windows only for a batch that needs them, and saves what Flair would lose."""
 
+    allow_long_sentences: bool
+    stride: int
     remote_code: Mapping[str, Any] | None = None  # For a model that brings its own code: how it was loaded.
 
     def to_params(self) -> dict[str, Any]:
@@ -56,26 +58,24 @@ class FixedEmbeddings(TransformerEmbeddings):
         }
 
     def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
-        embed_in_windows_if_needed(self, super()._add_embeddings_internal, sentences)
+        if not self.allow_long_sentences or not self._fit_in_one_window(sentences):
+            super()._add_embeddings_internal(sentences)
+            return
+        stride = self.stride
+        self.allow_long_sentences = False
+        self.stride = 0
+        try:
+            super()._add_embeddings_internal(sentences)
+        finally:
+            self.allow_long_sentences = True
+            self.stride = stride
 
-
-def embed_in_windows_if_needed(
-    embeddings: Any, embed: Callable[[list[Sentence]], None], sentences: list[Sentence]
-) -> None:
-    allowed, stride, tokenizer = embeddings.allow_long_sentences, embeddings.stride, embeddings.tokenizer
-    # A sentence that has no context yet is about to be given its neighbours in the batch.
-    if allowed and (not embeddings.context_length or all(sentence.is_context_set() for sentence in sentences)):
-        around = embeddings.context_length, embeddings.respect_document_boundaries
-        tokens = ([*s.left_context(*around), *s, *s.right_context(*around)] if around[0] else s for s in sentences)
-        ids = tokenizer([[token.text for token in row] for row in tokens], is_split_into_words=True, verbose=False)[
-            "input_ids"
-        ]
-        if max(map(len, ids)) + 2 * bool(around[0]) <= tokenizer.model_max_length:
-            embeddings.allow_long_sentences, embeddings.stride = False, 0
-    try:
-        embed(sentences)
-    finally:
-        embeddings.allow_long_sentences, embeddings.stride = allowed, stride
+    def _fit_in_one_window(self, sentences: list[Sentence]) -> bool:
+        if self.context_length:  # Flair draws the context anew for each pass.
+            return False
+        words = [[token.text for token in sentence] for sentence in sentences]
+        ids = self.tokenizer(words, is_split_into_words=True, verbose=False)["input_ids"]
+        return bool(max(map(len, ids)) <= self.tokenizer.model_max_length)
 
 
 # Neither is registered with Flair, so each is saved, and reloads, as its first parent.
@@ -88,22 +88,13 @@ class DocumentEmbeddings(TransformerDocumentEmbeddings, FixedEmbeddings):
 
 
 def fix_tokenizer(embeddings: Any, *, windows: bool) -> None:
+    """Mend the tokenizer of Flair's embeddings in place. With `windows`, a long text is read whole and not cut."""
     _keep_words_apart(embeddings.tokenizer)
     _supply_special_tokens(embeddings)
     if isinstance(embeddings.tokenizer, LlamaTokenizerFast):
         # The prefix space is built in by now. Left set, it makes a reload ask for a file that Flair does not save.
         embeddings.tokenizer.add_prefix_space = None
     limit_length(embeddings, windows=windows)
-
-
-def hides_byte_level(tokenizer_json: Path) -> bool:
-    """Whether it is of the kind that `_keep_words_apart` mends."""
-    with tokenizer_json.open(encoding="utf-8") as file:
-        start = file.read(2**21)  # The vocabulary comes last.
-    setting = json.JSONDecoder().raw_decode(start.partition('"pre_tokenizer":')[2].lstrip())[0] or {}
-    return any(
-        step["type"] == "ByteLevel" and not step["add_prefix_space"] for step in setting.get("pretokenizers", ())
-    )
 
 
 def tokenizer_of_a_later_version(folder: Path) -> dict[str, Any]:
@@ -134,7 +125,8 @@ def separator(embeddings: Any) -> str:
 @contextmanager
 def loading_warnings() -> Iterator[list[str]]:
     """Collect what transformers says while it loads weights. Flair silences it, and has no other way to tell."""
-    logger, messages = logging.getLogger("transformers.modeling_utils"), []
+    logger = logging.getLogger("transformers.modeling_utils")
+    messages = []
 
     def collect(record: logging.LogRecord) -> bool:
         messages.append(record.getMessage())
@@ -178,7 +170,8 @@ def _joins_words(tokenizer: Any) -> bool:
 
 
 def _supply_special_tokens(embeddings: Any) -> None:
-    tokenizer, model = embeddings.tokenizer, embeddings.model
+    tokenizer = embeddings.tokenizer
+    model = embeddings.model
     if tokenizer.sep_token is None and tokenizer.eos_token is not None:
         tokenizer.sep_token = tokenizer.eos_token
     # Flair measures a text by counting what is not padding, so padding cannot double as the separator or the end.
@@ -189,9 +182,14 @@ def _supply_special_tokens(embeddings: Any) -> None:
 
 
 def limit_length(embeddings: Any, *, windows: bool) -> None:
-    tokenizer, model = embeddings.tokenizer, embeddings.model
-    limits = [tokenizer.model_max_length] if tokenizer.model_max_length < LARGE_INTEGER else []
-    if (positions := getattr(model.config, "max_position_embeddings", None) or 0) > 0:
+    """Give the tokenizer the limit of its model. With `windows`, a longer text is read whole and not cut."""
+    tokenizer = embeddings.tokenizer
+    model = embeddings.model
+    limits = []
+    if tokenizer.model_max_length < LARGE_INTEGER:
+        limits.append(tokenizer.model_max_length)
+    positions = getattr(model.config, "max_position_embeddings", None) or 0
+    if positions > 0:
         # RoBERTa and its relatives number positions from just past the padding index.
         table = getattr(getattr(model, "embeddings", None), "position_embeddings", None)
         padding = getattr(table, "padding_idx", None)

@@ -2,44 +2,56 @@
 
 import json
 import re
-import time
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 from typing import TypeVar
 
-from huggingface_hub import get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
+from huggingface_hub import constants, get_hf_file_metadata, hf_hub_download, hf_hub_url, try_to_load_from_cache
 from huggingface_hub.errors import EntryNotFoundError, LocalEntryNotFoundError
+from huggingface_hub.utils import http_backoff
 from transformers import AutoTokenizer
 
 from flair_ranker.encoders.failures import busy_response
 from flair_ranker.log import log
 
 _WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
-_PAUSES, _LONGEST_PAUSE = (1, 2, 4, 8), 60  # Seconds.
+_UNSHARDED_WEIGHTS = _WEIGHTS[::2]
 Result = TypeVar("Result")
 
 
-def with_retries(request: Callable[[], Result]) -> Result:
-    """Ask again, after the pause that it names, when the hub answers that it is busy."""
-    for pause in _PAUSES:
-        try:
-            return request()
-        except Exception as error:
-            if (response := busy_response(error)) is None:
-                raise
-            asked = str(response.headers.get("Retry-After", ""))
-            time.sleep(min(int(asked), _LONGEST_PAUSE) if asked.isdecimal() else pause)
+def patiently(request: Callable[[], Result]) -> Result:
+    """Make a request of the hub, and once more after a rate limit has passed.
+
+    huggingface_hub repeats a download after a server error or a lost connection, but not after HTTP 429.
+    """
+    try:
+        return request()
+    except Exception as error:
+        response = busy_response(error)
+        if response is None or response.status_code != HTTPStatus.TOO_MANY_REQUESTS:
+            raise
+    http_backoff(
+        "HEAD",
+        response.url,
+        headers=response.request.headers,
+        timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+        allow_redirects=False,
+        max_retries=4,
+        retry_on_status_codes=HTTPStatus.TOO_MANY_REQUESTS,
+    )
     return request()
 
 
 def fetch(repository: str, name: str, revision: str) -> Path | None:
     """None if the model has no such file. For a commit, the cache answers without a request, for that too."""
-    if (cached := try_to_load_from_cache(repository, name, revision=revision)) is not None:
+    cached = try_to_load_from_cache(repository, name, revision=revision)
+    if cached is not None:
         return Path(cached) if isinstance(cached, str) else None
     try:
-        return Path(with_retries(partial(hf_hub_download, repository, name, revision=revision)))
+        return Path(patiently(partial(hf_hub_download, repository, name, revision=revision)))
     except EntryNotFoundError as error:
         # A mirror may answer 404 without the hub's error code. With any other cause, the file may well exist.
         status = getattr(getattr(error.__cause__, "response", None), "status_code", None)
@@ -50,15 +62,22 @@ def fetch(repository: str, name: str, revision: str) -> Path | None:
 
 def fetch_weights(repository: str, revision: str) -> Iterator[None]:
     """One format: the one in the cache, or else the first in transformers' order. Pauses before each file."""
-    cached = [name for name in _WEIGHTS if isinstance(try_to_load_from_cache(repository, name, revision=revision), str)]
+    cached = [name for name in _WEIGHTS if _is_cached(repository, name, revision)]
     for name in cached or _WEIGHTS:
         yield
-        if (path := fetch(repository, name, revision)) is not None:
-            shards = json.loads(path.read_bytes())["weight_map"].values() if name.endswith("json") else ()
+        path = fetch(repository, name, revision)
+        if path is None:
+            continue
+        if name not in _UNSHARDED_WEIGHTS:
+            shards = json.loads(path.read_bytes())["weight_map"].values()
             for shard in sorted(set(shards)):
                 yield
                 fetch(repository, shard, revision)
-            return
+        return
+
+
+def _is_cached(repository: str, name: str, revision: str) -> bool:
+    return isinstance(try_to_load_from_cache(repository, name, revision=revision), str)
 
 
 def fetch_model(repository: str, revision: str) -> Path:
@@ -71,7 +90,7 @@ def fetch_model(repository: str, revision: str) -> Path:
         try:
             fetch(repository, "tokenizer_config.json", revision)
             # Only the tokenizer's class knows the names of its files.
-            with_retries(partial(AutoTokenizer.from_pretrained, repository, revision=revision, trust_remote_code=False))
+            patiently(partial(AutoTokenizer.from_pretrained, repository, revision=revision, trust_remote_code=False))
         except Exception:
             log.debug("The tokenizer may be incomplete:", exc_info=True)
             has_vocabulary = any(re.search(r"vocab|\.model$", path.name) for path in config.parent.iterdir())
@@ -82,9 +101,9 @@ def fetch_model(repository: str, revision: str) -> Path:
 
 def bytes_to_download(repository: str, revision: str) -> int | None:
     """Of the weights that the cache lacks. None if the hub does not say."""
-    if any(isinstance(try_to_load_from_cache(repository, name, revision=revision), str) for name in _WEIGHTS[::2]):
+    if any(_is_cached(repository, name, revision) for name in _UNSHARDED_WEIGHTS):
         return 0
-    for name in _WEIGHTS[::2]:
+    for name in _UNSHARDED_WEIGHTS:
         with suppress(Exception):
             return get_hf_file_metadata(hf_hub_url(repository, name, revision=revision)).size
     return None

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Container, Iterable, Sequence
-from itertools import count
+from itertools import chain, count
 from typing import TypeAlias
 
 from flair.embeddings import Embeddings, StackedEmbeddings
@@ -21,14 +21,16 @@ Model: TypeAlias = str | os.PathLike[str] | Embeddings | Entry
 class Registry:
     """A ranking holds only names, so the objects are kept here for the hand-off."""
 
-    def __init__(self, language: str | None, trust_remote_code: bool, segment_ids: bool) -> None:
+    def __init__(self, language: str | None, trust_remote_code: bool, segment_ids: bool | None) -> None:
         if language is not None and not isinstance(language, str):
             raise RankerValueError(f"{option('language')} must be a code such as 'de'; got {language!r}.")
-        for name, value in (("trust_remote_code", trust_remote_code), ("segment_ids", segment_ids)):
-            if not isinstance(value, bool):
-                raise RankerValueError(f"{option(name)} must be True or False; got {value!r}.")
+        if not isinstance(trust_remote_code, bool):
+            raise RankerValueError(f"{option('trust_remote_code')} must be True or False; got {trust_remote_code!r}.")
+        if not isinstance(segment_ids, bool | None):
+            raise RankerValueError(f"{option('segment_ids')} must be True or False, or None; got {segment_ids!r}.")
+        self.language = language
+        self._trust_remote_code = trust_remote_code
         self._segment_ids = segment_ids
-        self.language, self._trust_remote_code = language, trust_remote_code
         self._objects: dict[str, EmbeddingsObject] = {}
 
     def read(self, models: Model | Iterable[Model], auto: Callable[[], Sequence[str]]) -> dict[str, Encoder]:
@@ -41,11 +43,13 @@ class Registry:
         encoders: dict[str, Encoder] = {}
         for model in given:
             name = self._name(model)
-            for own in [name] if os.path.isdir(name) else auto() if name == AUTO else PRESETS.get(name, [name]):
-                encoders.setdefault(own, self.encoder(own, model.revision if isinstance(model, Entry) else None))
+            revision = model.revision if isinstance(model, Entry) else None
+            for member in _members(name, auto):
+                encoders.setdefault(member, self.encoder(member, revision))
         return encoders
 
     def encoder(self, name: str, revision: str | None = None, segment_ids: bool = False) -> Encoder:
+        """For a name that `read` gave. `revision` and `segment_ids` are those of a ranking that it is taken from."""
         if name.startswith("<") and name not in self._objects:
             raise RankerValueError(f"{name} was an embeddings object in another selector. Pass that object itself.")
         return self._objects.get(name) or Transformer(
@@ -54,21 +58,38 @@ class Registry:
 
     def _name(self, model: object) -> str:
         if isinstance(model, Embeddings):
-            name = next((name for name, known in self._objects.items() if known.embeddings is model), None)
-            name = name or unused_name(f"<{_describe(model)}>", self._objects)
-            self._objects[name] = EmbeddingsObject(name, model)
-            return name
-        given = (
-            model.model if isinstance(model, Entry) else os.fspath(model) if isinstance(model, os.PathLike) else model
-        )
+            return self._name_of_object(model)
+        given = model
+        if isinstance(model, Entry):
+            given = model.model
+        elif isinstance(model, os.PathLike):
+            given = os.fspath(model)
         if not isinstance(given, str) or not given.strip():
             received = repr(given) if given is None or isinstance(given, str) else f"a {type(given).__name__}"
             raise RankerValueError(f"A model must be a hub name, a folder or Flair embeddings; got {received}.")
         return given
 
+    def _name_of_object(self, embeddings: Embeddings) -> str:
+        for name, known in self._objects.items():
+            if known.embeddings is embeddings:
+                return name
+        name = unused_name(f"<{_describe(embeddings)}>", self._objects)
+        self._objects[name] = EmbeddingsObject(name, embeddings)
+        return name
+
 
 def unused_name(name: str, taken: Container[str]) -> str:
-    return next(free for n in count(1) if (free := name if n == 1 else f"{name}_{n}") not in taken)
+    """The name itself, or else the first of name_2, name_3 and so on that is not taken."""
+    numbered = (f"{name}_{number}" for number in count(2))
+    return next(free for free in chain([name], numbered) if free not in taken)
+
+
+def _members(name: str, auto: Callable[[], Sequence[str]]) -> Sequence[str]:
+    if os.path.isdir(name):
+        return [name]
+    if name == AUTO:
+        return auto()
+    return PRESETS.get(name, [name])
 
 
 def _describe(embeddings: Embeddings) -> str:

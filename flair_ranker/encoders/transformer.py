@@ -33,18 +33,18 @@ from flair_ranker.encoders.fixes import (
     WordEmbeddings,
     check_weights,
     fix_tokenizer,
-    hides_byte_level,
     loading_warnings,
     release,
     tokenizer_of_a_later_version,
 )
-from flair_ranker.encoders.hub import fetch, fetch_model, fetch_weights, with_retries
+from flair_ranker.encoders.hub import fetch, fetch_model, fetch_weights, patiently
 from flair_ranker.encoders.languages import fix_language
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
 from flair_ranker.encoders.segments import SegmentedDocumentEmbeddings
 from flair_ranker.errors import ModelError, RankerValueError, option
 
 _TRAINER_STATE = re.compile(r"(optimizer|scheduler|rng_state|scaler).*")  # Large, and no part of the model.
+_PAIR_HEADS = ("ForSequenceClassification", "ForQuestionAnswering", "ForMultipleChoice")
 _CANNOT_CUT = "Its configuration has no number of layers that can be lowered. Leave out {}."
 
 
@@ -62,7 +62,7 @@ class Transformer:
     trust_remote_code: bool = False
     location: str = ""  # The hub name or the folder.
     config: Any = None
-    wants_segment_ids: bool = False
+    wants_segment_ids: bool | None = None  # None leaves it to the configuration.
 
     has_layers: ClassVar[bool] = True
     is_trainable: ClassVar[bool] = True
@@ -70,11 +70,12 @@ class Transformer:
 
     @property
     def segment_ids(self) -> bool | None:
-        if getattr(self.config, "type_vocab_size", 0) < 2:
+        if getattr(self.config, "type_vocab_size", 0) < 2 or self.wants_segment_ids is False:
             return None
-        heads = ("ForSequenceClassification", "ForQuestionAnswering", "ForMultipleChoice")
-        is_cross_encoder = any(name.endswith(heads) for name in self.config.architectures or ())
-        return self.wants_segment_ids or (False if is_cross_encoder else None)
+        if self.wants_segment_ids:
+            return True
+        is_cross_encoder = any(name.endswith(_PAIR_HEADS) for name in self.config.architectures or ())
+        return False if is_cross_encoder else None
 
     @property
     def width(self) -> int:
@@ -87,9 +88,10 @@ class Transformer:
     @property
     def is_causal(self) -> bool:
         """Whether a subword sees only those before it. Of an encoder-decoder, the encoder is used."""
-        kind, declared = self.config.model_type, inspect.signature(type(self.config).__init__).parameters
+        kind = self.config.model_type
         # A configuration keeps any key that it is given, but the model heeds only those that its class declares.
-        setting = {name: own for name, own in self.config.to_dict().items() if name in declared}.get
+        declared = inspect.signature(type(self.config).__init__).parameters
+        setting = {name: value for name, value in self.config.to_dict().items() if name in declared}.get
         if kind in MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES or kind not in MODEL_FOR_CAUSAL_LM_MAPPING_NAMES:
             return False
         if setting("use_bidirectional_attention") or setting("attn_type") == "bi" or setting("is_causal") is False:
@@ -100,17 +102,15 @@ class Transformer:
 
     def look_up(self, *, needs_words: bool = False) -> "Transformer":
         """Fetches the configuration, and refuses what is not a text model."""
-        folder = Path(self.name).expanduser()
-        if os.path.isfile(folder):
-            raise ModelError("This is a file. Give the folder that holds config.json, the weights and the tokenizer.")
-        if os.path.isdir(folder) and not (folder / "config.json").is_file():
-            raise ModelError("The folder has no config.json. Give one that save_pretrained wrote.")
-        if not os.path.isdir(folder) and (folder.is_absolute() or self.name.startswith(".")):
-            raise ModelError("There is no such folder. Check the path.")
-        location, _, pinned = (str(folder.absolute()), "", "") if os.path.isdir(folder) else self.name.partition("@")
+        folder = self._local_folder()
+        if folder is None:
+            location, _, pinned = self.name.partition("@")
+        else:
+            location = str(folder)
+            pinned = ""
         try:
             options = {"revision": self.revision or pinned or None, "trust_remote_code": self.trust_remote_code}
-            config = with_retries(partial(AutoConfig.from_pretrained, location, **options))
+            config = patiently(partial(AutoConfig.from_pretrained, location, **options))
         except Exception as error:
             raise ModelError(explain(error)) from error
         if _has_own_code(config) and not self.trust_remote_code:  # transformers would take its own class for the type.
@@ -121,8 +121,22 @@ class Transformer:
         if config.model_type == "canine" or config.tokenizer_class in ("ByT5Tokenizer", "MyT5Tokenizer"):
             raise ModelError(READS_CHARACTERS)
         # transformers also reads a commit from the path of a folder in the hub's cache.
-        commit = None if os.path.isdir(folder) else config._commit_hash or pinned or None
-        return replace(self, location=location, revision=commit, config=config)
+        if folder is not None:
+            return replace(self, location=location, revision=None, config=config)
+        return replace(self, location=location, revision=config._commit_hash or pinned or None, config=config)
+
+    def _local_folder(self) -> Path | None:
+        """None for a name on the hub."""
+        folder = Path(self.name).expanduser()
+        if os.path.isfile(folder):
+            raise ModelError("This is a file. Give the folder that holds config.json, the weights and the tokenizer.")
+        if os.path.isdir(folder):
+            if not (folder / "config.json").is_file():
+                raise ModelError("The folder has no config.json. Give one that save_pretrained wrote.")
+            return folder.absolute()
+        if folder.is_absolute() or self.name.startswith("."):
+            raise ModelError("There is no such folder. Check the path.")
+        return None
 
     def frozen(self) -> "Transformer":
         return self
@@ -132,8 +146,11 @@ class Transformer:
         with suppress(Exception):  # A card may be missing, or not valid.
             name = "README.md"
             card = Path(self.location, name) if self.revision is None else fetch(self.location, name, self.revision)
-            if card is not None and (given := (metadata_load(card) or {}).get("license")):
-                return ", ".join(given).lower() if isinstance(given, list) else str(given).lower()
+            given = card and (metadata_load(card) or {}).get("license")
+            if isinstance(given, list) and given:
+                return ", ".join(given).lower()
+            if given:
+                return str(given).lower()
         listed = listing_of(self.location)
         return None if listed is None or listed.licence == "-" else listed.licence
 
@@ -150,13 +167,11 @@ class Transformer:
 
     def fingerprint(self) -> str | None:
         """The hub commit or the folder's content, and the options of loading."""
-        # Scores from before these tokenizers were mended are wrong, and must not be found.
-        options = [
-            self.language,
-            self.trust_remote_code,
-            *["spaced"] * (self.config is not None and self._has_hidden_byte_level()),
-        ]
-        options += ["segment ids"] * bool(self.segment_ids)
+        options: list[Any] = [self.language, self.trust_remote_code]
+        if self.config is not None and self.is_causal:  # Some were once scored on words that ran together.
+            options.append("spaced")
+        if self.segment_ids is not None:
+            options.append("segment ids" if self.segment_ids else "segment ids while frozen")
         if re.fullmatch(r"[0-9a-f]{40}", self.revision or ""):
             return digest([self.location, self.revision, options])
         parts: list[Path | bytes] = []
@@ -174,7 +189,8 @@ class Transformer:
     @contextmanager
     def extractor(self, sample: Sequence[Query], queries: Sequence[Query]) -> Iterator[TransformerExtractor]:
         """The weights reach a GPU only once they have the precision that was asked for."""
-        device, flair.device = flair.device, torch.device("cpu")
+        device = flair.device
+        flair.device = torch.device("cpu")
         try:
             embeddings = self.load(sample, layers="all", fine_tune=False)
         finally:
@@ -189,15 +205,17 @@ class Transformer:
     ) -> Any:
         """Fresh float32 embeddings on `flair.device`, with the fixes that ranking and training share.
 
-        The layers above `top_layer` are left out. `kind` replaces Flair's class, and `options` go to it.
+        Args:
+            sample: Tells whether words, texts or pairs are embedded, and in which language.
+            top_layer: The layers above it are left out.
+            kind: A class in place of Flair's.
+            **options: For that class. A dict is merged with our default.
+
+        Raises:
+            ModelError: The model cannot be loaded, or cannot work with Flair.
         """
         words = any(query.ranges is not None for query in sample)
-        if self.segment_ids and kind is not None:
-            raise RankerValueError(f"A mix of layers cannot take {option('segment_ids')}. Choose one of the two.")
-        kind = SegmentedDocumentEmbeddings if self.segment_ids else kind
-        if words and any(query.ranges is None for query in sample):
-            kind = partial(kind or DocumentEmbeddings, is_token_embedding=True)
-        kind = kind or (WordEmbeddings if words else DocumentEmbeddings)
+        kind = self._embeddings_class(sample, kind, is_frozen=not options.get("fine_tune", True))
         depth = self.depth + top_layer + 1
         changes = self._cut_to(depth) if top_layer != -1 else {}
         if hasattr(self.config, "reference_compile"):  # On a GPU, ModernBERT would compile itself with a C compiler.
@@ -215,7 +233,9 @@ class Transformer:
             "subtoken_pooling": "mean",
             "cls_pooling": "mean",
         }
-        options |= {name: defaults[name] | own for name, own in options.items() if isinstance(defaults.get(name), dict)}
+        for name, value in options.items():
+            if isinstance(defaults.get(name), dict):
+                options[name] = defaults[name] | value
         try:
             with loading_warnings() as warnings:
                 folder = self._folder()
@@ -223,10 +243,8 @@ class Transformer:
         except Exception as error:
             raise ModelError(explain(error)) from error
         embeddings.model.config._name_or_path = embeddings.model.name_or_path = self.location
-        embeddings.base_model_name, embeddings.name = (
-            self.location,
-            options.get("name") or f"transformer-{self.location}",
-        )
+        embeddings.base_model_name = self.location
+        embeddings.name = options.get("name") or f"transformer-{self.location}"
         if _has_own_code(self.config):
             embeddings.remote_code = {
                 "revision": self.revision,
@@ -241,23 +259,32 @@ class Transformer:
                 raise ModelError(_CANNOT_CUT.format(option("top_layer")))
         return embeddings
 
+    def _embeddings_class(
+        self, sample: Sequence[Query], kind: Callable[..., Any] | None, *, is_frozen: bool
+    ) -> Callable[..., Any]:
+        if self.segment_ids and kind is not None:
+            raise RankerValueError(f"A mix of layers cannot take {option('segment_ids')}. Choose one of the two.")
+        has_pairs = any(query.text.second is not None for query in sample)
+        if self.segment_ids or (self.segment_ids is False and is_frozen and has_pairs):
+            kind = kind or SegmentedDocumentEmbeddings
+        if all(query.ranges is None for query in sample):
+            return kind or DocumentEmbeddings
+        if all(query.ranges is not None for query in sample):
+            return kind or WordEmbeddings
+        return partial(kind or DocumentEmbeddings, is_token_embedding=True)
+
     def _folder(self) -> str:
         """By name, transformers would ask the hub even for a cached model, and have `.bin` weights converted."""
         if self.revision is None or (self.trust_remote_code and hasattr(self.config, "auto_map")):
             return self.location
         return str(fetch_model(self.location, self.revision))
 
-    def _has_hidden_byte_level(self) -> bool:
-        with suppress(Exception):  # Loading will report it.
-            name = "tokenizer.json"
-            path = Path(self.location, name) if self.revision is None else fetch(self.location, name, self.revision)
-            return path is not None and hides_byte_level(path)
-        return False
-
     def _cut_to(self, depth: int) -> dict[str, Any]:
         """The changes to the configuration that keep this many layers."""
-        by_layer = {name: own for name, own in vars(self.config).items() if "layer" in name and isinstance(own, list)}
-        changes: dict[str, Any] = {name: own[:depth] for name, own in by_layer.items() if len(own) == self.depth}
+        changes: dict[str, Any] = {}
+        for name, value in vars(self.config).items():
+            if "layer" in name and isinstance(value, list) and len(value) == self.depth:
+                changes[name] = value[:depth]
         changes |= {name: depth for name in ("num_hidden_layers", "encoder_layers") if hasattr(self.config, name)}
         if not changes:
             raise ModelError(_CANNOT_CUT.format(option("top_layer")))

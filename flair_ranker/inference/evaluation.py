@@ -177,4 +177,4 @@ def _doubts(split: Split, outcome: _Outcome, *, is_one_of_several: bool) -> Iter
         yield f"{subject} never predicts the class{'es' * (len(missed) > 1)} {listing(missed)}."
     cut = sum(answer.is_cut for answer in split.answers)
     for warning in split.head.cut_warnings(cut, len(split.answers)):
-        yield f"{warning} Plain Flair cuts only the end of a pair, so there, shorten the first text as the manual shows."
+        yield f"{warning} Plain Flair cuts only the end of a pair, so shorten the first text as the manual shows."

@@ -11,6 +11,7 @@ from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from flair_ranker.data.source import LabelLevel
 from flair_ranker.encoders.fixes import separator
+from flair_ranker.encoders.segments import SegmentedDocumentEmbeddings
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.encoders.windows import special_ids
 from flair_ranker.standalone.network import Network
@@ -75,6 +76,7 @@ def plain_model(model: Any, task: Task, offset: float = 0.0) -> PlainModel:
         by_word=task.level is LabelLevel.WORDS,
         pooling=_pooling(embeddings, task),
         empty_logits=[0.0] * head.out_features if head.bias is None else head.bias.tolist(),
+        segment_end=tokenizer.sep_token_id if isinstance(embeddings, SegmentedDocumentEmbeddings) else None,
     )
     network = Network(
         transformer.get_encoder() if transformer.config.is_encoder_decoder else transformer,

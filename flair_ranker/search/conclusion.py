@@ -47,7 +47,7 @@ def conclude(
             examples, encoder = tasks.examples(one.fraction), search.candidates[name]
             entries[name] = _entry(name, paired, one.scores[name], examples, encoder, options)
             if tasks.has_pairs and encoder.segment_ids is False:
-                note = "It was trained with segment ids, which Flair does not pass, and may be underrated."
+                note = "It is a cross-encoder, and was scored with segment ids. It fine-tunes better with them, too."
                 entries[name] = replace(
                     entries[name], notes=(*entries[name].notes, f"{note} Try {option('segment_ids', True)}.")
                 )

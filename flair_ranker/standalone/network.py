@@ -9,6 +9,13 @@ import torch
 from flair_ranker.standalone.subwords import Encoding
 
 
+def segment_ids(ids: torch.Tensor, separator: int) -> torch.Tensor:
+    """For ids [inputs, subwords]: 0 up to and including the first separator, and 1 after it."""
+    is_separator = (ids == separator).long()
+    separators_before = is_separator.cumsum(dim=1) - is_separator
+    return separators_before.clamp(max=1)
+
+
 class Network(torch.nn.Module):
     def __init__(
         self,
@@ -67,8 +74,11 @@ class Network(torch.nn.Module):
             places = torch.ones_like(ids).cumsum(dim=1)
             is_seen = mask[:, None, None] * (places[:, None, None] <= places[:, None, :, None])
             mask = (1 - is_seen) * -1e30
+        inputs = {"attention_mask": mask}
+        if self._encoding.segment_end is not None:
+            inputs["token_type_ids"] = segment_ids(ids, self._encoding.segment_end)
         with torch.autocast(ids.device.type, self.half_precision, enabled=self.half_precision is not None):
-            hidden = self.encoder(ids, attention_mask=mask, output_hidden_states=True).hidden_states
+            hidden = self.encoder(ids, **inputs, output_hidden_states=True).hidden_states
         layers = [hidden[layer].float() for layer in self._layers]
         return torch.stack(layers).mean(dim=0) if self._layer_mean else torch.cat(layers, dim=-1)
 

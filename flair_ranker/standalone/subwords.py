@@ -34,6 +34,7 @@ class Encoding:
         by_word: Whether each word gets logits. Otherwise the text does.
         pooling: Over the subwords of a word or of the text: "mean", "first" or "last", and for a text "cls" or "max".
         empty_logits: Those of a word without subwords. Flair gives it a zero vector, so they are the head's bias.
+        segment_end: For a model that takes segment ids, the id of the separator that ends the first segment.
     """
 
     before: Sequence[int]
@@ -45,6 +46,7 @@ class Encoding:
     by_word: bool
     pooling: str
     empty_logits: Sequence[float]
+    segment_end: int | None = None
 
     @property
     def most_subwords(self) -> int | None:

@@ -1,5 +1,6 @@
 """Builds the Flair model for a task, ready to fine-tune."""
 
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -11,7 +12,8 @@ from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.forward import transformers_in
 from flair_ranker.encoders.layers import LayerAggregator, LayerSelection
-from flair_ranker.errors import RankerValueError, listing
+from flair_ranker.encoders.segments import SegmentedDocumentEmbeddings
+from flair_ranker.errors import RankerValueError, listing, option
 from flair_ranker.inference.flair_forward import join_pairs_by_batch
 from flair_ranker.log import log
 from flair_ranker.results.records import DataReport
@@ -36,11 +38,14 @@ class BuiltModel:
     regresses: bool
     target_spread: float  # The standard deviation of regression targets, and 1 for classes.
     head_scale: float  # The change in each of a head's weights that moves an output by up to one unit.
+    weight_size: float  # The typical size of the transformer's pretrained weights, or 0 if none is fine-tuned.
     vocabulary: set[int] = field(default_factory=set)  # The subwords of train, once the recipe has counted them.
 
 
 def check_trainable(report: DataReport) -> None:
-    if regressors := [part.label_type for part in report.tasks if part.task.endswith("regression")]:
+    """Refuse a set of tasks that Flair cannot train as one model."""
+    regressors = [part.label_type for part in report.tasks if part.task.endswith("regression")]
+    if regressors:
         raise RankerValueError(
             f"Flair's MultitaskModel cannot evaluate or reload a regression head ({listing(regressors)}). "
             "Train that task on its own."
@@ -48,6 +53,7 @@ def check_trainable(report: DataReport) -> None:
 
 
 def load_embeddings(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, options: Mapping[str, Any]) -> Any:
+    """New Flair embeddings for the tasks. `layers` are settled, and `options` are the user's `embeddings_options`."""
     if options and not encoder.has_layers:
         raise RankerValueError(f"embeddings_options are for a model given by name. Build {encoder.name} with them.")
     embeddings = encoder.load(tasks.queries(), **layers.load_options(encoder.depth, tasks) | dict(options))
@@ -56,26 +62,43 @@ def load_embeddings(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, optio
             f"{encoder.name!r} has no fast tokenizer, so plain Flair gives zero vectors to the words past "
             f"{embeddings.tokenizer.model_max_length} subwords. fine_tune and Predictor read them in windows."
         )
+    if isinstance(embeddings, SegmentedDocumentEmbeddings) and not encoder.segment_ids:
+        log.warning(
+            f"{encoder.name!r} is a frozen cross-encoder, so it gets segment ids, and the saved model needs "
+            f"flair-ranker where it is loaded. For a weaker model that does not, pass {option('segment_ids', False)}."
+        )
     return embeddings
 
 
 def build_model(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, options: FlairOptions) -> BuiltModel:
+    """The untrained Flair model, with a head for each task that is scaled to its features and targets.
+
+    Args:
+        encoder: One that has been looked up.
+        tasks: With several, the model is a `MultitaskModel`.
+        layers: Which layers are used, and whether they are frozen.
+        options: The user's, for Flair's embeddings and model classes.
+    """
     layers = layers.settled(encoder, tasks)
     check_trainable(tasks.report)
     embeddings = load_embeddings(encoder, tasks, layers, options.embeddings)
     transformer = next((one for one in transformers_in(embeddings) if one.fine_tune or encoder.has_layers), None)
-    models, heads, scales = [], [], []
+    reads_one_layer = embeddings is transformer and not options.embeddings.keys() & {"layers", "layer_mean"}
+    models = []
+    heads = []
+    scales = []
     for data in tasks:
-        task, own = data.task, options.for_model(data)
-        build = task.build_model if encoder.is_trainable else task.build_rnn_model
-        models.append(model := join_pairs_by_batch(build(embeddings, data.label_type, data.classes, **own)))
-        if "decoder" in own:
+        model_options = options.for_model(data)
+        build = data.task.build_model if encoder.is_trainable else data.task.build_rnn_model
+        model = join_pairs_by_batch(build(embeddings, data.label_type, data.classes, **model_options))
+        models.append(model)
+        if "decoder" in model_options:
             scales.append(_SCALE_OF_OWN_LAYERS)
             continue
-        heads.append(task.head(model))
-        is_on_top = not getattr(model, "use_rnn", False) and not options.embeddings.keys() & {"layers", "layer_mean"}
-        scale = _start_head(heads[-1], data, transformer if is_on_top and embeddings is transformer else None, layers)
-        scales.append(scale or data.task.head_start(data.targets)[1] * _SCALE_OF_OWN_LAYERS)
+        head = data.task.head(model)
+        heads.append(head)
+        is_on_top = reads_one_layer and not getattr(model, "use_rnn", False)
+        scales.append(_start_head(head, data, transformer if is_on_top else None, layers))
         if encoder.is_trainable and getattr(model, "use_crf", False):
             # Flair starts the transitions at random, which a few hundred small steps would not undo.
             model.crf.transitions.data.masked_fill_(model.crf.transitions > -1000, 0)
@@ -83,11 +106,29 @@ def build_model(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, options: 
         # Flair sums a loss over words, which would drown a task that has one label for each text.
         factors = [len(data.sample) / len(data.targets) for data in tasks]
         model = MultitaskModel(models, task_ids=[data.task_id for data in tasks], loss_factors=factors)
-    spread = tasks[0].task.head_start(tasks[0].targets)[1]
-    return BuiltModel(model, transformer, encoder, layers, heads, tasks[0].task.regression, spread, min(scales))
+    _, spread = tasks[0].task.head_start(tasks[0].targets)
+    return BuiltModel(
+        model=model,
+        embeddings=transformer,
+        encoder=encoder,
+        layers=layers,
+        heads=heads,
+        regresses=tasks[0].task.regression,
+        target_spread=spread,
+        head_scale=min(scales),
+        weight_size=_weight_size(transformer),
+    )
 
 
-def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers: LayerChoice) -> float | None:
+def _weight_size(transformer: Any) -> float:
+    """The median, over the weight matrices, of their root mean square."""
+    if transformer is None or not transformer.fine_tune:
+        return 0.0
+    matrices = [weight.detach() for weight in transformer.model.parameters() if weight.ndim >= 2]
+    return statistics.median(float(matrix.float().norm()) / matrix.numel() ** 0.5 for matrix in matrices)
+
+
+def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers: LayerChoice) -> float:
     """Scale a head to its targets and, if it reads a transformer's layer, to its features. Gives its `head_scale`.
 
     Top-layer norms differ a thousandfold between architectures, and regression targets come in any unit. A head
@@ -97,7 +138,7 @@ def _start_head(head: torch.nn.Linear, data: TaskData, transformer: Any, layers:
     torch.nn.init.constant_(head.bias, centre)
     if transformer is None:
         head.weight.data *= spread
-        return None
+        return spread * _SCALE_OF_OWN_LAYERS
     examples = data.sample[:: max(len(data.sample) // _CALIBRATION_EXAMPLES, 1)]
     extractor = TransformerExtractor(transformer, list(map(data.task.query, examples)))
     batches = extractor.batches(LayerSelection(LayerAggregator.BEST))

@@ -17,18 +17,30 @@ from flair_ranker.training.options import splits_trained_on
 
 _FLAIR_METRICS = {"macro_f1": ("macro avg", "f1-score"), "spearman": ("correlation", "spearman")}
 _BATCH_SIZE = 16
-_FEWEST_STEPS, _FEWEST_STEPS_FROM_PROBE = 400, 250
-_FEWEST_EPOCHS, _MOST_EPOCHS = 3, 30
+_FEWEST_STEPS = 400
+_FEWEST_STEPS_FROM_PROBE = 250
+_FEWEST_EPOCHS = 3
+_MOST_EPOCHS = 30
 _HEAD_STEP = 0.3  # The most that one step of the head moves an output, in the units of BuiltModel.head_scale.
 MOST_HASTE = 2.0  # Times the rates, in a run that is cut short. At the usual ones, some models have not got going.
-_FROZEN_HEAD_STEP, _FROZEN_EPOCHS = 3.0, 20
+_FROZEN_HEAD_STEP = 3.0
+_FROZEN_EPOCHS = 20
+# The root mean square of a weight matrix. Usual rates were found on BERT and its kin, whose weights are this large.
+_USUAL_WEIGHT_SIZE = 0.06
+_LARGEST_USUAL_WEIGHT_SIZE = 0.1
 
-
-VERSION = 3  # Raise it whenever the same options come to train another model.
+VERSION = 4  # Raise it whenever the same options come to train another model.
 
 
 def recipe(built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any], cut_to: float = math.inf) -> dict[str, Any]:
-    """The user's options, with a default for each one that they left out. A run may be `cut_to` fewer steps."""
+    """The arguments for Flair's trainer: the user's options, with a default for each one that they left out.
+
+    Args:
+        built: The model. Its `vocabulary` is filled in.
+        tasks: The data.
+        options: The user's, by Flair's names.
+        cut_to: The steps that there is time for. A very short run gets higher rates.
+    """
     defaults = _for_fine_tuning(built, tasks, options) if built.encoder.is_trainable else _for_rnn(built, options)
     if built.layers.frozen is not None:
         defaults |= _for_head_alone(built, tasks, defaults, options)
@@ -44,7 +56,8 @@ def recipe(built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any], cut_to
 def schedule(examples: int, batch_size: int | None = None, *, from_probe: bool) -> tuple[int, int]:
     """The batch size and the epochs. A small corpus needs more epochs, and a very small one smaller batches too."""
     batch_size = batch_size or min(max(examples * _MOST_EPOCHS // _FEWEST_STEPS, 4), _BATCH_SIZE)
-    epochs = math.ceil((_FEWEST_STEPS_FROM_PROBE if from_probe else _FEWEST_STEPS) / math.ceil(examples / batch_size))
+    steps = _FEWEST_STEPS_FROM_PROBE if from_probe else _FEWEST_STEPS
+    epochs = math.ceil(steps / math.ceil(examples / batch_size))
     return batch_size, min(max(epochs, _FEWEST_EPOCHS), _MOST_EPOCHS)
 
 
@@ -63,8 +76,12 @@ def _learning_rate(built: BuiltModel) -> float:
         return 1e-2
     # 5e-5 at BERT's base size. Narrow, shallow models need more, and large ones diverge at that rate.
     config = built.embeddings.model.config
-    width, depth = getattr(config, "hidden_size", 768), getattr(config, "num_hidden_layers", 12)
-    return min(5e-5 * (768 / width) * math.sqrt(12 / depth), 3e-4)
+    width = getattr(config, "hidden_size", 768)
+    depth = getattr(config, "num_hidden_layers", 12)
+    rate = min(5e-5 * (768 / width) * math.sqrt(12 / depth), 3e-4)
+    if built.weight_size > _LARGEST_USUAL_WEIGHT_SIZE:  # Adam's step does not grow with the weights, so the rate must.
+        rate *= built.weight_size / _USUAL_WEIGHT_SIZE
+    return rate
 
 
 def _for_rnn(built: BuiltModel, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -94,8 +111,8 @@ def _for_fine_tuning(built: BuiltModel, tasks: TaskSet, options: Mapping[str, An
         return [e.text for name in splits for data in tasks for e in data.splits.get(name, ())]
 
     texts = texts_in(*splits_trained_on(options))
-    lengths, held_out = subwords(built.embeddings, texts, built.vocabulary), texts_in("dev", "test")
-    longest = max(lengths + subwords(built.embeddings, held_out))
+    lengths = subwords(built.embeddings, texts, built.vocabulary)
+    longest = max(lengths + subwords(built.embeddings, texts_in("dev", "test")))
 
     batch_size, epochs = schedule(
         len(texts), options.get("mini_batch_size"), from_probe=can_start_from_probe(built, tasks)

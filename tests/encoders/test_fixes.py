@@ -9,7 +9,6 @@ from flair_ranker import ModelSelector, RankerError
 from flair_ranker.data.source import Text
 from flair_ranker.encoders.failures import is_out_of_memory
 from flair_ranker.encoders.forward import tuned_forward
-from flair_ranker.encoders.transformer import Transformer
 from tests import tiny
 
 
@@ -20,11 +19,6 @@ def test_words_stay_apart_in_ranking_in_training_and_in_the_saved_model(tiny_mod
     embeddings = Model.load(selector.fine_tune(tmp_path, hidden, max_epochs=1).path).embeddings
     ids = embeddings.prepare_tensors([Sentence("anna saw rome in 2020")])["input_ids"][0]
     assert embeddings.tokenizer.decode(ids) == " anna saw rome in 2020"
-
-
-def test_only_the_tokenizers_that_were_mended_get_new_cache_keys(tiny_model):
-    mended = [family for family in tiny.FAMILIES if Transformer(tiny_model(family)).look_up()._has_hidden_byte_level()]
-    assert mended == ["byte_level_in_a_sequence"]
 
 
 @pytest.mark.parametrize("kind", ["byt5", "canine"])

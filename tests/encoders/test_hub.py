@@ -6,6 +6,7 @@ import json
 import shutil
 import threading
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import pytest
@@ -29,7 +30,7 @@ class Hub(http.server.BaseHTTPRequestHandler):
         body = file.read_bytes() if status == 200 else b""
         self.send_response(status)
         headers = {"X-Repo-Commit": commit, "ETag": hashlib.sha1(body).hexdigest(), "Content-Length": len(body)}
-        headers |= {"Retry-After": 0} if status != 404 else server.error_codes
+        headers |= server.error_codes if status == 404 else {}
         for header, value in headers.items():
             self.send_header(header, str(value))
         self.end_headers()
@@ -58,6 +59,7 @@ def hub(bert, tmp_path, monkeypatch):
     monkeypatch.setattr(huggingface_hub.hf_api.api, "endpoint", address)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(hf.utils.hub, "TRANSFORMERS_CACHE", str(tmp_path / "hub"))
+    monkeypatch.setattr("huggingface_hub.utils._http.time", SimpleNamespace(sleep=lambda seconds: None))
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     assert huggingface_hub.hf_hub_url("some/model", "config.json").startswith(address)
     yield server
@@ -72,7 +74,7 @@ def selector():
 
 @pytest.mark.parametrize("name", ["config.json", "model.safetensors", "tokenizer_config.json"])
 def test_a_busy_hub_is_asked_again(name, hub, selector):
-    hub.busy[name] = [429, 503]
+    hub.busy[name] = [429, 429, 503]
     assert selector.rank("some/model").best.revision == COMMIT
     assert hub.busy[name] == []
 

@@ -1,4 +1,6 @@
 import json
+import os
+import stat
 
 import numpy as np
 import pytest
@@ -92,6 +94,27 @@ def test_a_copy_that_differs_from_flair_is_not_written(saved, run, tmp_path, mon
     monkeypatch.setattr(Network, "forward", wrong_when_traced)
     code, _, err = run("export", saved("text_classification"), tmp_path / "out", "--to", "onnx")
     assert (code, "differ from Flair's" in err, list(tmp_path.iterdir())) == (2, True, [])
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no modes")
+@pytest.mark.parametrize(
+    ("task", "to", "options"),
+    [
+        ("span_tagging", "onnx", {}),
+        ("span_tagging", "transformers", {}),
+        ("pair_classification", "transformers", {"segment_ids": True}),
+    ],
+)
+def test_others_can_read_an_export(task, to, options, saved, run, tmp_path):
+    model = saved(task, "bert", max_epochs=1, **options)
+    umask = os.umask(0o022)
+    try:
+        code, _, err = run("export", model, tmp_path / "out", "--to", to)
+    finally:
+        os.umask(umask)
+    assert code == 0, err
+    modes = {(path.is_dir(), stat.S_IMODE(path.stat().st_mode)) for path in tmp_path.rglob("*")}
+    assert modes == {(True, 0o755), (False, 0o644)}
 
 
 def test_a_folder_of_the_users_is_refused(saved, run):

@@ -2,10 +2,12 @@
 
 import csv
 import json
+import os
 import random
 import re
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from unicodedata import normalize
@@ -251,17 +253,28 @@ def test_the_transformers_export_gives_the_same_answers_or_none(task, trained, t
 def test_predict_py_prints_what_the_command_prints_without_the_heavy_libraries(trained, run, tmp_path, monkeypatch):
     result, _, records = trained("span_tagging")
     result.predictor.export(tmp_path / "export", to="onnx")
-    lines = [" ".join(own["text"].split()) for own in records] + ["", "rome \u202e\x9b"]
+    lines = [" ".join(own["text"].split()) for own in records] + [
+        "",
+        "rome \u202e\x9b",
+        "caf\u00e9 \u5317\u4eac \u0141\u00f3d\u017a",
+    ]
     (tmp_path / "texts.txt").write_text("\n".join(lines) + "\n", encoding="utf-8-sig")
     blocked = "sys.modules.update(dict.fromkeys(['torch', 'transformers', 'flair', 'flair_ranker']))"
     code = f"import runpy, sys; {blocked}; runpy.run_path('export/predict.py', run_name='__main__')"
+    windows = os.environ | {"PYTHONIOENCODING": "cp1252"}  # As pipes are there.
     with (tmp_path / "texts.txt").open("rb") as texts:
         output = subprocess.run(
-            [sys.executable, "-c", code], stdin=texts, cwd=tmp_path, capture_output=True, check=True
+            [sys.executable, "-c", code], stdin=texts, cwd=tmp_path, env=windows, capture_output=True, check=True
         )
-    with (tmp_path / "texts.txt").open(encoding="cp1252") as texts:  # As a pipe is on Windows.
+    with (
+        (tmp_path / "texts.txt").open(encoding="cp1252") as texts,
+        (tmp_path / "out").open("w", encoding="cp1252") as out,
+    ):
         monkeypatch.setattr("sys.stdin", texts)
-        printed = run("predict", result.path)[1]
+        with redirect_stdout(out):
+            assert run("predict", result.path)[0] == 0
+    printed = (tmp_path / "out").read_text(encoding="utf-8")
+    assert '"text": "caf\u00e9 \u5317\u4eac \u0141\u00f3d\u017a"' in printed
 
     def without_confidences(text):
         return re.sub(r'"confidence": [\d.]+', "", text)

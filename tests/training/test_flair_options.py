@@ -181,13 +181,47 @@ def test_segment_ids_are_the_tokenizers_in_ranking_training_and_the_saved_model(
     assert seen[0].tolist() == [model.embeddings.tokenizer("the a", "great rome saw")["token_type_ids"]]
 
 
-def test_segment_ids_are_suggested_for_a_cross_encoder_alone(bert, tmp_path):
-    tiny.save_model("bert", tmp_path)
-    (tmp_path / "config.json").write_text(
-        (tmp_path / "config.json").read_text().replace("BertModel", "BertForSequenceClassification")
-    )
-    notes = {entry.model: " ".join(entry.notes) for entry in tiny.selector("pair_regression").rank([bert, tmp_path])}
-    assert ["segment_ids=True" in notes[name] for name in (bert, str(tmp_path))] == [False, True]
+@pytest.fixture(scope="module")
+def cross_encoder(tmp_path_factory):
+    """The weights of `bert`, saved from under a head for pairs."""
+    folder = tmp_path_factory.mktemp("with-head")
+    tiny.save_model("bert", folder)
+    config = folder / "config.json"
+    config.write_text(config.read_text().replace("BertModel", "BertForSequenceClassification"))
+    return str(folder)
+
+
+def test_only_a_cross_encoder_is_ranked_with_segment_ids_by_default(bert, cross_encoder):
+    def scores(**options):
+        ranking = ModelSelector(tiny.corpus("pair_regression"), **options).rank(
+            [bert, cross_encoder], estimator="logme"
+        )
+        entries = {entry.model: entry for entry in ranking}
+        return entries[bert], entries[cross_encoder]
+
+    other, chosen = scores()
+    assert [entry.score for entry in scores(segment_ids=False)] == [other.score] * 2
+    assert [entry.score for entry in scores(segment_ids=True)] == [chosen.score] * 2
+    assert other.score != chosen.score
+    assert ["segment_ids=True" in " ".join(entry.notes) for entry in (other, chosen)] == [False, True]
+
+
+@pytest.mark.parametrize(
+    ("task", "segment_ids", "frozen", "is_ordinary"),
+    [
+        ("pair_regression", None, None, True),
+        ("pair_regression", None, -1, False),
+        ("pair_regression", False, -1, True),
+        ("text_regression", None, -1, True),
+    ],
+)
+def test_by_default_a_cross_encoder_needs_this_package_only_for_a_frozen_head_on_pairs(
+    task, segment_ids, frozen, is_ordinary, cross_encoder, tmp_path, flair_log
+):
+    selector = ModelSelector(tiny.corpus(task, train=16), segment_ids=segment_ids)
+    selector.build_model(selector.rank(cross_encoder), frozen=frozen).save(tmp_path / "model.pt")
+    assert (b"flair_ranker.encoders" not in (tmp_path / "model.pt").read_bytes()) == is_ordinary
+    assert ("segment_ids=False" not in flair_log.text) == is_ordinary
 
 
 def test_segment_ids_of_version_1_open_without_importing_this_package_first():

@@ -1,6 +1,7 @@
 import math
 
 import pytest
+import transformers as hf
 from flair.data import Sentence
 from hypothesis import given
 from hypothesis import strategies as st
@@ -27,6 +28,19 @@ def test_a_small_corpus_gets_enough_steps_and_a_large_one_three_epochs(size, ber
     steps = math.ceil(size / options["mini_batch_size"]) * options["max_epochs"]
     assert 250 <= steps < 600
     assert options["max_epochs"] >= 3
+
+
+@pytest.mark.parametrize(("size", "times"), [(0.036, 1), (0.08, 1), (0.12, 2), (0.57, 9.5)])
+def test_the_learning_rate_grows_with_weights_that_are_larger_than_berts(size, times, bert, tmp_path):
+    model = hf.AutoModel.from_pretrained(tiny.save_model("bert", tmp_path))
+    for weight in model.parameters():
+        if weight.ndim == 2:
+            weight.data *= size / weight.data.square().mean().sqrt()
+    model.save_pretrained(tmp_path)
+    corpus = tiny.corpus("text_classification")
+    usual = defaults(corpus, bert)["learning_rate"]
+    assert defaults(corpus, str(tmp_path))["learning_rate"] == pytest.approx(times * usual, rel=1e-3)
+    assert usual == 3e-4
 
 
 def test_only_a_batch_with_a_long_text_is_trained_in_chunks(bert):

@@ -22,7 +22,8 @@ _PROBLEM_TYPES = {
 
 def save_tokenizer(plain: PlainModel, folder: Path) -> None:
     """One that joins a pair as Flair does, and cuts a text where Flair does."""
-    flairs, encoding = plain.embeddings.tokenizer, plain.encoding
+    flairs = plain.embeddings.tokenizer
+    encoding = plain.encoding
     backend = Tokenizer.from_str(plain.tokenizer_json)
     between = flairs.encode([encoding.separator], is_split_into_words=True, add_special_tokens=False)
     before, middle, after = ([f"s{id_}" for id_ in ids] for ids in (encoding.before, between, encoding.after))

@@ -1,6 +1,6 @@
 """The transformers export: the weights, and a pipeline of its own, since the stock ones would give other answers."""
 
-import json
+import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -9,18 +9,17 @@ import torch
 from safetensors.torch import save_file
 from transformers import AutoConfig, AutoModelForTokenClassification
 
-from flair_ranker.encoders.segments import SegmentedDocumentEmbeddings
 from flair_ranker.errors import RankerValueError, option
 from flair_ranker.inference.export.parts import config_of, encoder_config, save_tokenizer
 from flair_ranker.inference.export.scripts import run_script, script
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.networks import PlainModel
 from flair_ranker.standalone.labeller import ExportedModel
-from flair_ranker.standalone.pipeline_script import ENCODER_FOLDER, HEAD_FILE, TEXT_TASKS, WORD_TASKS
+from flair_ranker.standalone.pipeline_script import HEAD_FILE, TEXT_TASKS, WORD_TASKS
 
 REQUIREMENTS = ("regex>=2023", "segtok>=1.5.11,<2", "torch>=2.6", "transformers>=4.56,<5")
 _SCRIPT = "flair_ranker_pipeline"
-_POOLING_MODES = {"cls": "cls_token", "mean": "mean_tokens", "max": "max_tokens", "last": "lasttoken"}
+_POOLING_MODES = {"cls": "cls", "mean": "mean", "max": "max", "last": "lasttoken"}
 _TRIAL_WORDS = ["Anna", "Smith", "moved", "."]
 
 
@@ -30,11 +29,10 @@ def needs(head: Head) -> tuple[str, ...]:
 
 
 def obstacle(plain: PlainModel) -> str | None:
+    """Why transformers cannot express the model, or None if it can."""
     embeddings = plain.embeddings
     if embeddings.layer_indexes != [-1] or hasattr(embeddings, "mixer"):
         return f"its head reads other layers than the top one; {option('to', 'onnx')} can"
-    if isinstance(embeddings, SegmentedDocumentEmbeddings):
-        return f"it needs segment ids; {option('to', 'onnx')} can"
     return None
 
 
@@ -83,37 +81,23 @@ def _write_token_classifier(plain: PlainModel, config: Any, folder: Path) -> np.
 def _write_sentence_transformer(plain: PlainModel, config: Any, folder: Path) -> np.ndarray:
     """The classifiers of transformers do not pool by the mean. Here, a text's "embedding" is its logits."""
     from sentence_transformers import SentenceTransformer
+    from sentence_transformers.sentence_transformer.modules import Dense, Pooling, Transformer
 
     config.architectures = None
     config.auto_map = {"AutoModel": f"{_SCRIPT}.EncoderInSubfolder"}
     config.save_pretrained(folder)
-    plain.embeddings.model.save_pretrained(folder / ENCODER_FOLDER)
-    encoder_config(plain).save_pretrained(folder / ENCODER_FOLDER)
-    save_tokenizer(plain, folder / ENCODER_FOLDER)
-    labels, width = plain.network.head.weight.shape
-    pooling = {f"pooling_mode_{mode}": name == plain.encoding.pooling for name, mode in _POOLING_MODES.items()}
-    modules = {"Transformer": ENCODER_FOLDER, "Pooling": "1_Pooling", "Dense": "2_Dense"}
-    files = {
-        "modules.json": [
-            {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
-            for number, (kind, path) in enumerate(modules.items())
-        ],
-        f"{ENCODER_FOLDER}/sentence_bert_config.json": {
-            "max_seq_length": plain.encoding.max_length,
-            "do_lower_case": False,
-        },
-        "1_Pooling/config.json": {"word_embedding_dimension": width, **pooling},
-        "2_Dense/config.json": {
-            "in_features": width,
-            "out_features": labels,
-            "bias": True,
-            "activation_function": "torch.nn.modules.linear.Identity",
-        },
-    }
-    for name, content in files.items():
-        (folder / name).parent.mkdir(exist_ok=True)
-        (folder / name).write_text(json.dumps(content, indent=2), encoding="utf-8")
-    save_file({f"linear.{name}": own for name, own in _weights(plain).items()}, folder / "2_Dense/model.safetensors")
+    weights = _weights(plain)
+    labels, width = weights["weight"].shape
+    pooling = Pooling(width, _POOLING_MODES[plain.encoding.pooling])
+    dense = Dense(width, labels, activation_function=None, init_weight=weights["weight"], init_bias=weights["bias"])
+    with tempfile.TemporaryDirectory(dir=folder) as scratch:  # Its Transformer takes a model only from a folder.
+        plain.embeddings.model.save_pretrained(scratch)
+        encoder_config(plain).save_pretrained(scratch)
+        save_tokenizer(plain, Path(scratch))
+        encoder = Transformer(scratch, max_seq_length=plain.encoding.max_length)
+        encoder.save_in_root = False  # It goes to ENCODER_FOLDER.
+        SentenceTransformer(modules=[encoder, pooling, dense], device="cpu").save(str(folder), create_model_card=False)
+        del encoder  # Windows cannot remove weights that are mapped.
     return SentenceTransformer(str(folder), device="cpu").encode(" ".join(_TRIAL_WORDS), show_progress_bar=False)
 
 
