@@ -5,12 +5,27 @@ from functools import cache
 from importlib.resources import files
 from typing import NamedTuple
 
-AUTO, MULTILINGUAL = "auto", "multi"
-LANGUAGE_NAMES = {"de": "german", "fr": "french", "es": "spanish", "it": "italian", "pt": "portuguese", "nl": "dutch"}
-LANGUAGE_NAMES |= {"pl": "polish", "ru": "russian", "tr": "turkish", "ar": "arabic", "zh": "chinese", "ja": "japanese"}
-LANGUAGE_NAMES |= {"ko": "korean", "hi": "hindi"}
+AUTO = "auto"
+MULTILINGUAL = "multi"
+LANGUAGE_NAMES = {
+    "de": "german",
+    "fr": "french",
+    "es": "spanish",
+    "it": "italian",
+    "pt": "portuguese",
+    "nl": "dutch",
+    "pl": "polish",
+    "ru": "russian",
+    "tr": "turkish",
+    "ar": "arabic",
+    "zh": "chinese",
+    "ja": "japanese",
+    "ko": "korean",
+    "hi": "hindi",
+}
 DOMAINS = ("biomedical", "scientific", "legal", "social")
-_POOL, _POOL_ON_A_GPU = 5, 8
+_POOL = 5
+_POOL_ON_A_GPU = 8
 
 
 class Listing(NamedTuple):
@@ -25,20 +40,24 @@ class Listing(NamedTuple):
 
 @cache
 def catalogue() -> dict[str, Listing]:
+    """By name, the preferred first."""
     lines = files(__package__).joinpath("catalogue.tsv").read_text(encoding="utf-8").splitlines()[1:]
-    return {own.name: own for own in (Listing(*line.split("\t")) for line in lines)}
+    listings = [Listing(*line.split("\t")) for line in lines]
+    return {listed.name: listed for listed in listings}
 
 
 def listing_of(name: str) -> Listing | None:
     """Also under a name without its publisher, which the hub redirects for the oldest models."""
     name = name.partition("@")[0]
-    return catalogue().get(name) or next((own for own in catalogue().values() if own.name.endswith(f"/{name}")), None)
+    of_any_publisher = (listed for listed in catalogue().values() if listed.name.endswith(f"/{name}"))
+    return catalogue().get(name) or next(of_any_publisher, None)
 
 
 def language_code(language: str) -> str:
     """Such as "de" for "DE", "de-AT", "de_DE" or "German"."""
     name = language.strip().lower().replace("_", "-").partition("-")[0]
-    return next((code for code, own in {"en": "english", **LANGUAGE_NAMES}.items() if own == name), name)
+    codes = {full_name: code for code, full_name in {"en": "english", **LANGUAGE_NAMES}.items()}
+    return codes.get(name, name)
 
 
 def pool(
@@ -49,32 +68,35 @@ def pool(
     fits: Callable[[Listing], bool] = lambda listed: True,
     is_allowed: Callable[[Listing], bool] | None = None,
 ) -> tuple[str, ...]:
-    """Models of the language, and then multilingual ones. `labelled` has "words", "texts" or "pairs".
+    """The names of general models of the language, and then of multilingual ones.
 
-    `fits` tells which can be trained on the device. One that is not allowed stays in, so that the ranking says why
-    it was left out,
-    and the next allowed one is added.
+    Args:
+        language: A code, or None if it is unknown.
+        labelled: What the corpus has labels on: "words", "texts" or "pairs".
+        has_gpu: With one, the pool is larger and includes large models.
+        fits: Whether a model can be trained on the device.
+        is_allowed: Whether a model is within the user's limits. One that is not stays in the pool, so that the ranking
+            says why it was left out, and the next allowed one is added.
     """
     languages = ("en",) if language == "en" else (language, MULTILINGUAL)
-    fitting = [
-        own
-        for own in catalogue().values()
-        if own.language in languages
-        and own.domain == "general"
-        and own.suits in ("any", *labelled)
-        and (has_gpu or own.size != "large")
+    suitable = [
+        listed
+        for listed in catalogue().values()
+        if listed.language in languages
+        and listed.domain == "general"
+        and listed.suits in ("any", *labelled)
+        and (has_gpu or listed.size != "large")
     ]
-    fitting = list(filter(fits, fitting)) or fitting[:1]
+    fitting = list(filter(fits, suitable)) or suitable[:1]
+    size = _POOL
     if has_gpu:  # One small model shows what size is worth.
-        fitting = [fitting[0], *(own for own in fitting[1:] if own.size != "small")]
-    size = _POOL_ON_A_GPU if has_gpu else _POOL
-    return tuple(dict.fromkeys(own.name for own in [*fitting[:size], *list(filter(is_allowed, fitting))[:size]]))
+        fitting = [fitting[0], *(listed for listed in fitting[1:] if listed.size != "small")]
+        size = _POOL_ON_A_GPU
+    allowed = list(filter(is_allowed, fitting))
+    return tuple(dict.fromkeys(listed.name for listed in [*fitting[:size], *allowed[:size]]))
 
 
 def for_domain(domain: str) -> tuple[str, ...]:
-    """Beside two general models, which often do as well."""
-    return (
-        *(own.name for own in catalogue().values() if own.domain == domain),
-        "FacebookAI/roberta-base",
-        "intfloat/e5-small-v2",
-    )
+    """The models of a domain, beside two general ones, which often do as well."""
+    names = [listed.name for listed in catalogue().values() if listed.domain == domain]
+    return (*names, "FacebookAI/roberta-base", "intfloat/e5-small-v2")

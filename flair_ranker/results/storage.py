@@ -20,6 +20,7 @@ def to_document(ranking: RankingRecord) -> dict[str, Any]:
 
 
 def save(ranking: RankingRecord, path: str | os.PathLike[str]) -> None:
+    """Write the JSON file. An earlier one stays until the new one is whole."""
     try:
         write_whole(Path(path).expanduser(), json.dumps(to_document(ranking), indent=2) + "\n")
     except OSError as error:
@@ -29,6 +30,7 @@ def save(ranking: RankingRecord, path: str | os.PathLike[str]) -> None:
 
 
 def is_ranking(path: Path) -> bool:
+    """Whether the file starts as `save` writes it."""
     try:
         with path.open("rb") as file:
             return FORMAT.encode() in file.read(200)
@@ -37,6 +39,11 @@ def is_ranking(path: Path) -> bool:
 
 
 def load(path: str | os.PathLike[str]) -> RankingRecord:
+    """Read a file that `save` wrote, in this release or an earlier one.
+
+    Raises:
+        RankerError: It cannot be read, is no ranking, is damaged, or is of a later release.
+    """
     name = repr(str(path))
     try:
         document = json.loads(Path(path).expanduser().read_bytes())
@@ -46,7 +53,8 @@ def load(path: str | os.PathLike[str]) -> RankingRecord:
         raise RankerValueError(f"{name} is not valid JSON ({error}). Give a file from Ranking.save.") from error
     if not isinstance(document, dict) or document.pop("format", None) != FORMAT:
         raise RankerValueError(f"{name} is not a saved ranking. Give a file from Ranking.save.")
-    if (version := document.pop("version", None)) not in range(1, VERSION + 1):
+    version = document.pop("version", None)
+    if version not in range(1, VERSION + 1):
         raise RankerValueError(
             f"{name} has format version {version!r}, and this release reads up to version {VERSION}. Upgrade "
             "flair-ranker."

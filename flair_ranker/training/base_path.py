@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from itertools import count
+from itertools import chain, count
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -37,8 +37,16 @@ _WRITE_FAULTS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.EIO
 
 
 class BasePath:
+    """Get one from `open_base_path`.
+
+    Attributes:
+        folder: The user's base path.
+        work: The subfolder in which a run writes until it ends.
+    """
+
     def __init__(self, folder: Path) -> None:
-        self.folder, self.work = folder, folder / WORK_FOLDER
+        self.folder = folder
+        self.work = folder / WORK_FOLDER
         # Noted now, because the log that vouches for them is about to be replaced.
         self._ours = {path.name for path in folder.iterdir() if is_run_file(path)}
         self._manifest = read_manifest(folder)
@@ -47,13 +55,16 @@ class BasePath:
                 f"A later release of flair-ranker wrote to {str(folder)!r}. Upgrade, or choose another "
                 f"{option('base_path')}."
             )
-        self._has_model = any((folder / name).exists() for name in (FINAL, BEST)) and self._manifest.get(
-            "finished", True
-        )
+        self._is_finished = self._manifest.get("finished", True)
+        self._has_model = self._is_finished and any((folder / name).exists() for name in (FINAL, BEST))
 
     def check(self) -> None:
         """Refuse a folder in which a run would replace the user's data. A model or a ranking of theirs is set aside."""
-        for name in (*_PREDICTIONS, LOG, EARLIER_LOG, RANKING):
+        protected = [*_PREDICTIONS, LOG, EARLIER_LOG, RANKING]
+        if self._has_model and LOG in self._ours and not self._manifest:
+            # Flair's trainer wrote here, as `ModelSelector.trainer` lets it. Its predictions are set aside too.
+            protected = [EARLIER_LOG, RANKING]
+        for name in protected:
             path = self.folder / name
             if os.path.lexists(path) and name not in self._ours and not (name == RANKING and storage.is_ranking(path)):
                 raise RankerValueError(
@@ -68,22 +79,28 @@ class BasePath:
         return self.folder / LOG
 
     def publish(self, result: FineTuneResult) -> FineTuneResult:
-        """Move the work folder's files into place, and the model from wherever it is. Each by one rename."""
+        """Move the work folder's files into place, and the model from wherever it is. Each by one rename.
+
+        Returns:
+            The result, with the model's new path.
+        """
         for folder in filter(Path.is_dir, self.work.iterdir()):  # A plugin's.
             shutil.copytree(folder, self.folder / folder.name, dirs_exist_ok=True)
         if result.ranking is not None and result.path is not None:
             result.ranking.save(self.work / RANKING)
         files = {path.name: path for path in self.work.iterdir() if path.is_file() and path.name != CHECKPOINT}
-        name = "" if result.path is None else result.path.name
-        files |= {} if result.path is None else {name: result.path}
+        name = ""
+        if result.path is not None:
+            name = result.path.name
+            files[name] = result.path
         if result.interrupted and BEST in files:  # A run that goes on still needs it.
             files[BEST] = Path(shutil.copyfile(files[BEST], self.work / "copy.tmp"))
         if result.interrupted and self._has_model:
             target = self.folder / INTERRUPTED if result.resumed else self._unused(INTERRUPTED)
             return replace(result, path=move(files[name], target) if name else None)
         self._make_room(files, has_model=bool(name), finished=not result.interrupted)
-        for own in sorted(files, key=lambda own: own == RANKING):  # So that it never describes another model.
-            move(files[own], self.folder / own)
+        for moved in sorted(files, key=RANKING.__eq__):  # The ranking last, so that it never describes another model.
+            move(files[moved], self.folder / moved)
         if name:
             for stale in (self._ours & {*_PREDICTIONS, FINAL, BEST}) - files.keys() | {EARLIER_LOG}:
                 (self.folder / stale).unlink(missing_ok=True)
@@ -94,24 +111,25 @@ class BasePath:
     def _make_room(self, files: Mapping[str, Path], *, has_model: bool, finished: bool) -> None:
         """The manifest gets the old checksums and the new, so that it is true wherever a kill comes."""
         checksums = {name: [file_digest(file)] for name, file in files.items()}
-        for name in {*files, *[RANKING] * has_model}:
-            if (
-                (path := self.folder / name).is_file()
-                and name not in self._ours
-                and [file_digest(path)] != checksums.get(name)
-            ):
+        replaced = {*files, RANKING} if has_model else {*files}
+        for name in replaced - self._ours:
+            path = self.folder / name
+            if path.is_file() and [file_digest(path)] != checksums.get(name):
                 kept = path.replace(self._unused(f"earlier-{name}"))
-                log.warning(printable(f"No run wrote {name} as it is, so it is kept as {kept.name}."))
+                log.warning(
+                    printable(f"No run is known to have written {name} as it is, so it is kept as {kept.name}.")
+                )
         for name in self._ours - {LOG, EARLIER_LOG}:
             if (self.folder / name).is_file():
                 checksums.setdefault(name, []).append(file_digest(self.folder / name))
-        write_manifest(self.folder, checksums, finished=finished if has_model else self._manifest.get("finished", True))
+        write_manifest(self.folder, checksums, finished=finished if has_model else self._is_finished)
         if has_model:
             (self.folder / RANKING).unlink(missing_ok=True)
 
     def _unused(self, name: str) -> Path:
-        names = (name if number == 1 else f"{Path(name).stem}-{number}{Path(name).suffix}" for number in count(1))
-        return next(self.folder / own for own in names if not os.path.lexists(self.folder / own))
+        first = self.folder / name
+        numbered = (first.with_stem(f"{first.stem}-{number}") for number in count(2))
+        return next(path for path in chain([first], numbered) if not os.path.lexists(path))
 
 
 @contextmanager
@@ -144,5 +162,6 @@ def open_base_path(base_path: str | os.PathLike[str]) -> Iterator[BasePath]:
                 "there is unchanged. Make room, or choose another folder."
             ) from error
         finally:
-            if is_main_process() and not any(own.suffix == ".pt" or own.is_dir() for own in base.work.glob("*")):
+            can_go_on = any(path.suffix == ".pt" or path.is_dir() for path in base.work.glob("*"))
+            if is_main_process() and not can_go_on:
                 shutil.rmtree(base.work, ignore_errors=True)

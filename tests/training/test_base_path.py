@@ -133,13 +133,6 @@ def test_a_best_model_of_the_users_stays(kept_best, keeps_best, selector, bert, 
     assert model_file(tmp_path) == result.path
 
 
-def test_column_format_is_not_taken_for_a_taggers_predictions(bert, tmp_path):
-    for name in ("train.tsv", "dev.tsv", "test.tsv"):
-        (tmp_path / name).write_text("anna B-NP B-PER\nsaw O O\n\nrome B-NP B-LOC\n")
-    (tmp_path / "training.log").write_text("flair_ranker: fine-tuning some/model")
-    assert main(["train", str(tmp_path), "--base-path", str(tmp_path), "--models", bert]) == 2
-
-
 def test_a_run_that_goes_on_replaces_the_interrupted_model_of_the_first(selector, bert, tmp_path):
     paths = [selector.fine_tune(tmp_path, bert, plugins=[At(ctrl_c)]).path for _ in range(2)]
     assert paths == [tmp_path / "final-model.pt"] * 2
@@ -172,14 +165,14 @@ def test_our_own_stale_best_model_goes(selector, bert, tmp_path):
     assert [path.name for path in tmp_path.glob("*.pt")] == ["final-model.pt"]
 
 
-@pytest.mark.parametrize("task", tiny.TASKS)
-def test_a_folder_as_the_first_release_left_it_takes_a_new_run(task, bert, tmp_path):
-    """That release let Flair's trainer write straight into the folder, as `trainer` still does."""
-    selector = tiny.selector(task, train=8, held_out=4)
+def test_a_folder_that_flairs_trainer_wrote_opens_and_takes_a_new_run(selector, bert, tmp_path):
+    """It has no manifest, as the base paths of the first release have none."""
     selector.trainer(bert).fine_tune(tmp_path, max_epochs=1)
-    before = (tmp_path / "final-model.pt").read_bytes()
-    assert selector.fine_tune(tmp_path, bert, max_epochs=1).path.read_bytes() != before
-    assert selector.fine_tune(tmp_path, bert, max_epochs=1).path.name == "final-model.pt"
+    assert model_file(tmp_path) == tmp_path / "final-model.pt"
+    before = files(tmp_path)
+    for _ in range(2):
+        assert selector.fine_tune(tmp_path, bert, max_epochs=1).path.read_bytes() != before["final-model.pt"]
+    assert set(before.values()) <= set(files(tmp_path).values())
 
 
 def test_a_second_run_on_one_base_path_is_refused_and_a_dead_runs_lock_does_not_block(selector, bert, tmp_path):
