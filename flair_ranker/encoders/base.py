@@ -40,7 +40,12 @@ class Extractor(Protocol):
         """Move to the fastest kernels for `precision`. False if there are none to move to."""
 
     def batches(self, selection: LayerSelection | EveryLayer, mini_batch_size: int | None = None) -> Iterator[Batch]:
-        """Every row once, in no particular order."""
+        """The pooled features of every row once, in no particular order.
+
+        Args:
+            selection: The layers to pool.
+            mini_batch_size: The texts in a forward pass. By default batches are cut to need little padding.
+        """
 
 
 class Encoder(Protocol):

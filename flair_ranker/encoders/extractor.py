@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Iterator, Sequence
-from contextlib import nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -25,7 +25,8 @@ from flair_ranker.errors import ModelError
 from flair_ranker.standalone.subwords import plan_batches
 
 # The batch after a trim pays for fresh pages, so a short run has none.
-_FIRST_TRIM, _BATCHES_TO_A_TRIM = 28, 4
+_FIRST_TRIM = 28
+_BATCHES_TO_A_TRIM = 4
 
 
 class TransformerExtractor:
@@ -36,8 +37,15 @@ class TransformerExtractor:
     """
 
     def __init__(self, embeddings: Any, queries: Sequence[Query], device: torch.device | None = None) -> None:
-        """The model is moved to `device` when it first runs."""
-        model, tokenizer = embeddings.model, embeddings.tokenizer
+        """Tokenize the queries.
+
+        Args:
+            embeddings: Flair's transformer embeddings, with a length limit.
+            queries: What to embed.
+            device: The model is moved there when it first runs. By default it stays where it is.
+        """
+        model = embeddings.model
+        tokenizer = embeddings.tokenizer
         self.parameters = sum(parameter.numel() for parameter in model.parameters())
         self.max_length: int = tokenizer.model_max_length
         self._device: torch.device = device or next(model.parameters()).device
@@ -45,7 +53,8 @@ class TransformerExtractor:
         self._pad_id = tokenizer.pad_token_id
         self._accepts = inspect.signature(self._model.forward).parameters
         self.precision = Precision.FLOAT32
-        self._tokenizer, self._separator = tokenizer, separator(embeddings)
+        self._tokenizer = tokenizer
+        self._separator = separator(embeddings)
         self.ask(queries)
         self._language = language_id(embeddings)
         self.ran_out_of_memory = False
@@ -80,9 +89,11 @@ class TransformerExtractor:
         lengths = [len(window) for window in self._windows]
         is_on_cpu = self._device.type == "cpu"
         pending = plan_batches(lengths, is_on_cpu=is_on_cpu, mini_batch_size=mini_batch_size)[::-1]
-        total, planned = sum(lengths), len(pending)
+        total = sum(lengths)
+        planned = len(pending)
         while pending:
-            if (done := planned - len(pending)) >= _FIRST_TRIM and done % _BATCHES_TO_A_TRIM == 0:
+            done = planned - len(pending)
+            if done >= _FIRST_TRIM and done % _BATCHES_TO_A_TRIM == 0:
                 trim_heap()
             indices = pending.pop()
             windows = [self._windows[index] for index in indices]
@@ -125,10 +136,11 @@ class TransformerExtractor:
         optional = {name: value for name, value in optional.items() if name in self._accepts}
         if self._language is not None:
             optional["langs"] = torch.full(mask.shape, self._language, device=self._device)
-        half, is_native = self.precision.is_half, self.precision is Precision.BFLOAT16 and cpu_has_bfloat16()
-        with (
-            torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half),
-            ShortAttention(is_native=is_native) if half and self._device.type == "cpu" else nullcontext(),
-        ):
+        half = self.precision.is_half
+        autocast = torch.autocast(self._device.type, dtype=self.precision.dtype if half else None, enabled=half)
+        attention: AbstractContextManager[Any] = nullcontext()
+        if half and self._device.type == "cpu":
+            attention = ShortAttention(is_native=self.precision is Precision.BFLOAT16 and cpu_has_bfloat16())
+        with autocast, attention:
             output = self._model(torch.from_numpy(ids).to(self._device), output_hidden_states=True, **optional)
         return output.hidden_states

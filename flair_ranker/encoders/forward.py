@@ -146,12 +146,13 @@ def _joined_windows(
     """
     ids = tensors["input_ids"]
     layout = Layout(embeddings.tokenizer)
+    overlap = embeddings.stride if embeddings.allow_long_sentences else layout.overlap
     lengths = (ids != embeddings.tokenizer.pad_token_id).sum(dim=1).tolist()
     places = torch.arange(ids.numel(), device=ids.device).view(ids.shape)
     sentences = []
     for _, group in groupby(range(len(ids)), key=tensors["overflow_to_sample_mapping"].tolist().__getitem__):
         windows = list(group)
-        parts = kept_parts([lengths[window] for window in windows], layout.room, layout.overlap, len(layout.before))
+        parts = kept_parts([lengths[window] for window in windows], layout.room, overlap, len(layout.before))
         sentences.append(torch.cat([places[window, part] for window, part in zip(windows, parts, strict=True)]))
     index = pad_sequence(sentences, batch_first=True, padding_value=-1)
     joined = {"input_ids": ids.flatten()[index], "sub_token_lengths": (index >= 0).sum(dim=1)}

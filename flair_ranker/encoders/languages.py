@@ -33,7 +33,8 @@ def fix_language(embeddings: Any, language: str | None, texts: Sequence[Text]) -
             f"The model knows the languages {listing(known)}, but not {language!r}. Pass {option('language')}."
         )
     table = dict.fromkeys([*known, *detectors.get_lang_list()], known[language])
-    embeddings.tokenizer.lang2id, embeddings.tokenizer.id2lang = table, None
+    embeddings.tokenizer.lang2id = table
+    embeddings.tokenizer.id2lang = None
     embeddings.tokenizer.init_kwargs |= {"lang2id": table, "id2lang": None}
 
 

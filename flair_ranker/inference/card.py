@@ -13,7 +13,8 @@ from flair_ranker.errors import RankerValueError
 from flair_ranker.standalone.words import Splitter
 from flair_ranker.tasks.task_data import TaskData
 
-CARD_KEY, CARD_VERSION = "flair_ranker", 2
+CARD_KEY = "flair_ranker"
+CARD_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,8 @@ def card_of(model: Any) -> Mapping[str, Any]:
 
 
 def task_record(card: Mapping[str, Any], label_type: str) -> TaskRecord:
-    if (task := card.get("tasks", {}).get(label_type)) is None:
+    task = card.get("tasks", {}).get(label_type)
+    if task is None:
         return TaskRecord()
     if card["version"] == 1:
         return _from_version_1(task)

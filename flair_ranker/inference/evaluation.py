@@ -114,7 +114,8 @@ def _outcome(split: Split, seed: int) -> _Outcome:
 
 
 def _of_classes(split: Split, total: Total) -> _Outcome:
-    task, examples = split.head.task, split.examples
+    task = split.head.task
+    examples = split.examples
     by_example = list(map(_pairs, split.answers))
     confusion = Counter(pair for pairs in by_example for pair in pairs)
     columns = numbered(name for pair in confusion for name in pair if name != _NONE)
@@ -148,10 +149,12 @@ def _of_classes(split: Split, total: Total) -> _Outcome:
 
 def _pairs(answer: HeldOut) -> list[tuple[str, str]]:
     """(true, predicted) for each place with a label. Wrong and missed labels of one place are paired by name."""
-    gold, predicted = labels_by_place(answer.gold), labels_by_place(answer.prediction.value)
+    gold = labels_by_place(answer.gold)
+    predicted = labels_by_place(answer.prediction.value)
     pairs = []
     for place in gold | predicted:
-        true, given = gold.get(place, set()), predicted.get(place, set())
+        true = gold.get(place, set())
+        given = predicted.get(place, set())
         pairs += [(name, name) for name in sorted(true & given)]
         pairs += zip_longest(sorted(true - given), sorted(given - true), fillvalue=_NONE)
     return pairs
@@ -159,7 +162,8 @@ def _pairs(answer: HeldOut) -> list[tuple[str, str]]:
 
 def _doubts(split: Split, outcome: _Outcome, *, is_one_of_several: bool) -> Iterator[str]:
     task = split.head.task
-    score, baseline = outcome.scores[split.metric], outcome.baseline[split.metric]
+    score = outcome.scores[split.metric]
+    baseline = outcome.baseline[split.metric]
     lead = baseline - score if split.metric in metrics.LOWER_IS_BETTER else score - baseline
     subject = f"On {split.head.label_type!r}, the model" if is_one_of_several else "The model"
     if not min(lead[0], np.percentile(lead[1:], 2.5)) > 0:

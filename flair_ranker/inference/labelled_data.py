@@ -34,7 +34,8 @@ def read_labelled(
     With `by_label_type`, the labels must be those of the head's name, as where a model has several tasks.
     """
     source = _open(data, head, columns, options, by_label_type=by_label_type)
-    found, trained = ("".join(own.columns.get("label", [])) for own in (source.origin, head.record.origin))
+    found = "".join(source.origin.columns.get("label", []))
+    trained = "".join(head.record.origin.columns.get("label", []))
     if columns.label is None and found != trained and found.startswith("prediction"):
         raise RankerValueError(
             f"The column {found!r} holds a model's answers. Name the true labels with {option('label_column')}."

@@ -10,7 +10,8 @@ import numpy as np
 from scipy import sparse, stats
 
 LOWER_IS_BETTER = frozenset({"rmse", "mae"})
-_RESAMPLES, _MOST_BLOCKS = 1000, 2000
+_RESAMPLES = 1000
+_MOST_BLOCKS = 2000
 Scores = dict[str, np.ndarray]  # By metric: the score, and then its value in each resample.
 
 
@@ -57,9 +58,12 @@ def of_numbers(true: np.ndarray, given: np.ndarray, total: Callable[[Any], np.nd
 
 def interval(scores: np.ndarray, trials: float | None) -> tuple[float, float]:
     """The bootstrap's 95% interval. For a share of `trials` it is at least Wilson's, which has width at 0 and 1 too."""
-    score, (low, high) = float(scores[0]), np.percentile(scores[1:], [2.5, 97.5]).tolist()
+    score = float(scores[0])
+    low, high = np.percentile(scores[1:], [2.5, 97.5]).tolist()
     if trials:
         weight = 1.96**2 / trials
-        centre, half = score + weight / 2, np.sqrt(weight * score * (1 - score) + weight**2 / 4)
-        low, high = min(low, max((centre - half) / (1 + weight), 0)), max(high, min((centre + half) / (1 + weight), 1))
+        centre = score + weight / 2
+        half = np.sqrt(weight * score * (1 - score) + weight**2 / 4)
+        low = min(low, max((centre - half) / (1 + weight), 0))
+        high = max(high, min((centre + half) / (1 + weight), 1))
     return float(min(low, score)), float(max(high, score))

@@ -252,7 +252,8 @@ class Predictor:
 
     def _chosen(self, label_type: LabelTypes) -> list[Head]:
         names = [label_type] if isinstance(label_type, str) else list(label_type or self._heads)
-        if unknown := [name for name in names if name not in self._heads]:
+        unknown = [name for name in names if name not in self._heads]
+        if unknown:
             raise not_one_of("label_type", unknown[0], self._heads)
         return [self._heads[name] for name in dict.fromkeys(names)]
 
@@ -270,7 +271,8 @@ class Predictor:
                 f"The model was trained on about {max(shares):.0%} of these texts, so the score is too high for new "
                 "text."
             )
-        if skipped := sum(labelled.skipped for labelled in read):
+        skipped = sum(labelled.skipped for labelled in read)
+        if skipped:
             doubts.append(f"Not scored: {counted(skipped, 'row')} without a text or without a usable label.")
         return doubts
 

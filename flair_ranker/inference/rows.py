@@ -159,7 +159,8 @@ def _span_column(sample: Table, chosen: Chosen) -> str:
     tagged = [name for name, cells in columns.items() if tags.marks_spans(tag for c in cells for tag in _tags(c))]
     implied = sample.spans or (sample.label if sample.document_starts is not None else None)
     found = [named("label_column", chosen.label, list(columns)), implied, *tagged, *sample.offset_columns]
-    if (name := next(filter(None, found), None)) is None:
+    name = next(filter(None, found), None)
+    if name is None:
         raise RankerValueError(
             "This model labels spans that it is given. Give their offsets, or mark them with BIO tags, in column "
             f"format or in {option('label_column')}."

@@ -14,7 +14,9 @@ from flair_ranker.tasks.base import Example
 from flair_ranker.tasks.groups import identity
 from flair_ranker.tasks.task_data import TaskSet
 
-TRAINING_DATA, FORMAT, VERSION = ".training-data.json", "flair-ranker/training-data", 1
+TRAINING_DATA = ".training-data.json"
+FORMAT = "flair-ranker/training-data"
+VERSION = 1
 _MOST_HASHES = 2000
 
 

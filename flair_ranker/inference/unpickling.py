@@ -77,7 +77,8 @@ class _Unpickler(pickle._Unpickler):
     """The unpickler that is written in Python, since only its steps can be checked."""
 
     def load_build(self: Any) -> None:
-        if isinstance(target := self.stack[-2], _CODE):
+        target = self.stack[-2]
+        if isinstance(target, _CODE):
             raise _UntrustedError(f"a change to {target.__name__}")
         pickle._Unpickler.dispatch[pickle.BUILD[0]](self)
 
@@ -122,7 +123,8 @@ def _state(path: Path, pickle_module: Any) -> Any:
 def _check_archive(path: Path) -> None:
     """torch reads only its zip files with the unpickler alone. TorchScript, which is a program, is a zip file too."""
     with path.open("rb") as file:
-        if not (start := file.read(4)).startswith(b"PK\x03\x04"):
+        start = file.read(4)
+        if not start.startswith(b"PK\x03\x04"):
             if start.startswith(b"\x80"):
                 file.seek(0)
                 _Unpickler(file).load()  # To name the class, if a bare pickle has one.
@@ -136,7 +138,8 @@ def _check_model(state: Any) -> None:
         raise ValueError("it is not a file that Model.save wrote")
     if state["__cls__"] not in _MODELS:
         raise _UntrustedError(f"a {state['__cls__']}")
-    if type(tasks := state.get("model_states", {})) is not dict:
+    tasks = state.get("model_states", {})
+    if type(tasks) is not dict:
         raise _UntrustedError(f"its tasks in a {type(tasks).__name__}")
     for task in tasks.values():
         _check_model(task)
@@ -147,7 +150,8 @@ def _check_model(state: Any) -> None:
 
 def _check_part(part: Any, *, may_hold_layers: bool) -> None:
     """Embeddings are saved as dicts that name their class. Any object may hold one, at any depth."""
-    waiting, seen = [part], set()
+    waiting = [part]
+    seen = set()
     while waiting:
         value = waiting.pop()
         if isinstance(value, (str, bytes, int, float, *_CODE)) or id(value) in seen:
@@ -168,7 +172,8 @@ def _check_settings(settings: dict[str, Any]) -> None:
         raise _UntrustedError("CharacterEmbeddings that name another file")
     if kind not in _TRANSFORMERS:
         return
-    if unknown := sorted(settings.keys() - _TRANSFORMER_SETTINGS):
+    unknown = sorted(settings.keys() - _TRANSFORMER_SETTINGS)
+    if unknown:
         raise _UntrustedError(f"{kind} with the setting {unknown[0]!r}")
     config = settings.get("config_state_dict")
     if not isinstance(settings.get("tokenizer_data"), BytesIO) or type(config) is not dict or not config:

@@ -27,11 +27,14 @@ from flair_ranker.inference.held_out import HeldOut
 from flair_ranker.inference.rows import Answer, LabelledRow
 from flair_ranker.standalone.lines import UNSAFE, as_json
 
-JSON_SUFFIXES, COLUMN_SUFFIXES = (".jsonl", ".ndjson"), (".conll", ".bio", ".iob", ".txt")
+JSON_SUFFIXES = (".jsonl", ".ndjson")
+COLUMN_SUFFIXES = (".conll", ".bio", ".iob", ".txt")
 SUFFIXES = (".csv", ".tsv", ".xlsx", *JSON_SUFFIXES, *COLUMN_SUFFIXES)
 _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
-_EXCEL_ROWS, _EXCEL_CHARACTERS, _EXCEL_DIGITS = 1_048_576, 32_767, 15
+_EXCEL_ROWS = 1_048_576
+_EXCEL_CHARACTERS = 32_767
+_EXCEL_DIGITS = 15
 # What XML cannot hold or would change, what is unsafe, and the start of what Excel would take for such an escape.
 _ESCAPED_IN_EXCEL = regex.compile(rf"[\x00-\x08\x0b-\x1f]|{UNSAFE.pattern}|_(?=x[0-9A-Fa-f]{{4}})")
 

@@ -87,7 +87,8 @@ def tagged_spans(sentence: Words, logits: np.ndarray, tags: Sequence[str], *, jo
         ranges = [(word, word + 1, tag) for word, tag in enumerate(best) if tag not in NO_TAGS]
     spans = []
     for first, stop, label in ranges:
-        start, end = sentence.extents[first][0], sentence.extents[stop - 1][1]
+        start = sentence.extents[first][0]
+        end = sentence.extents[stop - 1][1]
         confidence = rounded(confidences[first:stop].mean())
         spans.append(span_at(sentence.text, start, end, label=label, confidence=confidence))
     return spans
@@ -100,7 +101,8 @@ def _marked_ranges(tags: Sequence[str]) -> Iterator[tuple[int, int, str]]:
     previous_type = ""
     for word, tag in enumerate([*tags, "O"]):
         is_outside = tag in NO_TAGS
-        prefix, span_type = tag[:2], tag[2:]
+        prefix = tag[:2]
+        span_type = tag[2:]
         starts_span = prefix in ("B-", "S-") or (prefix == "I-" and span_type != previous_type)
         if votes and (is_outside or starts_span):
             yield first, word, votes.most_common(1)[0][0]

@@ -16,7 +16,9 @@ UNSPACED = (
     r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\u3001-\u303f\u30fc\uff01-\uff0f\uff1a-\uff1f"
 )
 FULL_STOPS = "\u3002\uff01\uff1f\u0964\u061f"  # Those that need no space after them, or that Flair does not know.
-LONG_DOCUMENT, LONGEST_SENTENCE = 128, 256  # In words. A longer document is cut into sentences.
+# In words. A longer document is cut into sentences.
+LONG_DOCUMENT = 128
+LONGEST_SENTENCE = 256
 
 # Flair drops the invisible characters, and reads the control characters as Windows-1252.
 _MENDED = dict.fromkeys(map(ord, "\u200b\u200c\ufe0f\ufeff\u2028\u2029"), "") | {
@@ -88,33 +90,42 @@ def _segtok(text: str) -> tuple[str, ...]:
 
 def locate(text: str, words: Sequence[str]) -> list[Extent]:
     """Where each word lies in the text."""
-    found, at = [], 0
+    found = []
+    at = 0
     for word in words:
         start = text.find(word, at)
         if start < 0 or text[at:start].strip():
             return _locate_changed(text, words)
-        found.append((start, at := start + len(word)))
+        at = start + len(word)
+        found.append((start, at))
     return found
 
 
 def _locate_changed(text: str, words: Sequence[str]) -> list[Extent]:
     """For words whose accents were composed, or whose characters were mended."""
-    letters, places = [], []  # Each character of the decomposed text, and the one that it came from.
+    # Each character of the decomposed text, and the one that it came from.
+    letters = []
+    places = []
     for place, character in enumerate(text):
         for letter in unicodedata.normalize("NFD", mended(composed(character))):
             letters.append(letter)
             places.append(place)
-    decomposed, at = "".join(letters), 0
+    decomposed = "".join(letters)
+    at = 0
     found: list[Extent] = []
     for word in words:
-        own = []
+        matches = []
         for letter in unicodedata.normalize("NFD", mended(word)):
-            if not unicodedata.combining(letter) and (match := decomposed.find(letter, at)) >= 0:
-                own.append(match)
+            match = -1 if unicodedata.combining(letter) else decomposed.find(letter, at)
+            if match >= 0:
+                matches.append(match)
                 at = match + 1
-        while own and at < len(decomposed) and unicodedata.combining(decomposed[at]):
-            own.append(at)
+        while matches and at < len(decomposed) and unicodedata.combining(decomposed[at]):
+            matches.append(at)
             at += 1
         last = found[-1][1] if found else 0
-        found.append((max(places[own[0]], last), places[own[-1]] + 1) if own else (last, last))
+        if matches:
+            found.append((max(places[matches[0]], last), places[matches[-1]] + 1))
+        else:
+            found.append((last, last))
     return found

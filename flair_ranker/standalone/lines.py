@@ -8,7 +8,8 @@ import regex
 
 Item = TypeVar("Item")
 
-ROWS_AT_ONCE, CHARACTERS_AT_ONCE = 2000, 400_000
+ROWS_AT_ONCE = 2000
+CHARACTERS_AT_ONCE = 400_000
 # What could steer a terminal, reverse a line or break it, and what is no character at all.
 UNSAFE = regex.compile(r"[\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
 

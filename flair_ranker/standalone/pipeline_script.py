@@ -16,8 +16,10 @@ from flair_ranker.standalone.labeller import ExportedModel
 from flair_ranker.standalone.network import Network
 from flair_ranker.standalone.subwords import Encoding
 
-ENCODER_FOLDER, HEAD_FILE = "0_Transformer", "head.safetensors"
-TEXT_TASKS, WORD_TASKS = ("text-classification", "sentiment-analysis"), ("token-classification", "ner")
+ENCODER_FOLDER = "0_Transformer"
+HEAD_FILE = "head.safetensors"
+TEXT_TASKS = ("text-classification", "sentiment-analysis")
+WORD_TASKS = ("token-classification", "ner")
 
 
 class EncoderInSubfolder:

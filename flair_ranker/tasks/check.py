@@ -56,15 +56,13 @@ def check_data(
     _refuse_identifiers(source.label_type, counts)
     all_stats = source.text_stats("train")
     text_stats = [all_stats[row] for row in train]
-    keys, words = {groups["train"][row] for row in train}, [stats.words for stats in text_stats]
+    keys = {groups["train"][row] for row in train}
+    words = [stats.words for stats in text_stats]
     warnings = _train_warnings(task, counts, skipped)
-    wholes = list(
-        {
-            id(stats.document) if stats.document else row: stats.document or stats
-            for row, stats in enumerate(text_stats)
-        }.values()
-    )
-    if (near := len({stats.key for stats in wholes}) - len(keys)) >= _MANY_NEAR_COPIES * len(wholes):
+    documents = {id(stats.document): stats.document for stats in text_stats if stats.document}
+    wholes = [*documents.values(), *(stats for stats in text_stats if not stats.document)]
+    near = len({stats.key for stats in wholes}) - len(keys)
+    if near >= _MANY_NEAR_COPIES * len(wholes):
         warnings.append(f"{near:,} train texts are near-copies of others. Each is held out together with its original.")
     leaked: dict[str, int] = {}
     for split in ("dev", "test"):
@@ -78,7 +76,8 @@ def check_data(
         leaked[split] = sum(groups[split][row] in keys for row in targets)
         if left_out:
             warnings.append(f"Skipped in {split}: {_reasons(left_out)}.")
-        if unseen := sorted(_count(task, targets.values()).keys() - counts.keys()):
+        unseen = sorted(_count(task, targets.values()).keys() - counts.keys())
+        if unseen:
             warnings.append(f"The classes {listing(unseen)} occur in {split} but not in train.")
         if task.regression and len(targets) == 1:
             warnings.append(f"The {split} split is not used: a correlation needs at least 2 examples.")
@@ -120,13 +119,15 @@ def _refuse_identifiers(label_type: str, counts: Counter[str]) -> None:
 
 def _train_warnings(task: Task, counts: Counter[str], skipped: Counter[str]) -> list[str]:
     messages = [f"Skipped in train: {_reasons(skipped)}."] if skipped else []
-    if singles := sorted(name for name, count in counts.items() if count == 1):
+    singles = sorted(name for name, count in counts.items() if count == 1)
+    if singles:
         messages.append(
             f"Classes with a single example: {listing(singles)}. They are scored, but can sway the scores; "
             "consider merging or removing them."
         )
     spellings = Counter(name.strip().casefold() for name in counts)
-    if alike := sorted(name for name in counts if spellings[name.strip().casefold()] > 1):
+    alike = sorted(name for name in counts if spellings[name.strip().casefold()] > 1)
+    if alike:
         messages.append(f"The classes {listing(alike)} differ only in case or spaces, and are kept apart.")
     return messages + task.warnings(list(counts))
 

@@ -38,7 +38,8 @@ _SHORT_NAMES = ("classification", "regression")  # For a text or a pair, whichev
 def task_name(task: object) -> str:
     name = str(task).lower().replace("-", "_").replace(" ", "_")
     name = "multi_label_classification" if name in ("multi_label", "multilabel") else name
-    if name not in (allowed := [*_TASKS, RelationExtraction.name, *_SHORT_NAMES]):
+    allowed = [*_TASKS, RelationExtraction.name, *_SHORT_NAMES]
+    if name not in allowed:
         raise not_one_of("task", task, allowed)
     return name
 
@@ -101,7 +102,8 @@ def task_of(model: Any) -> Task:
     """The task of a trained Flair model."""
     if isinstance(model, RelationExtraction("").model_class):
         return RelationExtraction(model.entity_label_type)
-    if not (tasks := [task for task in _TASKS.values() if isinstance(model, task.model_class)]):
+    tasks = [task for task in _TASKS.values() if isinstance(model, task.model_class)]
+    if not tasks:
         raise RankerValueError(f"This is a {type(model).__name__}, which flair-ranker does not train. Use it in Flair.")
     is_second_kind = getattr(model, "multi_label", False) or not getattr(model, "predict_spans", True)
     return tasks[-1] if is_second_kind else tasks[0]

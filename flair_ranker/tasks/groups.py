@@ -29,7 +29,8 @@ class Groups:
         keys = [first.setdefault(example.group, identity(example.text)) for example in examples]
         draws = [xxhash.xxh3_64_intdigest(key.encode(errors="surrogatepass"), seed % 2**64) >> 11 for key in keys]
         distinct, self._group = np.unique(draws, return_inverse=True)
-        self._place, self._block = distinct / 2**53, distinct % BLOCKS
+        self._place = distinct / 2**53
+        self._block = distinct % BLOCKS
         self._example = np.repeat(np.arange(len(examples)), rows)
 
     def count(self, below: float) -> int:
@@ -55,8 +56,10 @@ class Groups:
         """A mask of about `most` feature rows: those of the first groups that fit."""
         if len(self._example) <= most:
             return np.ones(len(self._example), dtype=bool)
-        chosen, room = np.zeros(len(self._place), dtype=bool), most
+        chosen = np.zeros(len(self._place), dtype=bool)
+        room = most
         for group, size in enumerate(np.bincount(self._group[self._example], minlength=len(chosen)).tolist()):
             if size <= room or group < _FEWEST_KEPT:
-                chosen[group], room = True, room - size
+                chosen[group] = True
+                room -= size
         return chosen[self._group[self._example]]

@@ -13,7 +13,8 @@ def accuracy(gold: np.ndarray, outputs: np.ndarray) -> float:
 
 
 def correlation(gold: np.ndarray, outputs: np.ndarray) -> float:
-    actual, predicted = gold[:, 0] - gold.mean(), outputs[:, 0] - outputs.mean()
+    actual = gold[:, 0] - gold.mean()
+    predicted = outputs[:, 0] - outputs.mean()
     scale = np.linalg.norm(actual) * np.linalg.norm(predicted)
     return float(actual @ predicted / scale) if scale else 0.0
 

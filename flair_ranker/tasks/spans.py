@@ -11,7 +11,8 @@ from flair_ranker.tasks.tagging import SpanTagging
 
 
 class SpanClassification(Task):
-    name, level = "span_classification", LabelLevel.WORDS
+    name = "span_classification"
+    level = LabelLevel.WORDS
     model_name = "SpanClassifier"
     metric = "accuracy"
     metrics = ("accuracy", "macro_f1", "micro_f1")
@@ -43,7 +44,8 @@ class SpanClassification(Task):
 class RelationExtraction(Task):
     """Every ordered pair of entities in a sentence is a candidate, and those without a label are "O"."""
 
-    name, level = "relation_extraction", LabelLevel.RELATIONS
+    name = "relation_extraction"
+    level = LabelLevel.RELATIONS
     model_name = "RelationExtractor"
     metric = "relation F1"
     ranges_in_a_row = 2

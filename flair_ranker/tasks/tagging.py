@@ -132,7 +132,8 @@ class TokenTagging(_Tagging):
         return sentence
 
     def _dictionary(self, classes: Sequence[str]) -> Any:
-        if prefixed := [name for name in classes if name.startswith(("B-", "I-", "S-"))]:
+        prefixed = [name for name in classes if name.startswith(("B-", "I-", "S-"))]
+        if prefixed:
             raise RankerValueError(
                 f"Flair's tagger would read the tags {listing(prefixed)} as the parts of spans. "
                 f"Rename them, or pass {option('task', 'span_tagging')} if that is what they are."

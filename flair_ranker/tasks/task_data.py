@@ -39,8 +39,20 @@ class TaskData:
         seed: int,
         metric: str | None = None,
     ) -> None:
-        """`label_type` is the name under which the trained model predicts."""
-        self._source, self.label_type, self.seed = source, label_type, seed
+        """Detect the task, check the data and draw the sample.
+
+        Args:
+            source: The corpus.
+            task: Its name, or None to detect it.
+            label_type: The name under which the trained model predicts.
+            fraction: The share of train to sample. None is all of it.
+            cap: The most examples to sample. None is no limit.
+            seed: Fixes the sample.
+            metric: One of the task's. By default its first.
+        """
+        self._source = source
+        self.label_type = label_type
+        self.seed = seed
         self.origin = source.origin
         self._known_splitter = source.splitter()
         self.task, task_line = choose_task(source, task)
@@ -54,16 +66,17 @@ class TaskData:
         detected = (*report.detected, task_line)
         self.report = replace(report, label_type=label_type, detected=detected)
 
-        rows, classes = list(self._train), [self.task.classes(target) for target in self._train.values()]
+        rows = list(self._train)
+        classes = [self.task.classes(target) for target in self._train.values()]
         rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]
         text_stats = source.text_stats("train")
         # The copies of a text may differ in case and punctuation, but not in their number of feature rows.
         targets = [self._train[row] for row in rows]
         groups = [self._groups["train"][row] for row in rows]
         sample = list(map(Example, source.texts("train", rows), targets, groups))
-        self._set_sample(
-            sample, [(text_stats[row].key, len(self.task.row_targets(e))) for row, e in zip(rows, sample, strict=True)]
-        )
+        keys = [text_stats[row].key for row in rows]
+        sizes = [len(self.task.row_targets(example)) for example in sample]
+        self._set_sample(sample, list(zip(keys, sizes, strict=True)))
 
         for line in detected:
             log.info(printable(line))
@@ -94,7 +107,8 @@ class TaskData:
         for name in ("_source", "_train", "_groups", "_split_targets", "splits", "classes"):
             vars(data).pop(name, None)
         if splits is not None:
-            data.splits, data.classes = splits, self.classes
+            data.splits = splits
+            data.classes = self.classes
         return data
 
     def varies(self, fraction: float) -> bool:
@@ -103,7 +117,13 @@ class TaskData:
         return bool((targets != targets[:1]).any())
 
     def measure(self, rows: np.ndarray, gold: np.ndarray, outputs: np.ndarray) -> float:
-        """The task's own measure, given a probe's outputs for all feature rows of some examples."""
+        """The task's own measure of a probe.
+
+        Args:
+            rows: [n]: all feature rows of some examples.
+            gold: [n] or [n, columns]: their encoded targets.
+            outputs: [n, columns]: the probe's.
+        """
         examples = [self.sample[example] for example in self.groups.examples_of(rows)]
         return self.task.measure(examples, gold, outputs, self.row_classes)
 
@@ -192,7 +212,9 @@ class TaskData:
                 "there is nothing to learn. Check that these are the right labels"
                 + (f", or raise {option('max_examples')} or {option('dataset_downsample')}." if sampled else ".")
             )
-        self.sample, self._keys, self.targets = sample, keys, self.task.encode(values)
+        self.sample = sample
+        self._keys = keys
+        self.targets = self.task.encode(values)
         vars(self).pop("tensor_targets", None)
         self.row_classes = {} if self.task.regression else numbered(values)
         self.groups = Groups(sample, [rows for _, rows in keys], self.seed)

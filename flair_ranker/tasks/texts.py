@@ -1,7 +1,7 @@
 """Tasks with one label on a text or on a pair of texts."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -28,6 +28,16 @@ def _only_label(label: RawLabel | Skip, row: int, where: Callable[[int], str]) -
             f"{option('task', 'multi_label_classification')}, which is for single texts."
         )
     return next(iter(label), Skip.MISSING_LABEL)
+
+
+def _as_label_set(label: Any) -> tuple[str, ...] | Skip:
+    if label is Skip.MISSING_LABEL:
+        return ()
+    if isinstance(label, Skip):
+        return label
+    if isinstance(label, str):
+        return (label,)
+    return tuple(sorted(label))
 
 
 def _for_texts(embeddings: Any) -> Any:
@@ -74,7 +84,8 @@ class _Classification(_WholeText):
         found = []
         if "O" in classes:
             found.append("Plain Flair gives no label for the class 'O'. Use flair_ranker to predict it, or rename it.")
-        if gaps := sorted({"NA", "N/A", "n/a", "#N/A", "NaN", "NULL", "null", "?"} & set(classes)):
+        gaps = sorted({"NA", "N/A", "n/a", "#N/A", "NaN", "NULL", "null", "?"} & set(classes))
+        if gaps:
             found.append(f"{listing(gaps)} is taken as a class. If it marks a missing label, leave those empty.")
         return found
 
@@ -91,15 +102,17 @@ class _Regression(_WholeText):
     def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
         targets: list[float | Skip] = []
         for row, given in enumerate(labels):
-            if isinstance(label := _only_label(given, row, where), Skip):
+            label = _only_label(given, row, where)
+            if isinstance(label, Skip):
                 targets.append(label)
-            elif (number := as_number(label)) is None or math.isinf(number):
+                continue
+            number = as_number(label)
+            if number is None or math.isinf(number):
                 raise RankerValueError(
                     f"Regression needs a finite number in each row, and {where(row)} has {label!r}. "
                     f"Mend or remove that row, or pass {option('task', 'classification')} if the labels are classes."
                 )
-            else:
-                targets.append(Skip.MISSING_LABEL if math.isnan(number) else number)
+            targets.append(Skip.MISSING_LABEL if math.isnan(number) else number)
         return targets
 
     def classes(self, target: float) -> Sequence[str]:
@@ -113,7 +126,8 @@ class _Regression(_WholeText):
 
 
 class TextClassification(_Classification):
-    name, level = "text_classification", LabelLevel.TEXT
+    name = "text_classification"
+    level = LabelLevel.TEXT
     model_name = "TextClassifier"
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
@@ -127,7 +141,8 @@ class TextClassification(_Classification):
 class MultiLabelClassification(_Classification):
     """A text without labels is an example of having none."""
 
-    name, level = "multi_label_classification", LabelLevel.TEXT
+    name = "multi_label_classification"
+    level = LabelLevel.TEXT
     model_name = "TextClassifier"
     metric = "micro F1"
     metrics = ("micro_f1", "macro_f1")
@@ -135,8 +150,7 @@ class MultiLabelClassification(_Classification):
     def parse(self, labels: Sequence[RawLabel | Skip], where: Callable[[int], str]) -> list[Any]:
         if all(isinstance(label, Skip) for label in labels):  # Not labelled at all, as test sets often are.
             return list(labels)
-        sets: Iterator[Any] = (frozenset() if label is Skip.MISSING_LABEL else label for label in labels)
-        return [s if isinstance(s, Skip) else (s,) if isinstance(s, str) else tuple(sorted(s)) for s in sets]
+        return [_as_label_set(label) for label in labels]
 
     def classes(self, target: Any) -> Sequence[str]:
         return target
@@ -167,7 +181,8 @@ class MultiLabelClassification(_Classification):
 
 
 class PairClassification(_Classification):
-    name, level = "pair_classification", LabelLevel.PAIR
+    name = "pair_classification"
+    level = LabelLevel.PAIR
     model_name = "TextPairClassifier"
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
@@ -179,7 +194,8 @@ class PairClassification(_Classification):
 
 
 class TextRegression(_Regression):
-    name, level = "text_regression", LabelLevel.TEXT
+    name = "text_regression"
+    level = LabelLevel.TEXT
     model_name = "TextRegressor"
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:
@@ -189,7 +205,8 @@ class TextRegression(_Regression):
 
 
 class PairRegression(_Regression):
-    name, level = "pair_regression", LabelLevel.PAIR
+    name = "pair_regression"
+    level = LabelLevel.PAIR
     model_name = "TextPairRegressor"
 
     def build_model(self, embeddings: Any, label_type: str, classes: Sequence[str], **options: Any) -> Any:

@@ -7,7 +7,8 @@ import torch
 from torch.nn.functional import scaled_dot_product_attention
 from torch.overrides import TorchFunctionMode
 
-_SHORT, _SHORT_FOR_PRODUCTS = 64, 128
+_SHORT = 64
+_SHORT_FOR_PRODUCTS = 128
 
 
 class ShortAttention(TorchFunctionMode):

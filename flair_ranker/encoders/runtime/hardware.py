@@ -87,7 +87,10 @@ def trim_heap() -> None:
     """Hand freed memory back. glibc reuses the gaps between torch's aligned blocks poorly, so a process would grow with
     every batch. Other C libraries lack the call, and nothing is done there.
     """
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+    if sys.platform != "linux":
+        return
+    trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+    if trim is not None:
         trim(ctypes.c_size_t(0))
 
 
@@ -101,7 +104,9 @@ def heap_kept() -> Iterator[None]:
     if set_option is None or any(name.startswith("MALLOC_") for name in os.environ):
         yield
         return
-    trim_threshold, mmap_threshold = -1, -3  # As malloc.h numbers them.
+    # As malloc.h numbers them.
+    trim_threshold = -1
+    mmap_threshold = -3
     set_option(mmap_threshold, 2**25)
     set_option(trim_threshold, 2**31 - 1)
     try:

@@ -84,7 +84,8 @@ def replace_linear_layers(
     # By name, so that each old layer is freed as soon as it is replaced.
     for name in [name for name, module in model.named_modules() if type(module) in (torch.nn.Linear, Conv1D)]:
         layer = model.get_submodule(name)
-        weight, bias = layer.get_parameter("weight").detach(), dict(layer.named_parameters()).get("bias")
+        weight = layer.get_parameter("weight").detach()
+        bias = dict(layer.named_parameters()).get("bias")
         weight = weight.T if isinstance(layer, Conv1D) else weight
         model.set_submodule(name, kernel(weight, None if bias is None else bias.detach()))
     # The weights are views of one mapped file, which stays in memory until the last of them is gone.

@@ -31,6 +31,7 @@ _TEXTS = (
     "Thanks @anna_w \U0001f600 for the Oslo-based caf\u00e9\r\nin \u5317\u4eac.",
     "The delivery took three weeks, the box was damaged, and nobody would answer my unusually polite call.",
 )
+_WRITERS = {"onnx": to_onnx.write, "transformers": to_transformers.write}
 _TOLERANCE = 1e-3  # Of the outputs' size.
 _NOT_THE_USERS = ("__pycache__", ".DS_Store")  # Using a folder leaves these in it.
 
@@ -44,8 +45,8 @@ def export(load: Callable[[], Any], folder: Path, to: str, doubts: Sequence[str]
         to: "onnx" or "transformers".
         doubts: Warnings about the model, for its README.
     """
-    if to not in ("onnx", "transformers"):
-        raise not_one_of("to", to, ("onnx", "transformers"))
+    if to not in list(_WRITERS):
+        raise not_one_of("to", to, _WRITERS)
     _refuse_other_files(folder)
     model = load()
     with _on_the_cpu(model), warnings.catch_warnings(action="ignore"):
@@ -55,7 +56,7 @@ def export(load: Callable[[], Any], folder: Path, to: str, doubts: Sequence[str]
         library = _library(head, to)
         with naming_write_errors(folder), replacing(folder, is_folder=True) as draft:
             try:
-                copy = (to_onnx if to == "onnx" else to_transformers).write(head, head.plain, draft)
+                copy = _WRITERS[to](head, head.plain, draft)
                 difference = _checked_difference(head, copy)
             except Exception as error:
                 if isinstance(error, RankerError) or write_error(error):
@@ -83,7 +84,8 @@ def _refuse_other_files(folder: Path) -> None:
     except (OSError, ValueError, KeyError, TypeError):
         ours = []
     present = [path for path in folder.iterdir() if not is_draft(path)] if folder.is_dir() else []
-    if others := [path.name for path in present if path.name not in (*ours, *_NOT_THE_USERS)]:
+    others = [path.name for path in present if path.name not in (*ours, *_NOT_THE_USERS)]
+    if others:
         raise RankerValueError(
             f"{str(folder)!r} holds {listing(others, most=3)}, which no export wrote. Give a new folder."
         )
@@ -113,7 +115,8 @@ def _exportable_head(model: Any, to: str) -> Head:
 def _library(head: Head, to: str) -> str:
     """The one that runs the export. Those that writing it takes must be installed."""
     needs = to_onnx.NEEDS if to == "onnx" else to_transformers.needs(head)
-    if missing := [name for name in needs if find_spec(name) is None]:
+    missing = [name for name in needs if find_spec(name) is None]
+    if missing:
         raise RankerError(f"This export needs {listing(missing)}. Install it with: pip install 'flair-ranker[export]'")
     return "onnxruntime" if to == "onnx" else "transformers"
 

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from flair_ranker.inference.heads import Head
 from flair_ranker.standalone.pipeline_script import TEXT_TASKS, WORD_TASKS
 
-_TEXT, _SECOND = "Anna Smith moved to Paris.", "She lives in France."
+_TEXT = "Anna Smith moved to Paris."
+_SECOND = "She lives in France."
 
 _ONNX = """\
 It needs Python 3.11 or later, and neither torch nor Flair. In this folder:

@@ -31,7 +31,8 @@ def write(head: Head, plain: PlainModel, folder: Path) -> ExportedModel:
 
 
 def _write_graph(plain: PlainModel, path: Path) -> None:
-    by_subword, by_text = {0: "batch", 1: "subwords"}, {0: "batch"}
+    by_subword = {0: "batch", 1: "subwords"}
+    by_text = {0: "batch"}
     outputs = {"logits": by_subword if plain.encoding.by_word else by_text}
     if plain.encoding.windows and not plain.encoding.by_word:
         outputs["subword_logits"] = by_subword
