@@ -16,6 +16,7 @@ from flair_ranker.encoders.fixes import separator
 from flair_ranker.encoders.windows import make_windows
 from flair_ranker.inference.export.scripts import run_script
 from tests import tiny
+from tests.inference.plain_flair import pair_for_plain_flair
 
 PAIRS = [
     ("the a", "great rome"),
@@ -40,23 +41,6 @@ def table(rows):
 def trained(bert, tmp_path_factory):
     rows = table(80).assign(split=["train"] * 60 + ["test"] * 20)
     return ModelSelector(rows).fine_tune(tmp_path_factory.mktemp("pairs"), [bert], max_epochs=3, learning_rate=5e-3)
-
-
-def pair_for_plain_flair(model, text, text_pair):
-    """The lines of the manual."""
-    tokenizer = model.embeddings.tokenizer
-
-    def size(words):
-        return len(tokenizer(words, is_split_into_words=True, add_special_tokens=False).input_ids)
-
-    room = tokenizer.model_max_length - tokenizer.num_special_tokens_to_add() - size([model.sep.strip()])
-    share = max(room - size([token.text for token in Sentence(text_pair)]), room // 2)
-    words = [token.text for token in Sentence(text)][:room]
-    while words and size(words) > share:
-        word = words.pop()
-        if len(word) > 20:
-            words.append(word[: len(word) // 2])
-    return DataPair(Sentence(words), Sentence(text_pair))
 
 
 @pytest.mark.parametrize(

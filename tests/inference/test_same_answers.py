@@ -17,7 +17,7 @@ import pandas
 import pytest
 import regex
 import transformers
-from flair.data import Corpus, DataPair, Relation, Sentence
+from flair.data import Corpus, Relation, Sentence
 from flair.nn import Model
 from scipy import stats
 
@@ -25,6 +25,7 @@ from flair_ranker import ModelSelector, Predictor
 from flair_ranker.inference.export.scripts import run_script
 from tests import tiny
 from tests.data.formats.reading import write
+from tests.inference.plain_flair import pair_for_plain_flair
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "using-a-model.md").read_text(encoding="utf-8")
 AWKWARD = ["well-known", "@anna_w", "#paris", "\U0001f600", "\u2764\ufe0f", "\u5317\u4eac", "\n", "\r\n", "doesn't"]
@@ -150,7 +151,7 @@ def test_the_manuals_line_gives_plain_flair_the_same_answers(task, trained):
     model = Model.load(result.path)
     for text, ours in zip(texts_of(records), predicted(task, result.predictor, records), strict=True):
         if isinstance(text, tuple):
-            points = [DataPair(*(manuals_sentences(model, own)[0] for own in text))]
+            points = [pair_for_plain_flair(model, *(normalize("NFC", part) for part in text))]
         else:
             points = manuals_sentences(model, text)
         model.predict(points)
