@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from flair.data import Sentence
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerEmbeddings, TransformerWordEmbeddings
 from tokenizers import normalizers
 from transformers import LlamaTokenizerFast, PreTrainedTokenizerFast
@@ -34,10 +33,8 @@ _LONGEST_WINDOW = 512
 
 
 class FixedEmbeddings(TransformerEmbeddings):
-    """Uses Flair's costly windows only for a batch that needs them, and saves what Flair would lose."""
+    """Saves the settings that Flair would lose."""
 
-    allow_long_sentences: bool
-    stride: int
     remote_code: Mapping[str, Any] | None = None  # For a model that brings its own code: how it was loaded.
 
     def to_params(self) -> dict[str, Any]:
@@ -56,26 +53,6 @@ class FixedEmbeddings(TransformerEmbeddings):
             "transformers_config_kwargs": {**self.remote_code["changes"], "vocab_size": config.vocab_size},
             "transformers_model_kwargs": {"ignore_mismatched_sizes": True},
         }
-
-    def _add_embeddings_internal(self, sentences: list[Sentence]) -> None:
-        if not self.allow_long_sentences or not self._fit_in_one_window(sentences):
-            super()._add_embeddings_internal(sentences)
-            return
-        stride = self.stride
-        self.allow_long_sentences = False
-        self.stride = 0
-        try:
-            super()._add_embeddings_internal(sentences)
-        finally:
-            self.allow_long_sentences = True
-            self.stride = stride
-
-    def _fit_in_one_window(self, sentences: list[Sentence]) -> bool:
-        if self.context_length:  # Flair draws the context anew for each pass.
-            return False
-        words = [[token.text for token in sentence] for sentence in sentences]
-        ids = self.tokenizer(words, is_split_into_words=True, verbose=False)["input_ids"]
-        return bool(max(map(len, ids)) <= self.tokenizer.model_max_length)
 
 
 # Neither is registered with Flair, so each is saved, and reloads, as its first parent.
