@@ -132,7 +132,8 @@ def _forward(
             layers = torch.cat([_computed_twice(states, rows, device) for rows in parts], dim=1)
         else:
             layers = torch.cat([states(rows) for rows in parts], dim=1)
-    if "overflow_to_sample_mapping" in tensors:
+    sentence_of_windows = tensors.get("overflow_to_sample_mapping")
+    if sentence_of_windows is not None and windows > int(sentence_of_windows[-1]) + 1:
         layers, tensors = _joined_windows(embeddings, layers, tensors)
     return dict(type(embeddings).forward(_Computed(embeddings, layers), **tensors))
 

@@ -75,7 +75,10 @@ def labelling(data: Any, heads: Sequence[Head], chosen: Chosen, options: ReadOpt
     )
     with open_new_texts(data, options) as texts:
         if texts.is_stream:
-            names = ["text", "text_pair"] if options.is_for_pairs else ["text"]
+            names = ["text"]
+            if options.is_for_pairs:  # The sample has no rows, so nothing could be detected in it.
+                names.append("text_pair")
+                chosen = Chosen(chosen.text or "text", chosen.text_pair or "text_pair", chosen.label)
             sample = Table({name: [] for name in names}, text="text")
         else:
             sample = texts.rows.collected(SAMPLED_ROWS)
