@@ -2,10 +2,12 @@
 
 import csv
 import json
+import os
 import random
 import re
 import subprocess
 import sys
+from contextlib import redirect_stdout
 from functools import cache
 from pathlib import Path
 from unicodedata import normalize
@@ -15,7 +17,7 @@ import pandas
 import pytest
 import regex
 import transformers
-from flair.data import Corpus, DataPair, Relation, Sentence
+from flair.data import Corpus, Relation, Sentence
 from flair.nn import Model
 from scipy import stats
 
@@ -23,6 +25,7 @@ from flair_ranker import ModelSelector, Predictor
 from flair_ranker.inference.export.scripts import run_script
 from tests import tiny
 from tests.data.formats.reading import write
+from tests.inference.plain_flair import pair_for_plain_flair
 
 MANUAL = (Path(__file__).parents[2] / "docs" / "using-a-model.md").read_text(encoding="utf-8")
 AWKWARD = ["well-known", "@anna_w", "#paris", "\U0001f600", "\u2764\ufe0f", "\u5317\u4eac", "\n", "\r\n", "doesn't"]
@@ -148,7 +151,7 @@ def test_the_manuals_line_gives_plain_flair_the_same_answers(task, trained):
     model = Model.load(result.path)
     for text, ours in zip(texts_of(records), predicted(task, result.predictor, records), strict=True):
         if isinstance(text, tuple):
-            points = [DataPair(*(manuals_sentences(model, own)[0] for own in text))]
+            points = [pair_for_plain_flair(model, *(normalize("NFC", part) for part in text))]
         else:
             points = manuals_sentences(model, text)
         model.predict(points)
@@ -248,17 +251,28 @@ def test_the_transformers_export_gives_the_same_answers_or_none(task, trained, t
 def test_predict_py_prints_what_the_command_prints_without_the_heavy_libraries(trained, run, tmp_path, monkeypatch):
     result, _, records = trained("span_tagging")
     result.predictor.export(tmp_path / "export", to="onnx")
-    lines = [" ".join(own["text"].split()) for own in records] + ["", "rome \u202e\x9b"]
+    lines = [" ".join(own["text"].split()) for own in records] + [
+        "",
+        "rome \u202e\x9b",
+        "caf\u00e9 \u5317\u4eac \u0141\u00f3d\u017a",
+    ]
     (tmp_path / "texts.txt").write_text("\n".join(lines) + "\n", encoding="utf-8-sig")
     blocked = "sys.modules.update(dict.fromkeys(['torch', 'transformers', 'flair', 'flair_ranker']))"
     code = f"import runpy, sys; {blocked}; runpy.run_path('export/predict.py', run_name='__main__')"
+    windows = os.environ | {"PYTHONIOENCODING": "cp1252"}  # As pipes are there.
     with (tmp_path / "texts.txt").open("rb") as texts:
         output = subprocess.run(
-            [sys.executable, "-c", code], stdin=texts, cwd=tmp_path, capture_output=True, check=True
+            [sys.executable, "-c", code], stdin=texts, cwd=tmp_path, env=windows, capture_output=True, check=True
         )
-    with (tmp_path / "texts.txt").open(encoding="cp1252") as texts:  # As a pipe is on Windows.
+    with (
+        (tmp_path / "texts.txt").open(encoding="cp1252") as texts,
+        (tmp_path / "out").open("w", encoding="cp1252") as out,
+    ):
         monkeypatch.setattr("sys.stdin", texts)
-        printed = run("predict", result.path)[1]
+        with redirect_stdout(out):
+            assert run("predict", result.path)[0] == 0
+    printed = (tmp_path / "out").read_text(encoding="utf-8")
+    assert '"text": "caf\u00e9 \u5317\u4eac \u0141\u00f3d\u017a"' in printed
 
     def without_confidences(text):
         return re.sub(r'"confidence": [\d.]+', "", text)
