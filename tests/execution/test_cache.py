@@ -9,7 +9,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import torch
 import transformers
 
 from flair_ranker import ModelSelector
@@ -18,7 +17,6 @@ from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.estimators import KNN
 from flair_ranker.execution.cache import open_cache
-from flair_ranker.execution.local import Backend
 from flair_ranker.scoring.cached import CachedScores
 from flair_ranker.scoring.options import read_rank_options
 from tests import tiny
@@ -219,9 +217,7 @@ def test_a_cache_of_version_1_is_found_and_opens_whole(tmp_path):
     model = Transformer("some/model", "0" * 40, location="some/model")
     cache = shutil.copytree(VERSION_1, tmp_path / "cache")
     options = read_rank_options(estimator="knn", layer_aggregator="bestlayer", precision="float32", cache=cache)
-    scored = CachedScores(tiny.selector("span_tagging")._tasks, options.for_backend(Backend(torch.device("cpu")))).get(
-        model, 1.0
-    )
+    scored = CachedScores(tiny.selector("span_tagging")._tasks, options.on_this_machine()).get(model, 1.0)
     stored = json.loads(entries(VERSION_1)[0].read_text())["scored"]
     assert (scored.parameters, scored.tasks["y"].errors) == (stored["parameters"], stored["tasks"]["y"]["errors"])
     assert scored.tasks["y"].layer_scores[-3] == stored["tasks"]["y"]["layer_scores"]["-3"]

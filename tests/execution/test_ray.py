@@ -10,7 +10,9 @@ import psutil
 import pytest
 
 from flair_ranker import ModelSelector, RankerError
+from flair_ranker.budget import Budget
 from flair_ranker.execution import backends
+from flair_ranker.budget import Budget
 from flair_ranker.execution.backends import open_backend
 from tests import tiny
 
@@ -20,7 +22,8 @@ ray = pytest.importorskip("ray", reason="Ray is in the ray extra")
 @pytest.fixture(scope="module")
 def cluster():
     """One local Ray for all tests. Gives the function that runs a call in its driver."""
-    from flair_ranker.execution import on_ray, ray_driver
+    from flair_ranker.budget import Budget
+from flair_ranker.execution import on_ray, ray_driver
 
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
@@ -55,7 +58,7 @@ def test_an_error_in_the_driver_comes_back_and_the_driver_lives_on(cluster):
 
 def test_workers_have_the_callers_proxy_settings(cluster):
     with open_backend("ray", "cpu") as backend:
-        assert dict(backend.run({"proxies": getproxies})) == {"proxies": getproxies()}
+        assert dict(backend.run({"proxies": getproxies}, Budget())) == {"proxies": getproxies()}
 
 
 def test_a_ray_that_the_caller_started_is_used_and_left_running(cluster, bert):

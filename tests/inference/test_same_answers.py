@@ -9,7 +9,6 @@ import subprocess
 import sys
 from contextlib import redirect_stdout
 from functools import cache
-from pathlib import Path
 from unicodedata import normalize
 
 import numpy as np
@@ -25,9 +24,8 @@ from flair_ranker import ModelSelector, Predictor
 from flair_ranker.inference.export.scripts import run_script
 from tests import tiny
 from tests.data.formats.reading import write
-from tests.inference.plain_flair import pair_for_plain_flair
+from tests.inference.plain_flair import MANUAL, pair_for_plain_flair
 
-MANUAL = (Path(__file__).parents[2] / "docs" / "using-a-model.md").read_text(encoding="utf-8")
 AWKWARD = ["well-known", "@anna_w", "#paris", "\U0001f600", "\u2764\ufe0f", "\u5317\u4eac", "\n", "\r\n", "doesn't"]
 AWKWARD += ["cafe\u0301", "3.5", "\u200b", "(a)", "the.", "Quiet!"]
 FROM_FILES = [task for task in tiny.TASKS if task != "relation_extraction"]

@@ -80,7 +80,7 @@ def test_a_pool_for_another_language_is_warned_of_and_is_the_first_remedy(listed
 
 def test_a_model_for_another_language_is_warned_of_without_a_ranking(listed, bert, monkeypatch):
     said = []
-    monkeypatch.setattr("flair_ranker.selector.log.warning", said.append)
+    monkeypatch.setattr("flair_ranker.search.choices.log.warning", said.append)
     ModelSelector(corpus()).build_model(bert)
     assert ["the language 'de'" in message for message in said] == [True]
 

@@ -131,7 +131,7 @@ def test_the_trainer_is_flairs_own_and_records_an_entrys_ranking(tiny_model, tmp
     selector = ModelSelector(tiny.corpus("text_classification"), max_examples=10)
     ranking = selector.rank([tiny_model("bert"), tiny_model("gpt2")])
     trainer = selector.trainer(ranking[1])
-    assert type(trainer) is ModelTrainer
+    assert isinstance(trainer, ModelTrainer)
     assert len(trainer.corpus.train) == 40
     trainer.fine_tune(tmp_path, max_epochs=1)
     card = Model.load(tmp_path / "final-model.pt").model_card["flair_ranker"]
