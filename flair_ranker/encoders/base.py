@@ -40,7 +40,12 @@ class Extractor(Protocol):
         """Move to the fastest kernels for `precision`. False if there are none to move to."""
 
     def batches(self, selection: LayerSelection | EveryLayer, mini_batch_size: int | None = None) -> Iterator[Batch]:
-        """Every row once, in no particular order."""
+        """The pooled features of every row once, in no particular order.
+
+        Args:
+            selection: The layers to pool.
+            mini_batch_size: The texts in a forward pass. By default batches are cut to need little padding.
+        """
 
 
 class Encoder(Protocol):
@@ -65,7 +70,11 @@ class Encoder(Protocol):
 
     @property
     def segment_ids(self) -> bool | None:
-        """Whether a pair gets segment ids. False only for a cross-encoder that was trained with them and gets none."""
+        """When a pair gets segment ids.
+
+        True is always, as the user asked. False is only while the model is frozen: the default for a cross-encoder,
+        so that fine-tuning still gives an ordinary Flair model. None is never.
+        """
 
     @property
     def width(self) -> int: ...

@@ -11,6 +11,7 @@ from transformers.tokenization_utils_base import LARGE_INTEGER
 
 from flair_ranker.data.source import LabelLevel
 from flair_ranker.encoders.fixes import separator
+from flair_ranker.encoders.segments import SegmentedDocumentEmbeddings
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.encoders.windows import special_ids
 from flair_ranker.standalone.network import Network
@@ -60,7 +61,8 @@ def obstacle(model: Any, task: Task) -> str | None:
 def plain_model(model: Any, task: Task, offset: float = 0.0) -> PlainModel:
     """For a model without an `obstacle`. `offset` is the bias of a regressor whose targets lie far from zero."""
     embeddings = _embeddings(model)
-    tokenizer, transformer = embeddings.tokenizer, embeddings.model
+    tokenizer = embeddings.tokenizer
+    transformer = embeddings.model
     head = _one_layer(model, task)
     before, after = special_ids(tokenizer)
     has_limit = embeddings.truncate and tokenizer.model_max_length < LARGE_INTEGER
@@ -68,12 +70,13 @@ def plain_model(model: Any, task: Task, offset: float = 0.0) -> PlainModel:
         before=before,
         after=after,
         pad_id=tokenizer.pad_token_id or 0,
-        separator=separator(embeddings),
+        separator=getattr(model, "sep", separator(embeddings)).strip(),
         max_length=tokenizer.model_max_length if has_limit else None,
         windows=embeddings.allow_long_sentences,
         by_word=task.level is LabelLevel.WORDS,
         pooling=_pooling(embeddings, task),
         empty_logits=[0.0] * head.out_features if head.bias is None else head.bias.tolist(),
+        segment_end=tokenizer.sep_token_id if isinstance(embeddings, SegmentedDocumentEmbeddings) else None,
     )
     network = Network(
         transformer.get_encoder() if transformer.config.is_encoder_decoder else transformer,

@@ -47,8 +47,20 @@ class TaskData:
         seed: int,
         metric: str | None = None,
     ) -> None:
-        """`label_type` is the name under which the trained model predicts."""
-        self._source, self.label_type, self.seed = source, label_type, seed
+        """Detect the task, check the data and draw the sample.
+
+        Args:
+            source: The corpus.
+            task: Its name, or None to detect it.
+            label_type: The name under which the trained model predicts.
+            fraction: The share of train to sample. None is all of it.
+            cap: The most examples to sample. None is no limit.
+            seed: Fixes the sample.
+            metric: One of the task's. By default its first.
+        """
+        self._source = source
+        self.label_type = label_type
+        self.seed = seed
         self.origin = source.origin
         self._known_splitter = source.splitter()
         self.task, task_line = choose_task(source, task)
@@ -63,7 +75,8 @@ class TaskData:
         detected = (*report.detected, task_line)
         self.report = replace(report, label_type=label_type, detected=detected)
 
-        rows, classes = list(self._train), [self.task.classes(target) for target in self._train.values()]
+        rows = list(self._train)
+        classes = [self.task.classes(target) for target in self._train.values()]
         rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]
         text_stats = source.text_stats("train")
         targets = [self._train[row] for row in rows]
@@ -104,7 +117,8 @@ class TaskData:
         for name in ("_source", "_train", "_groups", "_split_targets", "splits", "classes"):
             vars(data).pop(name, None)
         if splits is not None:
-            data.splits, data.classes = splits, self.classes
+            data.splits = splits
+            data.classes = self.classes
         return data
 
     def varies(self, fraction: float) -> bool:
@@ -113,7 +127,13 @@ class TaskData:
         return bool((targets != targets[:1]).any())
 
     def measure(self, rows: np.ndarray, gold: np.ndarray, outputs: np.ndarray) -> float:
-        """The task's own measure, given a probe's outputs for all feature rows of some examples."""
+        """The task's own measure of a probe.
+
+        Args:
+            rows: [n]: all feature rows of some examples.
+            gold: [n] or [n, columns]: their encoded targets.
+            outputs: [n, columns]: the probe's.
+        """
         examples = [self.sample[example] for example in self.groups.examples_of(rows)]
         return self.task.measure(examples, gold, outputs, self.row_classes)
 
@@ -202,7 +222,9 @@ class TaskData:
                 "there is nothing to learn. Check that these are the right labels"
                 + (f", or raise {option('max_examples')} or {option('dataset_downsample')}." if sampled else ".")
             )
-        self.sample, self._keys, self.targets = sample, keys, self.task.encode(values)
+        self.sample = sample
+        self._keys = keys
+        self.targets = self.task.encode(values)
         vars(self).pop("tensor_targets", None)
         self.row_classes = {} if self.task.regression else numbered(values)
         self.groups = Groups(sample, [key.rows for key in keys], self.seed)
