@@ -12,7 +12,6 @@ import pytest
 from flair_ranker import ModelSelector, RankerError
 from flair_ranker.budget import Budget
 from flair_ranker.execution import backends
-from flair_ranker.budget import Budget
 from flair_ranker.execution.backends import open_backend
 from tests import tiny
 
@@ -22,8 +21,7 @@ ray = pytest.importorskip("ray", reason="Ray is in the ray extra")
 @pytest.fixture(scope="module")
 def cluster():
     """One local Ray for all tests. Gives the function that runs a call in its driver."""
-    from flair_ranker.budget import Budget
-from flair_ranker.execution import on_ray, ray_driver
+    from flair_ranker.execution import on_ray, ray_driver
 
     with pytest.MonkeyPatch.context() as patch:
         patch.delenv("RAY_ADDRESS", raising=False)
