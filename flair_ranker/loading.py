@@ -88,6 +88,11 @@ class LoadedCorpus(SourceCorpus):
             raise RankerValueError(f"No row of {name!r} has both a text and a label. Check the columns.")
         super().__init__(**self._as_loaded, name=name, sample_missing_splits=False)
 
+    @property
+    def task(self) -> str:
+        """As given or detected, such as "text_classification"."""
+        return self._task.name
+
     def _unchanged_source(self) -> Source | None:
         is_unchanged = all(getattr(self, split) is self._as_loaded.get(split) for split in ("train", "dev", "test"))
         return self._source if is_unchanged else None

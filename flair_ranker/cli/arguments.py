@@ -38,6 +38,7 @@ _FLAGS = {
     "use_context",
     "use_crf",
     "output",
+    "min_confidence",
     "split",
     "to",
     "save",
@@ -143,6 +144,7 @@ def _add_serving(command: argparse.ArgumentParser, name: str) -> None:
     _add_data(command, name)
     if name == "predict":
         add("--output", metavar="FILE", help=".csv, .tsv, .jsonl, .xlsx or .conll; by default standard output")
+        add("--min-confidence", type=float, metavar="P", help="give no class, label or span below this, such as 0.8")
     else:
         add("--split", choices=("train", "dev", "test"), help="of a folder; by default test, or else dev")
         add("--metric", help="by default the one that the model was trained for")

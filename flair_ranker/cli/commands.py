@@ -13,6 +13,9 @@ from flair_ranker.log import log, printable
 from flair_ranker.results import page, storage
 from flair_ranker.results.public import Ranking
 from flair_ranker.selector import ModelSelector
+from flair_ranker.training.few_labels import has_few_labels
+
+_EVALUATED = ("method", "examples", "score", "interval", "baseline", "scores", "calibration_error")
 
 
 def plan(args: Namespace) -> Outcome:
@@ -55,7 +58,10 @@ def train(args: Namespace) -> Outcome:
         options["save_ranking"] = args.save
 
     with args.budget.phase("reading"):
-        selector = _select(with_all_splits(_load(args), getattr(args, "seed", 0)), args)
+        corpora = _load(args)
+        if not _cross_validates(corpora, args):
+            corpora = with_all_splits(corpora, getattr(args, "seed", 0))
+        selector = _select(corpora, args)
     result = selector.fine_tune(args.base_path, choice, verbose=args.verbose, **options)
     if "report" in args:
         result.report(args.report)
@@ -67,7 +73,8 @@ def train(args: Namespace) -> Outcome:
         "metric": result.metric,
         # A constant prediction has no correlation, and JSON has no NaN.
         **{f"{split}_score": None if score is None or math.isnan(score) else score for split, score in scores.items()},
-        **{name: getattr(result.evaluation, name, None) for name in ("interval", "baseline", "scores")},
+        **{name: getattr(result.evaluation, name, None) for name in _EVALUATED},
+        "head_score": result.head_score,
         "warnings": result.warnings,
         "resumed": result.resumed,
         "learning_rate": result.learning_rate,
@@ -83,6 +90,14 @@ def train(args: Namespace) -> Outcome:
         "ranking": result.ranking and storage.to_document(result.ranking),
     }
     return Outcome(f"{result.ranking or ''}\n\n{result}".lstrip("\n"), document, result.interrupted)
+
+
+def _cross_validates(corpora: list[LoadedCorpus], args: Namespace) -> bool:
+    """Whether `fine_tune` will take its recipe for few labels, which needs no dev or test split for a score."""
+    shaping = {*arguments.FINE_TUNING, *arguments.TRAINING, "use_context", "use_crf", "balanced"} - {"device"}
+    if len(corpora) > 1 or shaping & vars(args).keys():
+        return False
+    return has_few_labels(corpora[0].task, len(corpora[0].train))
 
 
 def _load(args: Namespace) -> list[LoadedCorpus]:

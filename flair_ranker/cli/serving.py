@@ -17,12 +17,13 @@ _READING = ("label_type", "text_column", "text_pair_column", *arguments.FILE_OPT
 
 def predict(args: Namespace) -> Outcome:
     predictor = _load(args)
+    options = _reading(args) | arguments.given(args, ["min_confidence"])
     data = _in_utf8(sys.stdin, "utf-8-sig") if args.path == "-" else args.path
     if "output" not in args:
         with suppress(BrokenPipeError):  # The reader, such as `head`, has all that it wants.
-            predictor.predict_file(data, _in_utf8(args.stdout, "utf-8"), **_reading(args))
+            predictor.predict_file(data, _in_utf8(args.stdout, "utf-8"), **options)
         return Outcome("", {})
-    written = predictor.predict_file(data, args.output, **_reading(args))
+    written = predictor.predict_file(data, args.output, **options)
     document = asdict(written) | {"output": str(written.output)}
     return Outcome(printable(f"Wrote {written.rows:,} rows to {written.output}"), document)
 
@@ -31,7 +32,8 @@ def evaluate(args: Namespace) -> Outcome:
     options = arguments.given(args, ("split", "metric", "report"))
     scored = _load(args).evaluate(args.path, **options, **_reading(args))
     document = {name: value for name, value in vars(scored).items() if name not in ("confusion", "no_label")}
-    return Outcome(str(scored), document | {"classes": scored.classes})
+    coverage = [row._asdict() for row in scored.coverage]
+    return Outcome(str(scored), document | {"classes": scored.classes, "coverage": coverage})
 
 
 def export(args: Namespace) -> Outcome:

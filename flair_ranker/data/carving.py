@@ -1,4 +1,4 @@
-"""Sets parts of train aside as the dev and test splits that a corpus lacks."""
+"""Sets parts of train aside: as the dev and test splits that a corpus lacks, or as folds."""
 
 import random
 from collections import Counter
@@ -34,14 +34,7 @@ def set_aside(
         parts: How many to set aside.
         seed: Fixes the choice.
     """
-    members: dict[Hashable, list[int]] = {}
-    for row, (key, found) in enumerate(zip(groups, classes, strict=True)):
-        if found is not None:
-            members.setdefault(key, []).append(row)
-    left = [
-        _Group(rows, Counter(name for row in rows for name in set(classes[row] or ()))) for rows in members.values()
-    ]
-    in_train = Counter(name for found in classes for name in set(found or ()))
+    left, in_train = _grouped(groups, classes)
     sizes = [len(group.rows) for group in left]
     size = round(_SHARE * sum(sizes))
     if size < _FEWEST:
@@ -66,6 +59,32 @@ def set_aside(
         aside.append(sorted(rows))
         left = kept
     return aside
+
+
+def folds(groups: Sequence[Hashable], classes: Sequence[Collection[str]], count: int, seed: int) -> list[list[int]]:
+    """The rows of each fold. They are stratified, and a group is in one. The arguments are as for `set_aside`."""
+    whole, counts = _grouped(groups, classes)
+    rows: list[list[int]] = [[] for _ in range(count)]
+    held = [Counter[str]() for _ in range(count)]
+    for group in _stratified(whole, counts, random.Random(seed)):
+        loads = [(sum(held[fold][name] for name in group.classes), len(rows[fold])) for fold in range(count)]
+        emptiest = loads.index(min(loads))
+        rows[emptiest] += group.rows
+        held[emptiest].update(group.classes)
+    return list(map(sorted, rows))
+
+
+def _grouped(
+    groups: Sequence[Hashable], classes: Sequence[Collection[str] | None]
+) -> tuple[list[_Group], Counter[str]]:
+    """The groups of the usable rows, and how many rows have each class."""
+    members: dict[Hashable, _Group] = {}
+    for row, (key, found) in enumerate(zip(groups, classes, strict=True)):
+        if found is not None:
+            group = members.setdefault(key, _Group([], Counter()))
+            group.rows.append(row)
+            group.classes.update(set(found))
+    return list(members.values()), Counter(name for found in classes for name in set(found or ()))
 
 
 def _stratified(groups: Sequence[_Group], counts: Mapping[str, int], rng: random.Random) -> list[_Group]:

@@ -13,6 +13,7 @@ from scipy import sparse
 
 from flair_ranker.errors import counted, listing
 from flair_ranker.inference import metrics
+from flair_ranker.inference.confidence import calibration_error, coverage
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.held_out import HeldOut, held_out, labels_by_place
 from flair_ranker.inference.metrics import Scores
@@ -27,15 +28,16 @@ Total = Callable[[Any], np.ndarray]
 
 @dataclass(frozen=True)
 class Split:
-    """The examples of one task, and the head that answers them."""
+    """The examples of one task, and the head that answers them, unless their answers are `known`."""
 
     head: Head
     metric: str
     examples: Sequence[Example]
+    known: Sequence[HeldOut] | None = None
 
     @cached_property
     def answers(self) -> list[HeldOut]:
-        return list(held_out(self.head, self.examples))
+        return list(held_out(self.head, self.examples) if self.known is None else self.known)
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,8 @@ def evaluate(splits: Sequence[Split], *, seed: int = 0) -> Evaluation:
         no_label=no_label,
         unseen=dict(unseen.most_common()),
         unreachable=unreachable,
+        calibration_error=calibration_error([answer for split in splits for answer in split.answers]),
+        coverage=coverage(splits[0].answers, splits[0].metric) if len(splits) == 1 else (),
         warnings=tuple(warnings),
     )
 

@@ -1,9 +1,11 @@
 """One task of a trained model, from a text to its answer."""
 
+import copy
 from collections.abc import Collection, Sequence
 from contextlib import nullcontext
 from functools import cached_property
 from itertools import permutations
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -14,7 +16,7 @@ from flair_ranker.data.neighbours import Passage, Place
 from flair_ranker.data.tags import OUTSIDE, Span
 from flair_ranker.encoders.forward import transformers_in, tuned_forward
 from flair_ranker.encoders.runtime.learning import TrainingKernels
-from flair_ranker.errors import RankerValueError
+from flair_ranker.errors import RankerValueError, option
 from flair_ranker.inference.card import TaskRecord, card_of, task_record
 from flair_ranker.inference.flair_forward import Input, flair_logits, join_pairs_by_batch, limit_for_pairs, words_read
 from flair_ranker.inference.networks import PlainModel, obstacle, plain_model
@@ -43,6 +45,7 @@ class Head:
         self.pair_limit = limit_for_pairs(model)
         self._half = half
         self._offset = offset
+        self._min_confidence = 0.0
         labels = [self.label_type] if self.task.regression else model.label_dictionary.get_items()
         thresholds = list(map(model._get_label_threshold, labels)) if getattr(model, "multi_label", False) else []
         self.labeller = Labeller(self.task.name, labels, record.splitter, words_read(model), [*map(float, thresholds)])
@@ -70,6 +73,18 @@ class Head:
     def plain(self) -> PlainModel | None:
         """The model as a network that can be exported, if it is one."""
         return None if obstacle(self.model, self.task) else plain_model(self.model, self.task, self._offset)
+
+    def declining_below(self, min_confidence: float) -> "Head":
+        """The same head, but it gives no answer of which it is less sure."""
+        if isinstance(min_confidence, bool) or not isinstance(min_confidence, Real) or not 0 <= min_confidence <= 1:
+            raise RankerValueError(f"{option('min_confidence')} must be a number from 0 to 1; got {min_confidence!r}.")
+        if self.task.regression:
+            raise RankerValueError(f"A predicted number has no confidence. Leave out {option('min_confidence')}.")
+        if self.plain is not None:
+            _ = self._subword_model  # Made now, so that every copy shares it.
+        head = copy.copy(self)
+        head._min_confidence = min_confidence
+        return head
 
     def read(self, text: Any, spans: Sequence[Span] = (), place: Place | None = None) -> list[Input]:
         """The model's inputs for one text: none for a blank one, and several for a document that is cut.
@@ -133,7 +148,7 @@ class Head:
 
     def _answer(self, inputs: Sequence[Input], logits: list[Any]) -> Prediction:
         if not inputs or not self.needs_spans:
-            return self.labeller.answer([item.words for item in inputs], logits)
+            return self.labeller.answer([item.words for item in inputs], logits, self._min_confidence)
         is_for_relations = self.task.name == "relation_extraction"
         found = []
         for item, by_ranges in zip(inputs, logits, strict=True):
@@ -146,7 +161,7 @@ class Head:
                 place = {"head": spans[0], "tail": spans[1]} if is_for_relations else spans[0]
                 if best.value != OUTSIDE:
                     found.append(Fields(place, label=best.value, confidence=best.confidence))
-        return listed(found)
+        return listed(found, self._min_confidence)
 
 
 def is_cut(inputs: Sequence[Input]) -> bool:

@@ -4,6 +4,8 @@ from bisect import bisect_left, bisect_right
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from flair_ranker.data import tags
 from flair_ranker.data.offsets import words_under
 from flair_ranker.data.source import Relations
@@ -48,6 +50,20 @@ def held_out(head: Head, examples: Sequence[Example]) -> Iterator[HeldOut]:
             excerpt = example.excerpt
             characters = (excerpt.start, excerpt.stop) if excerpt and excerpt.document else None
             yield HeldOut(text, gold, prediction, unreachable, characters, is_cut(read))
+
+
+def read_whole(head: Head, examples: Sequence[Example]) -> list[Input]:
+    """For a model of whole texts or pairs, the one input of each example."""
+    return [head.read(_text(example), (), example.place)[0] for example in examples]
+
+
+def with_logits(head: Head, examples: Sequence[Example], inputs: Sequence[Input], logits: np.ndarray) -> list[HeldOut]:
+    """Like `held_out`, from the inputs that `read_whole` gave and their logits [examples, labels]."""
+    answers = []
+    for example, item, row in zip(examples, inputs, logits, strict=True):
+        prediction = head.labeller.answer([item.words], [row])
+        answers.append(HeldOut(_text(example), _gold(head, example, [item]), prediction, is_cut=is_cut([item])))
+    return answers
 
 
 def labels_by_place(value: Any) -> dict[Hashable, set[str]]:

@@ -113,7 +113,12 @@ class Predictor:
         return f"Predictor({self.tasks})"
 
     def predict(
-        self, texts: Any, *, spans: Iterable[Any] | None = None, label_type: LabelTypes = None
+        self,
+        texts: Any,
+        *,
+        spans: Iterable[Any] | None = None,
+        label_type: LabelTypes = None,
+        min_confidence: float | None = None,
     ) -> list[Prediction]:
         """One `Prediction` for each text, in order. A warning counts the pairs that were too long, and were cut.
 
@@ -123,8 +128,10 @@ class Predictor:
             spans: For span classification and relations: for each text, its spans as (start, end, label).
             label_type: Of a model with several tasks, those to predict. With more than one, `value` and `confidence`
                 are dicts by label type.
+            min_confidence: A class below it becomes None, and keeps its confidence. A span, a relation or one of
+                several labels is left out.
         """
-        heads = self._chosen(label_type)
+        heads = self._chosen(label_type, min_confidence)
         if spans is not None and not any(head.needs_spans for head in heads):
             raise RankerValueError("spans are for span classification and relation extraction. Leave them out.")
         if is_frame(texts) or isinstance(texts, os.PathLike):
@@ -155,6 +162,7 @@ class Predictor:
         output: Any,
         *,
         label_type: LabelTypes = None,
+        min_confidence: float | None = None,
         text_column: Column | Sequence[Column] | None = None,
         text_pair_column: Column | None = None,
         label_column: Column | None = None,
@@ -170,6 +178,7 @@ class Predictor:
             output: A .csv, .tsv, .jsonl, .xlsx or .conll file, or an open text stream for JSON Lines. A file is
                 replaced once the new one is whole. The input and the model's training data are refused.
             label_type: Of a model with several tasks, those to predict.
+            min_confidence: As for `predict`. A class below it leaves its cell empty.
             text_column: By default those that the model was trained on. The texts of a list of columns are joined.
             text_pair_column: The second text of a pair.
             label_column: For span classification and relations, the spans to label.
@@ -177,7 +186,7 @@ class Predictor:
         """
         columns = Chosen(text_column, text_pair_column, label_column)
         options = ReadOptions(format=format, encoding=encoding, separator=separator, header=header)
-        with files.labelling(data, self._chosen(label_type), columns, options) as job:
+        with files.labelling(data, self._chosen(label_type, min_confidence), columns, options) as job:
             written = files.write(job, output, self._training_data.files)
         return replace(written, warnings=(*self.warnings, *written.warnings))
 
@@ -223,6 +232,7 @@ class Predictor:
         splits = [self.held_out(h.label_type, r.examples, metric) for h, r in zip(heads, read, strict=True)]
         scored = evaluate(splits)
         doubts = (*self.warnings, *scored.warnings, *self._doubts_about_the_data(scored, heads, read))
+        scored = replace(scored, method="dev" if read[0].split == "dev" else "test")
         scored = replace(scored, split=read[0].split if len(read[0].source.sizes) > 1 else None, warnings=doubts)
         if report is not None:
             self._as_result(scored, heads, read).report(report)
@@ -250,12 +260,13 @@ class Predictor:
     def _training_data(self) -> TrainingData:
         return TrainingData() if self.path is None else TrainingData.beside(self.path)
 
-    def _chosen(self, label_type: LabelTypes) -> list[Head]:
+    def _chosen(self, label_type: LabelTypes, min_confidence: float | None = None) -> list[Head]:
         names = [label_type] if isinstance(label_type, str) else list(label_type or self._heads)
         unknown = [name for name in names if name not in self._heads]
         if unknown:
             raise not_one_of("label_type", unknown[0], self._heads)
-        return [self._heads[name] for name in dict.fromkeys(names)]
+        heads = [self._heads[name] for name in dict.fromkeys(names)]
+        return heads if min_confidence is None else [head.declining_below(min_confidence) for head in heads]
 
     def _doubts_about_the_data(self, scored: Evaluation, heads: list[Head], read: list[LabelledData]) -> list[str]:
         doubts = []

@@ -103,8 +103,8 @@ def _recommendation(
     ranking: RankingRecord | None, result: FineTuneRecord | None, analysis: LayerAnalysisRecord | None
 ) -> str:
     if result is not None:
-        split, score = ("dev", result.dev_score) if result.test_score is None else ("test", result.test_score)
-        reached = "" if score is None else f", which reached {score:.3f} {result.metric} on {split}"
+        score = training_text.named_scores(result).get(_scored_on(result))
+        reached = "" if score is None else f", which reached {score:.3f} {result.metric} on {_scored_on(result)}"
         model = with_layers(result.base_model, result.top_layer, result.frozen)
         if result.warnings:
             return f"There are reasons to doubt the trained {model}."
@@ -166,11 +166,19 @@ def _ranking(ranking: RankingRecord) -> dict[str, Any]:
     }
 
 
+def _scored_on(result: FineTuneRecord) -> str:
+    """A key of `named_scores`."""
+    if result.test_score is not None:
+        return "test"
+    return training_text.FOLDS if training_text.FOLDS in training_text.named_scores(result) else "dev"
+
+
 def _training(result: FineTuneRecord) -> dict[str, Any]:
     confusion = training_text.merged(result.evaluation)
     entries = {entry.model: entry for entry in result.ranking or ()}
     scores: dict[str, Any] = {"Model": result.base_model}
-    scores |= {f"Dev {result.metric}": result.dev_score, f"Test {result.metric}": result.test_score}
+    scores |= {f"{capital(name)} {result.metric}": score for name, score in training_text.named_scores(result).items()}
+    scores["A head on frozen features"] = result.head_score
     scores |= _beside_the_score(result.evaluation) if result.evaluation else {}
     entry = entries.get(result.base_model)
     if entry is not None and result.ranking is not None:
@@ -185,7 +193,7 @@ def _training(result: FineTuneRecord) -> dict[str, Any]:
         "scores": {name: _cell(value) for name, value in scores.items() if value is not None},
         "finalists": result.finalists and finalist_columns(result),
         "failures": [one for one in result.finalists if one.failure],
-        "split": "dev" if result.test_score is None else "test",
+        "split": _scored_on(result),
         "classes": confusion and training_text.class_columns(confusion),
         "mistakes": training_text.mistake_columns(confusion),
         "plots": {kind: Picture.of(training_plots.plot(result, kind)) for kind in has if has[kind]},
@@ -195,7 +203,15 @@ def _training(result: FineTuneRecord) -> dict[str, Any]:
 def _beside_the_score(evaluation: EvaluationRecord) -> dict[str, Any]:
     name = METRIC_NAMES[evaluation.metric]
     (low, high) = evaluation.interval
-    facts = {f"95% interval of {name}": f"{low:.3f} to {high:.3f}", f"Trivial baseline's {name}": evaluation.baseline}
+    facts: dict[str, Any] = {
+        f"95% interval of {name}": f"{low:.3f} to {high:.3f}",
+        f"Trivial baseline's {name}": evaluation.baseline,
+    }
+    facts["Calibration error"] = evaluation.calibration_error
+    for least, share, score in evaluation.coverage:
+        facts[f"With a confidence of {least:g} or more"] = (
+            None if score is None else f"{share:.0%} of the texts, {name} {score:.3f}"
+        )
     return facts | {capital(METRIC_NAMES[key]): score for key, score in training_text.other_scores(evaluation).items()}
 
 

@@ -4,10 +4,12 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 NO_LABEL = "O"  # In a confusion matrix, as in Flair.
+OUT_OF_FOLD = "cross_validation"  # The `method` of an evaluation, beside "dev" and "test".
 METRIC_NAMES = {"accuracy": "accuracy", "micro_f1": "micro F1", "macro_f1": "macro F1", "rmse": "RMSE", "mae": "MAE"}
+OUT_OF_FOLD = "cross_validation"  # The `method` of an evaluation, beside "dev" and "test".
 METRIC_NAMES |= {"pearson": "Pearson's r", "spearman": "Spearman's rho"}
 
 
@@ -265,6 +267,14 @@ class LayerAnalysisRecord:
     versions: dict[str, str] = field(hash=False)
 
 
+class Coverage(NamedTuple):
+    """The share of the texts that are answered with at least this confidence, and their score, if any."""
+
+    min_confidence: float
+    share: float
+    score: float | None
+
+
 @dataclass(frozen=True, kw_only=True)
 class EvaluationRecord:
     """How a trained model does on labelled examples.
@@ -278,6 +288,9 @@ class EvaluationRecord:
         no_label: What stands for no label in `confusion`: "O", or "" where a class is called "O".
         unseen: The count of each true class that the model was not trained on.
         unreachable: The true spans that no tagging of the model's words can give. They count as missed.
+        calibration_error: How far the confidence of a class or a span is from its chance to be right, on average.
+        coverage: For a classifier with one class for each text: what is left at some values of `min_confidence`.
+        method: "test", "dev" or "cross_validation".
         split: The one that was scored, or None for data that has only one.
         warnings: Reasons to doubt the model.
     """
@@ -292,6 +305,9 @@ class EvaluationRecord:
     no_label: str = field(default=NO_LABEL, repr=False)
     unseen: dict[str, int] = field(default_factory=dict, hash=False)
     unreachable: int = 0
+    calibration_error: float | None = None
+    coverage: tuple[Coverage, ...] = field(default=(), repr=False)
+    method: str = "test"
     split: str | None = None
     warnings: tuple[str, ...]
 
@@ -364,7 +380,8 @@ class FineTuneRecord:
         learning_rate: That of the run that counted: lower than the first if that one diverged.
         top_layer: The layer above which the model was cut off. -1 is the whole model.
         frozen: The layer or the kind of mix on which only a head was trained, or None.
-        evaluation: On test, or else on dev: the interval, the baseline and every metric.
+        head_score: What a head on frozen features scores on the examples of `evaluation`. Only with few labels.
+        evaluation: On test, on dev or out of fold: the interval, the baseline and every metric.
         confusion: That of `evaluation`.
         warnings: Reasons to doubt the model.
         resumed: Whether the run went on from a checkpoint.
@@ -395,6 +412,7 @@ class FineTuneRecord:
     warnings: tuple[str, ...] = ()
     resumed: bool = False
     head_only: bool = False
+    head_score: float | None = None
     steps: int | None = None
     train_examples: Mapping[str, int] = field(default_factory=dict)
     seconds: Mapping[str, float] = field(default_factory=dict)

@@ -6,25 +6,23 @@ from collections.abc import Mapping
 from tabulate import tabulate
 
 from flair_ranker.log import printable
-from flair_ranker.results.records import METRIC_NAMES, EvaluationRecord, FineTuneRecord
+from flair_ranker.results.records import METRIC_NAMES, OUT_OF_FOLD, EvaluationRecord, FineTuneRecord
 from flair_ranker.results.tables import capital
 
 Confusion = Mapping[tuple[str, str], int]
 NO_LABEL = "(none)"  # As tables and plots show it.
+FOLDS = "cross-validation"
 _MOST_MISTAKES = 10
 
 
 def summary(result: FineTuneRecord) -> str:
-    scores = {"dev": result.dev_score, "test": result.test_score}
-    verb = (
-        "Interrupted while training"
-        if result.interrupted
-        else "Trained"
-        if result.frozen
-        else "Trained a head on"
-        if result.head_only
-        else "Fine-tuned"
-    )
+    scores = named_scores(result)
+    if result.interrupted:
+        verb = "Interrupted while training"
+    elif result.frozen:
+        verb = "Trained"
+    else:
+        verb = "Trained a head on" if result.head_only else "Fine-tuned"
     lines = [f"{verb} {with_layers(result.base_model, result.top_layer, result.frozen)}"]
     lines += ["  resumed from a checkpoint"] * result.resumed
     lines += [f"  {split} {result.metric}: {score:.4f}" for split, score in scores.items() if score is not None]
@@ -36,12 +34,23 @@ def summary(result: FineTuneRecord) -> str:
             for line in beside_the_score(result.evaluation, is_above=result.evaluation.score in scores.values())
         ]
     )
-    lines += [] if result.reason is None else [result.reason, f"Time: {time_spent(result)}"]
+    if result.head_score is not None and not result.head_only:
+        lines.append(f"    a head on frozen features scores {result.head_score:.4f}")
+    if result.reason is not None:
+        lines += [result.reason, f"Time: {time_spent(result)}"]
     lines += [f"Warning: {warning}" for warning in result.warnings]
     lines += [] if result.path is None else [f"Saved as {result.path}"]
     table = [tabulate(finalist_columns(result), "keys", disable_numparse=True)] if result.finalists else []
     failed = [f"Failed: {one.model}: {one.failure}" for one in result.finalists if one.failure]
     return "\n".join([*table, *map(printable, failed + lines)])
+
+
+def named_scores(result: FineTuneRecord) -> dict[str, float | None]:
+    """By what they were measured on."""
+    scores = {"dev": result.dev_score, "test": result.test_score}
+    if result.evaluation is not None and result.evaluation.method == OUT_OF_FOLD:
+        scores[FOLDS] = result.evaluation.score
+    return scores
 
 
 def evaluation_summary(evaluation: EvaluationRecord) -> str:
@@ -62,7 +71,19 @@ def beside_the_score(evaluation: EvaluationRecord, *, is_above: bool = True) -> 
     return [
         f"{'' if is_above else score}95% interval {low:.4f} to {high:.4f}, trivial baseline {evaluation.baseline:.4f}",
         ", ".join(f"{METRIC_NAMES[name]} {score:.4f}" for name, score in other_scores(evaluation).items()),
+        *confidence_lines(evaluation),
     ]
+
+
+def confidence_lines(evaluation: EvaluationRecord) -> list[str]:
+    lines = []
+    if evaluation.calibration_error is not None:
+        lines.append(f"calibration error {evaluation.calibration_error:.3f}")
+    for least, share, score in evaluation.coverage:
+        if score is not None:
+            metric = METRIC_NAMES[evaluation.metric]
+            lines.append(f"confidence {least:g} or more: {share:.0%} of the texts, {metric} {score:.4f}")
+    return lines
 
 
 def other_scores(evaluation: EvaluationRecord) -> dict[str, float]:

@@ -46,22 +46,26 @@ def rounded(probability: float) -> float:
     return round(float(probability), 4)
 
 
-def best_class(logits: np.ndarray, labels: Sequence[str]) -> Prediction:
-    """From logits [labels]."""
+def best_class(logits: np.ndarray, labels: Sequence[str], min_confidence: float = 0.0) -> Prediction:
+    """From logits [labels]. Below `min_confidence` the class is None."""
     probabilities = softmax(logits)
-    return Prediction(labels[int(probabilities.argmax())], rounded(probabilities.max()))
+    confidence = rounded(probabilities.max())
+    return Prediction(labels[int(probabilities.argmax())] if confidence >= min_confidence else None, confidence)
 
 
-def classes_above(logits: np.ndarray, labels: Sequence[str], thresholds: Sequence[float]) -> Prediction:
+def classes_above(
+    logits: np.ndarray, labels: Sequence[str], thresholds: Sequence[float], min_confidence: float = 0.0
+) -> Prediction:
     """Every label whose probability is above its threshold, from logits [labels]."""
     probabilities = np.exp(-np.logaddexp(0, -logits.astype(np.float64)))
-    chosen = np.flatnonzero(probabilities > np.array(thresholds))
+    chosen = np.flatnonzero((probabilities > np.array(thresholds)) & (probabilities.round(4) >= min_confidence))
     confidence = rounded(probabilities[chosen].min()) if len(chosen) else None
     return Prediction([labels[number] for number in chosen.tolist()], confidence)
 
 
-def listed(found: list[Fields]) -> Prediction:
+def listed(found: list[Fields], min_confidence: float = 0.0) -> Prediction:
     """Spans or relations as one answer."""
+    found = [item for item in found if item["confidence"] >= min_confidence]
     return Prediction(found, min((item["confidence"] for item in found), default=None))
 
 

@@ -58,7 +58,7 @@ class Labeller:
             return []
         return self.splitter.split(text) if isinstance(text, str) else [as_given(text)]
 
-    def answer(self, inputs: Sequence[Words], logits: Sequence[np.ndarray]) -> Prediction:
+    def answer(self, inputs: Sequence[Words], logits: Sequence[np.ndarray], min_confidence: float = 0.0) -> Prediction:
         """For the inputs of one text, and the logits of each: [words, labels] from a tagger, otherwise [labels]."""
         if not inputs:
             return Prediction()
@@ -66,12 +66,12 @@ class Labeller:
             spans = []
             for sentence, scores in zip(inputs, logits, strict=True):
                 spans += tagged_spans(sentence, scores, self.labels, joins_words=self.task == "span_tagging")
-            return listed(spans)
+            return listed(spans, min_confidence)
         if self.task.endswith("regression"):
             return Prediction(float(logits[0][0]))
         if self.thresholds:
-            return classes_above(logits[0], self.labels, self.thresholds)
-        return best_class(logits[0], self.labels)
+            return classes_above(logits[0], self.labels, self.thresholds, min_confidence)
+        return best_class(logits[0], self.labels, min_confidence)
 
     def predict(self, texts: Sequence[Any], logits_of: Callable[[list[Words]], list[np.ndarray]]) -> list[Prediction]:
         """One answer for each text. `logits_of` gets the inputs of all texts at once, so that it can batch them."""

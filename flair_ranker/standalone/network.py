@@ -62,6 +62,10 @@ class Network(torch.nn.Module):
             return of_texts, self._logits(states)
         return (of_texts,)
 
+    def features(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        """What the head of a model of whole texts reads: [inputs, width]."""
+        return self._pooled(self._states(input_ids, attention_mask), attention_mask[..., None].float())
+
     @torch.inference_mode()
     def run(self, ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
         """A `RunNetwork`."""

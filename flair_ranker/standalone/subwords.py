@@ -87,6 +87,18 @@ class SubwordModel:
                 found.append(joined if joined.ndim == 1 else joined.mean(axis=0))
         return found
 
+    def first_window(self, text: Words) -> list[int]:
+        """The ids of the model's input. It is the only one unless the model reads windows."""
+        return self._windows(self._subwords(text)[0])[0]
+
+    def padded(self, windows: Sequence[list[int]]) -> tuple[np.ndarray, np.ndarray]:
+        """The ids and the attention mask, both [inputs, subwords]."""
+        lengths = np.array(list(map(len, windows)))
+        mask = np.arange(lengths.max()) < lengths[:, None]
+        ids = np.full(mask.shape, self._encoding.pad_id, dtype=np.int64)
+        ids[mask] = np.concatenate(windows)
+        return ids, mask.astype(np.int64)
+
     def _subwords(self, text: Words) -> tuple[list[int], np.ndarray]:
         """The ids, and the number of the word that each belongs to."""
         words = list(text.words)
@@ -140,13 +152,9 @@ class SubwordModel:
     def _run_in_batches(self, windows: list[list[int]]) -> list[np.ndarray]:
         outputs = {}
         for rows in plan_batches(list(map(len, windows)), is_on_cpu=self._is_on_cpu):
-            lengths = np.array([len(windows[row]) for row in rows])
-            mask = np.arange(lengths.max()) < lengths[:, None]
-            ids = np.full(mask.shape, self._encoding.pad_id, dtype=np.int64)
-            ids[mask] = np.concatenate([windows[row] for row in rows])
-            batch = self._run(ids, mask.astype(np.int64))
-            for row, length, output in zip(rows, lengths, batch, strict=True):
-                outputs[row] = (output if output.ndim == 1 else output[:length]).copy()
+            batch = self._run(*self.padded([windows[row] for row in rows]))
+            for row, output in zip(rows, batch, strict=True):
+                outputs[row] = (output if output.ndim == 1 else output[: len(windows[row])]).copy()
         return [outputs[row] for row in range(len(windows))]
 
 

@@ -32,7 +32,7 @@ from flair_ranker.results.run_files import (
 )
 from flair_ranker.training.checkpoints import CHECKPOINT
 
-_PREDICTIONS = ("dev.tsv", "test.tsv", "loss.tsv")
+_PREDICTIONS = ("dev.tsv", "test.tsv", "cross_validation.tsv", "loss.tsv")
 _WRITE_FAULTS = (errno.ENOSPC, errno.EFBIG, errno.EDQUOT, errno.EROFS, errno.EIO)
 
 

@@ -9,7 +9,7 @@ import flair
 
 from flair_ranker.disk import replacing
 from flair_ranker.encoders.forward import tuned_forward
-from flair_ranker.inference.evaluation import evaluate
+from flair_ranker.inference.evaluation import Split, evaluate
 from flair_ranker.inference.flair_forward import words_read
 from flair_ranker.inference.metrics import LOWER_IS_BETTER
 from flair_ranker.inference.predictor import Predictor
@@ -17,6 +17,7 @@ from flair_ranker.inference.writers import write_held_out
 from flair_ranker.isolation import isolated
 from flair_ranker.results import training_text
 from flair_ranker.results.public import Evaluation, FineTuneResult
+from flair_ranker.results.records import OUT_OF_FOLD
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.options import splits_trained_on
@@ -40,13 +41,10 @@ def is_lower_better(tasks: TaskSet, options: Mapping[str, Any]) -> bool:
 
 
 def score_split(
-    model: Any, predictor: Predictor, tasks: TaskSet, name: str, folder: Path, options: Mapping[str, Any]
-) -> tuple[float | None, Evaluation | None]:
-    """Nothing for a split that is missing or was trained on. Options of Flair's evaluation get Flair's score."""
-    splits = [predictor.held_out(data.label_type, data.splits[name]) for data in tasks if name in data.splits]
-    if not splits or options.get(f"train_with_{name}"):
-        return None, None
-    evaluation = replace(evaluate(splits, seed=tasks.seed), split=name)
+    model: Any, splits: Sequence[Split], tasks: TaskSet, name: str, folder: Path, options: Mapping[str, Any]
+) -> tuple[float, Evaluation]:
+    """Score and save the answers of "dev", "test" or "cross_validation". Flair's own options get Flair's score."""
+    evaluation = replace(evaluate(splits, seed=tasks.seed), method=name, split=name if name != OUT_OF_FOLD else "train")
     with replacing(folder / f"{name}.tsv") as draft:
         write_held_out(draft, splits)
     flair.logger.info(f"Results on {name}: {evaluation.scores}\n{training_text.class_table(evaluation)}")
@@ -85,18 +83,36 @@ def evaluated(
     tasks: TaskSet,
     folder: Path,
     options: Mapping[str, Any],
-    splits: Sequence[str] = ("dev", "test"),
+    names: Sequence[str] = ("dev", OUT_OF_FOLD, "test"),
+    answered: Mapping[str, Split] | None = None,
 ) -> FineTuneResult:
-    """With the scores of these splits. The last one that there is gives the evaluation and the warnings."""
-    scores = {}
-    last = None
+    """With the scores of these splits. The last one that there is gives the evaluation and the warnings.
+
+    Args:
+        result: Has the model.
+        tasks: The data.
+        folder: For a table of each split's answers.
+        options: The user's, for Flair's trainer. A split that was trained on is not scored.
+        names: Of the splits.
+        answered: By name, those of a single task whose answers are there already.
+    """
     predictor = Predictor(result.model)
+    answered = answered or {}
+    scores = {}
+    evaluation = None
     with isolated(tasks.seed):
-        for name in splits:
-            scores[f"{name}_score"], evaluation = score_split(result.model, predictor, tasks, name, folder, options)
-            last = last if evaluation is None else (name, evaluation)
-    if last is None:
+        for name in names:
+            splits = [predictor.held_out(data.label_type, data.splits[name]) for data in tasks if name in data.splits]
+            splits = [answered[name]] if name in answered else splits
+            if splits and not options.get(f"train_with_{name}"):
+                scores[name], evaluation = score_split(result.model, splits, tasks, name, folder, options)
+    if evaluation is None:
         return result
-    warnings = (*result.warnings, *last[1].warnings, *leaks(tasks, last[0], options))
-    fields: dict[str, Any] = scores | {"evaluation": last[1], "confusion": last[1].confusion, "warnings": warnings}
-    return replace(result, **fields)
+    return replace(
+        result,
+        dev_score=scores.get("dev", result.dev_score),
+        test_score=scores.get("test"),
+        evaluation=evaluation,
+        confusion=evaluation.confusion,
+        warnings=(*result.warnings, *evaluation.warnings, *leaks(tasks, evaluation.method, options)),
+    )

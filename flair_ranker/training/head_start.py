@@ -78,6 +78,16 @@ def fit_final_heads(built: BuiltModel, tasks: TaskSet, offset: float, budget: Bu
     return TaskSet(used)
 
 
+@torch.no_grad()
+def ridge_head(features: torch.Tensor, labels: torch.Tensor, classes: int) -> torch.nn.Linear:
+    """As `fit_final_heads` fits one, for features [rows, width]. If they say nothing, it gives the commonest class."""
+    head = torch.nn.Linear(features.shape[1], classes)
+    head.weight.zero_()
+    head.bias.copy_(labels.bincount(minlength=classes).float().log1p())
+    _fit(head, features, labels, _FINAL, regresses=False)
+    return head
+
+
 def _reading_budgets(budget: Budget, tasks: int) -> Iterator[Budget]:
     """For each task, its share of the time that is left when its turn comes."""
     for waiting in range(tasks, 0, -1):

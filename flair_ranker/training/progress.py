@@ -13,21 +13,25 @@ from tqdm.auto import tqdm
 from flair_ranker.log import log
 
 
+def training_bar(steps: int, done: int = 0) -> tqdm:
+    return tqdm(
+        total=steps,
+        initial=done,
+        bar_format="Training {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left",
+        smoothing=0,
+        mininterval=0.5,
+        leave=False,
+        disable=None if log.isEnabledFor(logging.INFO) else True,  # None is: unless this is a terminal.
+    )
+
+
 class ProgressPlugin(TrainerPlugin):
     @TrainerPlugin.hook
     def after_setup(self, dataset_size: int, mini_batch_size: int, max_epochs: int, epoch: int, **others: Any) -> None:
         self._steps = math.ceil(dataset_size / mini_batch_size)
         self._epochs = max_epochs
         self._hidden = ExitStack()
-        self._bar = tqdm(
-            total=self._steps * max_epochs,
-            initial=self._steps * epoch,
-            bar_format="Training {percentage:3.0f}%|{bar}| {elapsed} spent, {remaining} left",
-            smoothing=0,
-            mininterval=0.5,
-            leave=False,
-            disable=None if log.isEnabledFor(logging.INFO) else True,  # None is: unless this is a terminal.
-        )
+        self._bar = training_bar(self._steps * max_epochs, done=self._steps * epoch)
         self._start = time.monotonic()
         self._first_epoch = epoch
 

@@ -30,7 +30,7 @@ _FROZEN_EPOCHS = 20
 _USUAL_WEIGHT_SIZE = 0.06
 _LARGEST_USUAL_WEIGHT_SIZE = 0.1
 
-VERSION = 4  # Raise it whenever the same options come to train another model.
+VERSION = 5  # Raise it whenever the same options come to train another model.
 
 
 def recipe(
@@ -47,7 +47,7 @@ def recipe(
     defaults = _for_fine_tuning(built, tasks, options) if built.encoder.is_trainable else _for_rnn(built, options)
     if built.layers.frozen is not None:
         defaults |= _for_head_alone(built, tasks, defaults, options)
-    defaults["learning_rate"] = _learning_rate(built)
+    defaults["learning_rate"] = default_learning_rate(built)
     if built.encoder.is_trainable and built.layers.frozen is None and "learning_rate" not in options:
         for name in defaults.keys() & {"learning_rate", "decoder_learning_rate"}:
             defaults[name] *= min(max(_FEWEST_STEPS_FROM_PROBE / expected_steps, 1), _MOST_RATE_FACTOR)
@@ -66,13 +66,13 @@ def schedule(examples: int, batch_size: int | None = None, *, from_probe: bool) 
 
 def lowered(built: BuiltModel, used: Mapping[str, Any]) -> dict[str, Any]:
     """The rates to try after a run with `used` diverged: a quarter of its rate, and at most the default."""
-    lower = {"learning_rate": min(used["learning_rate"] / 4, _learning_rate(built))}
+    lower = {"learning_rate": min(used["learning_rate"] / 4, default_learning_rate(built))}
     if used.get("decoder_learning_rate"):
         lower["decoder_learning_rate"] = used["decoder_learning_rate"] / 4
     return lower
 
 
-def _learning_rate(built: BuiltModel) -> float:
+def default_learning_rate(built: BuiltModel) -> float:
     if not built.encoder.is_trainable:
         return 0.1
     if built.layers.frozen is not None:  # Of a mix's weights.
@@ -90,9 +90,11 @@ def _learning_rate(built: BuiltModel) -> float:
 def _for_rnn(built: BuiltModel, options: Mapping[str, Any]) -> dict[str, Any]:
     """Flair's `train`: SGD at 0.1, halved whenever dev stalls, and the best epoch is kept."""
     defaults: dict[str, Any] = {"use_final_model_for_eval": False, "eval_batch_size": 64}
-    defaults["min_learning_rate"] = options.get("learning_rate", _learning_rate(built)) / 1000
+    defaults["min_learning_rate"] = options.get("learning_rate", default_learning_rate(built)) / 1000
     if built.target_spread != 1:
-        defaults["decoder_learning_rate"] = options.get("learning_rate", _learning_rate(built)) * built.target_spread
+        defaults["decoder_learning_rate"] = (
+            options.get("learning_rate", default_learning_rate(built)) * built.target_spread
+        )
     return defaults
 
 
@@ -102,7 +104,7 @@ def _for_head_alone(
     """A head on features that do not adapt takes larger steps. Where their vectors can be kept, epochs cost little."""
     changes: dict[str, Any] = {}
     if "decoder_learning_rate" in defaults:
-        faster = options.get("learning_rate", _learning_rate(built)) / _learning_rate(built)
+        faster = options.get("learning_rate", default_learning_rate(built)) / default_learning_rate(built)
         changes["decoder_learning_rate"] = _FROZEN_HEAD_STEP * built.head_scale * faster
     if built.layers.is_static and tasks[0].task.level is not LabelLevel.PAIR:
         changes |= {"embeddings_storage_mode": "cpu", "max_epochs": max(defaults["max_epochs"], _FROZEN_EPOCHS)}

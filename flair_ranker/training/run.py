@@ -6,30 +6,43 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import flair
 import torch
 import xxhash
 from flair.distributed_utils import is_main_process
 
-from flair_ranker.disk import digest
+from flair_ranker.disk import digest, save_whole
+from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept
 from flair_ranker.errors import OutOfTimeError
+from flair_ranker.inference.card import TaskRecord
+from flair_ranker.inference.evaluation import Split, evaluate
+from flair_ranker.inference.heads import Head
 from flair_ranker.inference.training_data import TrainingData
+from flair_ranker.isolation import isolated
 from flair_ranker.log import log
 from flair_ranker.results.public import FineTuneResult
+from flair_ranker.results.records import OUT_OF_FOLD
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import head_only, recipe
+from flair_ranker.training import few_labels, head_only, recipe
 from flair_ranker.training.attempt import RunState
-from flair_ranker.training.building import Candidate, build
+from flair_ranker.training.building import Candidate, build, ranking_plugin
+from flair_ranker.training.calibration import calibrate_on, can_calibrate
 from flair_ranker.training.checkpoints import CHECKPOINT, load_checkpoint
+from flair_ranker.training.corpus import build_corpus
 from flair_ranker.training.divergence import LateDivergenceError
 from flair_ranker.training.evaluation import evaluated, metric_name
 from flair_ranker.training.log_file import log_to
+from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.options import check_trainer_options, splits_trained_on
+from flair_ranker.training.plugins import half_precision
 from flair_ranker.training.retrying import train
 from flair_ranker.training.schedule import Limit
+from flair_ranker.training.trainer import Trainer
 from flair_ranker.version import versions
 
 _RETRIES = 2
+_THRESHOLDS_FROM_DEV = "The thresholds were chosen on dev, so its score is somewhat too high. Give a test split."
 
 
 def run_key(candidate: Candidate, tasks: TaskSet, options: Mapping[str, Any], weights: str) -> str:
@@ -98,40 +111,124 @@ def _run(
     candidate = replace(candidate, layers=built.layers)
     key = run_key(candidate, tasks, options, built.encoder.fingerprint() or _digest_of(built.model))
     state = _state_in(folder, key, candidate, options)
-    resumed = state.checkpoint is not None
     is_logged = options.get("create_file_logs", True) and is_main_process()
-    with log_to((log_file or folder / LOG) if is_logged else None, append=resumed):
-        built, arguments, outcome = train(candidate, built, tasks, options, state)
-        path = folder / (BEST if (folder / BEST).exists() else FINAL)
-        if path.exists() and is_main_process():
-            TrainingData.of(outcome.tasks, splits_trained_on(options)).save_beside(path)
-        result = FineTuneResult(
-            model=built.model.eval(),
-            base_model=candidate.name,
-            path=path if path.exists() else None,
-            metric=metric_name(tasks, options),
-            dev_score=None,
-            test_score=None,
-            learning_rate=arguments["learning_rate"],
-            confusion={},
-            top_layer=int(built.layers.top_layer),
-            frozen=built.layers.frozen,
-            analysis=built.layers.analysis,
-            data=tasks.report,
-            versions=versions(),
-            head_only=built.layers.frozen is not None or not built.encoder.is_fine_tuned,
-            interrupted=outcome.interrupted,
-            steps=len(state.notes["losses"]),
-            resumed=resumed,
-            train_examples={data.label_type: len(data.splits["train"]) for data in outcome.tasks},
-            warnings=tuple(outcome.warnings),
-            ranking=candidate.ranking,
-        )
-        try:
-            return evaluated(result, tasks, folder, options)
-        except KeyboardInterrupt:
-            warnings = (*result.warnings, "The model's evaluation was interrupted.")
-            return replace(result, interrupted=True, warnings=warnings)
+    with log_to((log_file or folder / LOG) if is_logged else None, append=state.checkpoint is not None):
+        if few_labels.applies(candidate, tasks, options) and _head_of(built, tasks).plain is not None:
+            return _with_few_labels(folder, candidate, built, tasks)
+        return _with_flairs_loop(candidate, built, tasks, options, state)
+
+
+def _with_flairs_loop(
+    candidate: Candidate, built: BuiltModel, tasks: TaskSet, options: Mapping[str, Any], state: RunState
+) -> FineTuneResult:
+    folder = state.folder
+    resumed = state.checkpoint is not None
+    built, arguments, outcome = train(candidate, built, tasks, options, state)
+    path = folder / (BEST if (folder / BEST).exists() else FINAL)
+    result = _result(candidate, built, outcome.tasks, path, options)
+    result = replace(
+        result,
+        learning_rate=arguments["learning_rate"],
+        interrupted=outcome.interrupted,
+        steps=len(state.notes["losses"]),
+        resumed=resumed,
+        warnings=tuple(outcome.warnings),
+    )
+    answered = {}
+    try:
+        if not outcome.interrupted and len(tasks) == 1 and "dev" not in splits_trained_on(options):
+            answered = _calibrated(candidate, built, tasks, result.path)
+        result = evaluated(result, tasks, folder, options, answered=answered)
+    except KeyboardInterrupt:
+        warnings = (*result.warnings, "The model's evaluation was interrupted.")
+        result = replace(result, interrupted=True, warnings=warnings)
+    if (
+        answered
+        and answered["dev"].head.labeller.thresholds
+        and "test" not in tasks[0].splits
+        and not result.interrupted
+    ):
+        result = replace(result, warnings=(*result.warnings, _THRESHOLDS_FROM_DEV))
+    _note_training_data(result, outcome.tasks, options)
+    return result
+
+
+def _calibrated(candidate: Candidate, built: BuiltModel, tasks: TaskSet, path: Path | None) -> dict[str, Split]:
+    """Calibrate a classifier on dev, and save it again. Gives its answers there, or nothing for any other model."""
+    head = _head_of(built, tasks)
+    dev = tasks[0].splits.get("dev", [])
+    if not can_calibrate(head, dev, candidate.options.model):
+        return {}
+    with isolated(tasks.seed):
+        answers = calibrate_on(head, tasks[0].metric, dev)
+    if path is not None and is_main_process():
+        save_whole(path, built.model.save)
+    return {"dev": answers}
+
+
+def _with_few_labels(folder: Path, candidate: Candidate, built: BuiltModel, tasks: TaskSet) -> FineTuneResult:
+    rate = recipe.default_learning_rate(built)
+    use_amp = fastest_precision(flair.device) is Precision.BFLOAT16
+    with isolated(tasks.seed), heap_kept():
+        fitted = few_labels.fit(_head_of(built, tasks), tasks[0], rate, half_precision(use_amp))
+    if not fitted.steps:
+        candidate = replace(candidate, layers=replace(candidate.layers, frozen=-1))
+        rate = 0.0
+    trainer = Trainer(built, build_corpus(tasks, in_memory=False))
+    trainer.start_card(ranking_plugin(candidate, tasks), learning_rate=rate, use_amp=use_amp, loss="contrastive")
+    save_whole(folder / FINAL, built.model.save)
+
+    result = _result(candidate, built, tasks, folder / FINAL, {})
+    result = replace(
+        result,
+        learning_rate=rate,
+        steps=fitted.steps,
+        reason=fitted.reason,
+        seconds=fitted.seconds,
+        warnings=tuple(fitted.warnings),
+    )
+    _note_training_data(result, tasks, {})
+    answered = {} if fitted.out_of_fold is None else {OUT_OF_FOLD: fitted.out_of_fold}
+    result = evaluated(result, tasks, folder, {}, answered=answered)
+    if result.evaluation is None:
+        return result
+    return replace(result, head_score=evaluate([fitted.frozen_head[result.evaluation.method]]).score)
+
+
+def _head_of(built: BuiltModel, tasks: TaskSet) -> Head:
+    return Head(built.model, TaskRecord.of(tasks[0]))
+
+
+def _result(
+    candidate: Candidate, built: BuiltModel, trained_on: TaskSet, path: Path, options: Mapping[str, Any]
+) -> FineTuneResult:
+    """As yet without scores, and without how the training went."""
+    layers = candidate.layers
+    return FineTuneResult(
+        model=built.model.eval(),
+        base_model=candidate.name,
+        path=path if path.exists() else None,
+        metric=metric_name(trained_on, options),
+        dev_score=None,
+        test_score=None,
+        learning_rate=0.0,
+        confusion={},
+        top_layer=int(layers.top_layer),
+        frozen=layers.frozen,
+        analysis=layers.analysis,
+        data=trained_on.report,
+        versions=versions(),
+        head_only=layers.frozen is not None or not built.encoder.is_fine_tuned,
+        interrupted=False,
+        train_examples={data.label_type: len(data.splits["train"]) for data in trained_on},
+        ranking=candidate.ranking,
+    )
+
+
+def _note_training_data(result: FineTuneResult, trained_on: TaskSet, options: Mapping[str, Any]) -> None:
+    """The note holds the checksum of the model's file, which must be final."""
+    if result.path is not None and is_main_process():
+        TrainingData.of(trained_on, splits_trained_on(options)).save_beside(result.path)
 
 
 def _state_in(folder: Path, key: str, candidate: Candidate, options: Mapping[str, Any]) -> RunState:

@@ -90,8 +90,7 @@ class Trainer(ModelTrainer):
         Returns:
             The tasks, with the train examples that were read.
         """
-        self.model.model_card = self._initialize_model_card(**options | {"plugins": []})
-        record.write(self.model)
+        self.start_card(record, **options)
         with tuned_forward(self._built.embeddings, half_precision(options.get("use_amp", False))), heap_kept():
             read = fit_final_heads(self._built, tasks, offset, budget)
         if offset:
@@ -104,6 +103,11 @@ class Trainer(ModelTrainer):
         if options.get("save_final_model", True):
             self._save_model(base_path / FINAL)
         return read
+
+    def start_card(self, record: RankingPlugin, **options: Any) -> None:
+        """For a model that is trained without Flair's loop, which would write the card."""
+        self.model.model_card = self._initialize_model_card(**options | {"plugins": []})
+        record.write(self.model)
 
     def reset_training_attributes(self) -> None:
         """Frees the optimizer's state at once. A scheduler that outlives the run would keep it."""
