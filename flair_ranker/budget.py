@@ -1,4 +1,4 @@
-"""`Budget`: the time that a piece of work may take. Nothing else decides by the clock."""
+"""`Budget`: the time that a piece of work may take. Nothing else knows a deadline."""
 
 import copy
 import math

@@ -65,8 +65,7 @@ def train(args: Namespace) -> Outcome:
         "model": result.base_model,
         "path": str(result.path),
         "metric": result.metric,
-        # A constant prediction has no correlation, and JSON has no NaN.
-        **{f"{split}_score": None if score is None or math.isnan(score) else score for split, score in scores.items()},
+        **{f"{split}_score": _number(score) for split, score in scores.items()},
         **{name: getattr(result.evaluation, name, None) for name in ("interval", "baseline", "scores")},
         "warnings": result.warnings,
         "resumed": result.resumed,
@@ -76,13 +75,18 @@ def train(args: Namespace) -> Outcome:
         "head_only": result.head_only,
         "steps": result.steps,
         "interrupted": result.interrupted,
-        "finalists": list(map(asdict, result.finalists)),
+        "finalists": [asdict(one) | {"estimate": _number(one.estimate)} for one in result.finalists],
         "data": asdict(selector.data),
         "seconds": result.seconds,
         "reason": result.reason,
         "ranking": result.ranking and storage.to_document(result.ranking),
     }
     return Outcome(f"{result.ranking or ''}\n\n{result}".lstrip("\n"), document, result.interrupted)
+
+
+def _number(score: float | None) -> float | None:
+    """JSON has no NaN, which a constant prediction has for a correlation, and an unranked model for its score."""
+    return None if score is None or math.isnan(score) else score
 
 
 def _load(args: Namespace) -> list[LoadedCorpus]:

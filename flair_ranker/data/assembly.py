@@ -58,7 +58,7 @@ def read_path(
             may_have_header = options.header is None and "no header" in table.detected
             part = _Part(own_split or split, file.path, table, may_have_header)
             parts += _divided(part, task, [*options.names, label_type], is_whole_split=own_split is not None)
-    source = _source(_within(parts, options.budget), label_type, task, columns, trained)
+    source = _source(parts, label_type, task, columns, trained, options.budget)
     source.origin = replace(source.origin, files=files_behind(given, splits))
     if unused:
         source.detected.insert(len(parts), f"Files not used: {listing(file.name for file in unused)}")
@@ -76,16 +76,16 @@ def read_frame(
     if not len(table):
         raise RankerValueError("The DataFrame has no rows. Give one with labelled examples.")
     parts = _divided(_Part("train", Path("the DataFrame"), table), task, [*columns.names, label_type])
-    return _source(_within(parts, budget), label_type, task, columns, trained)
-
-
-def _within(parts: list[_Part], budget: Budget) -> list[_Part]:
-    tables = thinned([part.table for part in parts], budget)
-    return [part._replace(table=table) for part, table in zip(parts, tables, strict=True)]
+    return _source(parts, label_type, task, columns, trained, budget)
 
 
 def _source(
-    parts: list[_Part], label_type: str | None, task: str | None, columns: Chosen, trained: Origin | None
+    parts: list[_Part],
+    label_type: str | None,
+    task: str | None,
+    columns: Chosen,
+    trained: Origin | None,
+    budget: Budget,
 ) -> DatasetSource | DocumentSource:
     parts = sorted(parts, key=lambda part: [*SPLIT_WORDS].index(part.split))
     first = parts[0].table
@@ -95,6 +95,8 @@ def _source(
             roles = find_roles(first, label_type, task, columns)
         except RankerValueError as error:  # What the format left out may be the cause.
             raise RankerValueError(" ".join([*first.warnings, str(error)])) from error
+    tables = thinned([part.table for part in parts], roles.label, budget)
+    parts = [part._replace(table=table) for part, table in zip(parts, tables, strict=True)]
     label_type = label_type or ("label" if roles.label.isdecimal() or roles.indicators else roles.label)
 
     source: DatasetSource | DocumentSource

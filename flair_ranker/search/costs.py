@@ -87,7 +87,8 @@ class Cost:
         """For the shortest run that is worth more than a smaller model's."""
         if not self.steps:
             return 0.0
-        return self.training(_PROPERLY * min(self.steps, _AMPLE_STEPS), from_trial=from_trial)
+        steps = max(_PROPERLY * min(self.steps, _AMPLE_STEPS), min(self.steps, FEWEST_STEPS))
+        return self.training(steps, from_trial=from_trial)
 
     def steps_in(self, seconds: float, *, from_trial: bool = False) -> float:
         if not self.steps:
@@ -106,6 +107,7 @@ class Costs:
     Attributes:
         budget: That of the whole call.
         left_out: For each candidate that did not fit, why not.
+        took_cheapest: Whether the latest finalist was taken for its cost, because none fitted.
     """
 
     def __init__(
@@ -118,6 +120,7 @@ class Costs:
         self.budget = budget
         self._costs: dict[str, Cost] = {}
         self.left_out: dict[str, str] = {}
+        self.took_cheapest = False
 
     def __getitem__(self, name: str) -> Cost:
         return self._costs[name]
@@ -125,29 +128,48 @@ class Costs:
     def pool(self) -> list[str]:
         """The candidates that could be trained properly after a ranking. The cheapest transformer stays in any case."""
         names = self._cheapest_first(self._search.standings())
-        transformers = [name for name in names if self._search.candidates[name].has_layers]
+        transformers = [name for name in names if self._search.encoders[name].has_layers]
         fitting = [name for name in names if self._fits(name, (1 - RANKING) * self.budget.left)]
         if not set(fitting) & set(transformers):
             fitting += self._cheapest(transformers)
         return self._taken(fitting)
 
-    def finalists(self, best_first: Sequence[str], tried: Collection[str], trained: Collection[str]) -> list[str]:
-        """The best that can all be trained properly, up to `top_k`, or else the cheapest candidate.
+    def finalists(
+        self, best_first: Sequence[str], most: int, tried: Collection[str] = (), trained: Collection[str] = ()
+    ) -> list[str]:
+        """The best that can all be trained properly, or else the cheapest candidate.
 
         Args:
             best_first: The candidates that have a score.
+            most: How many are wanted.
             tried: Those that can go on from their trial.
             trained: Those that are finished, and so cost nothing.
         """
         chosen = list(trained)
         seconds = self.budget.left
         for name in best_first:
-            if name in chosen or len(chosen) == self._training.top_k:
+            if name in chosen or len(chosen) == most or not self._fits(name, seconds, from_trial=name in tried):
                 continue
-            if self._fits(name, seconds, from_trial=name in tried):
-                chosen.append(name)
-                seconds -= self[name].proper_training(from_trial=name in tried)
-        return self._taken(chosen or self._cheapest(self._search.standings()))
+            needed = self[name].proper_training(from_trial=name in tried)
+            if chosen and needed + self.for_the_test([*chosen, name]) > seconds:
+                self.left_out[name] = self._too_costly()
+                continue
+            chosen.append(name)
+            seconds -= needed
+        self.took_cheapest = not chosen
+        return self._taken(chosen or self._cheapest(best_first) or self._cheapest(self._search.standings()))
+
+    def for_the_test(self, finalists: Iterable[str]) -> float:
+        """The seconds to load and score the winner of a shortlist."""
+        return MARGIN * max(self[name].setup + self[name].evaluation for name in finalists)
+
+    def shares(self, groups: Sequence[Sequence[str]], seconds: float) -> list[float]:
+        """For groups of finalists that run one after another. Each gets its proper training, and a part of the rest."""
+        least = [max(self[name].proper_training() for name in group) for group in groups]
+        whole = [max(self[name].training() for name in group) for group in groups]
+        weights = [1.0] * len(groups) if math.inf in whole else whole
+        spare = seconds - sum(least)
+        return [needed + spare * (weight / sum(weights)) for needed, weight in zip(least, weights, strict=True)]
 
     def for_choosing(self, names: Iterable[str]) -> float:
         """The seconds to choose among these, or among their layers: a share, or all that training will not need."""
@@ -161,14 +183,17 @@ class Costs:
         if name in self._costs and self[name].proper_training(from_trial=from_trial) <= max(seconds, 0):
             return True
         if name in self._costs or self._may_plan():
-            self.left_out[name] = f"Left out: it cannot be trained properly within the {self.budget.name}."
+            self.left_out[name] = self._too_costly()
         else:
             self.left_out[name] = f"Left out: the {self.budget.name} had no time to estimate its cost."
         return False
 
+    def _too_costly(self) -> str:
+        return f"Left out: it cannot be trained properly within the {self.budget.name}."
+
     def _is_worth_estimating(self, name: str) -> bool:
         """Not once the planning's share is used up, or a cheaper model has been found to get hardly a step."""
-        candidates = self._search.candidates
+        candidates = self._search.encoders
         if not self._costs or not candidates[name].has_layers:
             return True
         cheaper = [other for other in self._costs if forward_cost(candidates[other]) <= forward_cost(candidates[name])]
@@ -178,9 +203,9 @@ class Costs:
         return self.budget.phases.get("planning", 0) <= PLANNING * self.budget.total
 
     def _cheapest_first(self, names: Iterable[str]) -> list[str]:
-        """Embeddings objects come last, since their cost is not known."""
-        candidates = self._search.candidates
-        return sorted(names, key=lambda name: (not candidates[name].has_layers, forward_cost(candidates[name]), name))
+        """Those of equal cost keep their order. Embeddings objects come last, since their cost is not known."""
+        candidates = self._search.encoders
+        return sorted(names, key=lambda name: (not candidates[name].has_layers, forward_cost(candidates[name])))
 
     def _cheapest(self, names: Iterable[str]) -> list[str]:
         """One name, or none if all have failed."""
@@ -195,13 +220,13 @@ class Costs:
         for name in names:
             self.left_out.pop(name, None)
             with self.budget.downloading(), suppress(Exception):  # Loading will report it.
-                list(self._search.candidates[name].download())
+                list(self._search.encoders[name].download())
         return names
 
     def _estimate(self, name: str) -> None:
         if name in self._costs or name in self._search.failures:
             return
-        encoder = self._search.candidates[name]
+        encoder = self._search.encoders[name]
         tasks = self._tasks
         try:
             with self.budget.downloading():

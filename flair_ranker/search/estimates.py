@@ -98,17 +98,21 @@ def estimate(
     rows = sum(len(data.targets) for data in tasks)
     probe = (4 * rows + 20 * width) * width**2 * rates.subword / (weights / depth)  # As so many more multiplications.
     is_frozen = training is not None and training.layers.frozen is not None
-    per_step = batch * per_text if is_frozen else depth * rates.step
+    kept = depth  # The layers that are trained.
+    if training is not None and isinstance(training.layers.top_layer, int):
+        kept = max(depth + training.layers.top_layer + 1, 1)
+    per_kept_text = kept * rates.subword * padded_length
+    per_step = batch * per_kept_text if is_frozen else kept * rates.step
     per_step += batch * words * _PYTHON_SECONDS_A_WORD
-    per_held_out = depth * rates.exact * padded_length + words * _PYTHON_SECONDS_A_WORD
+    per_held_out = kept * rates.exact * padded_length + words * _PYTHON_SECONDS_A_WORD
     activations = _ACTIVATION_BYTES * min(batch * max(lengths), TOKENS_AT_ONCE) * width * depth
     return replace(
         known,
         latency_ms=1000 * depth * rates.text,
         rank_seconds=loading + tasks.report.used * per_text + probe,
         rank_mb=(_PROCESS_BYTES + 4 * parameters + 2 * weights) / 1e6,
-        train_seconds=3 * loading + steps * per_step + forward_passes * per_text + held_out * per_held_out,
-        text_seconds=per_text,
+        train_seconds=3 * loading + steps * per_step + forward_passes * per_kept_text + held_out * per_held_out,
+        text_seconds=per_kept_text,
         evaluation_seconds=per_held_out,
         step_seconds=per_step,
         steps=steps,

@@ -30,6 +30,7 @@ class FinalistRecord:
         key: Of the weights, the data, the options and the time budget. None for an embeddings object.
         file: With `checksum`, the model's.
         warnings: Those about its training, and not about its dev score.
+        notes: Those of its limit, under a time budget.
     """
 
     key: str | None
@@ -44,16 +45,18 @@ class FinalistRecord:
     train_examples: dict[str, int] = field(default_factory=dict)
     resumed: bool = False
     warnings: list[str] = field(default_factory=list)
+    notes: dict[str, Any] = field(default_factory=dict)
 
     def save(self, folder: Path) -> None:
         write_whole(folder / _RECORD, json.dumps({"format": FORMAT, "version": VERSION, **asdict(self)}, indent=2))
 
     @staticmethod
-    def load(folder: Path, key: str | None) -> "FinalistRecord | None":
+    def load(folder: Path) -> "FinalistRecord | None":
+        """None if there is none that can be read. The finalist is then trained again."""
         try:
             document = json.loads((folder / _RECORD).read_bytes())
             is_ours = document.pop("format") == FORMAT and document.pop("version") in (1, VERSION)
-            return FinalistRecord(**document) if is_ours and key is not None and document["key"] == key else None
+            return FinalistRecord(**document) if is_ours else None
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return None
 
@@ -99,6 +102,7 @@ def train(
         train_examples=dict(result.train_examples),
         resumed=result.resumed,
         warnings=[warning for warning in result.warnings if warning not in held_out],
+        notes={} if candidate.limit is None else dict(candidate.limit.notes),
     )
 
 

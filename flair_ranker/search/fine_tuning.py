@@ -4,6 +4,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from flair.distributed_utils import is_main_process
 
@@ -15,13 +16,14 @@ from flair_ranker.results.public import FineTuneResult
 from flair_ranker.scoring.scores import PairedScore
 from flair_ranker.search.costs import Costs
 from flair_ranker.search.halving import Round, Search
-from flair_ranker.search.limits import Limits
 from flair_ranker.search.pool import NoModelError, reported
+from flair_ranker.search.run_limits import RunLimits
 from flair_ranker.search.trials import TrialRound
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import run
 from flair_ranker.training.base_path import BasePath
 from flair_ranker.training.building import Candidate
+from flair_ranker.training.checkpoints import notes_in
 from flair_ranker.training.evaluation import is_lower_better
 from flair_ranker.training.options import TrainOptions
 
@@ -47,7 +49,7 @@ class FineTuningStage:
         costs: Costs | None,
     ) -> None:
         """There are `costs` only under a time budget."""
-        self.candidates = candidates
+        self.candidates = dict(candidates)
         self.finalists: dict[str, Candidate] = {}
         self.tasks = self.part = self.training = tasks
         self._search = search
@@ -62,13 +64,14 @@ class FineTuningStage:
             best = list(self.candidates)[: self._options.top_k]
             return [name for name in best if name not in search.failures]
         scored = [name for name in search.standings() if self.candidates[name].was_scored]
-        return self._costs.finalists(scored, self._trial_weights(), self._trained())
+        return self._costs.finalists(scored, self._options.top_k, self._trial_weights(), self._trained())
 
     def run(self, names: Sequence[str]) -> Round:
         (name,) = names
         with isolated(self.tasks.seed, choose_device(self._options.device)):
             try:
-                self.part = self.training = self._enter(names, [self._base.work])
+                self._prepare(name)
+                self.part = self.training = self._enter(names)
                 with self._budget.phase("training and evaluation"):
                     log_file = self._base.start_log()
                     result = run.fine_tune(
@@ -95,17 +98,27 @@ class FineTuningStage:
         trials = [played for played in self._search.rounds if isinstance(played, TrialRound)]
         return trials[0].weights if trials else {}
 
-    def _enter(self, names: Sequence[str], folders: Sequence[Path], *, is_tested_later: bool = False) -> TaskSet:
+    def _notes(self, name: str) -> Mapping[str, Any]:
+        """Those that an earlier run of this finalist has left."""
+        return notes_in(self._base.work)
+
+    def _prepare(self, name: str) -> None:
+        """Under a time budget, the layer analysis comes before the time is divided. It loads the model."""
+        if self._costs is not None:
+            limits = RunLimits(self._costs, self.tasks, self._options, self._search.warnings)
+            self.candidates[name] = limits.with_layers(self.candidates[name])
+
+    def _enter(self, names: Sequence[str], *, is_tested_later: bool = False) -> TaskSet:
         """Add these to the finalists, each with its limit. Gives the part of the data that there is time for."""
         entrants = [self.candidates[name] for name in names]
-        if self._costs is None:
-            self.finalists |= dict(zip(names, entrants, strict=True))
-            return self.tasks
-        limits = Limits(self._costs, self.tasks, self._options, self._search.warnings)
-        entrants = [limits.with_layers(self._from_its_trial(entrant, self._costs)) for entrant in entrants]
-        with self._budget.phase("training and evaluation"):
-            at_once = self._search.backend.at_once(len(names))
-            entrants, part = limits.limited(entrants, folders, at_once=at_once, is_tested_later=is_tested_later)
+        part = self.tasks
+        if self._costs is not None:
+            limits = RunLimits(self._costs, self.tasks, self._options, self._search.warnings)
+            entrants = [self._from_its_trial(entrant, self._costs) for entrant in entrants]
+            notes = [self._notes(name) for name in names]
+            with self._budget.phase("training and evaluation"):
+                at_once = self._search.backend.at_once(len(names))
+                entrants, part = limits.limited(entrants, notes, at_once=at_once, is_tested_later=is_tested_later)
         self.finalists |= dict(zip(names, entrants, strict=True))
         return part
 

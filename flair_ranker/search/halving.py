@@ -39,15 +39,15 @@ class Search:
     """The candidates of one call, and what is known of them so far.
 
     Attributes:
-        candidates: By name, in the order in which they were given, with those that have failed.
+        encoders: Of the candidates by name, in the order in which they were given, with those that have failed.
         backend: Where the stages run.
         failures: For each model that cannot be used, why not.
         rounds: One for each stage that has run.
         warnings: For the result, of what there was no time for.
     """
 
-    def __init__(self, candidates: Mapping[str, Encoder], backend: Backend) -> None:
-        self.candidates = dict(candidates)
+    def __init__(self, encoders: Mapping[str, Encoder], backend: Backend) -> None:
+        self.encoders = dict(encoders)
         self.backend = backend
         self.failures: dict[str, str] = {}
         self.rounds: list[Round] = []
@@ -56,7 +56,7 @@ class Search:
     def standings(self) -> list[str]:
         """The usable candidates: by the last round that they reached, then by score. The unscored come last."""
         scored = [name for played in reversed(self.rounds) for name in played.scores]
-        return [name for name in dict.fromkeys([*scored, *self.candidates]) if name not in self.failures]
+        return [name for name in dict.fromkeys([*scored, *self.encoders]) if name not in self.failures]
 
     def latest_scores(self) -> dict[str, PairedScore]:
         """Those of the last round that has any."""

@@ -27,7 +27,7 @@ def plan(encoders: Mapping[str, Encoder], tasks: TaskSet, options: RankOptions, 
     planned = []
     with isolated(tasks.seed, options.device):
         for name in candidates:
-            encoder = search.candidates[name]
+            encoder = search.encoders[name]
             try:
                 model = estimate(encoder, tasks, options, tokenizer_of(encoder))
                 latency = model.latency_ms or 0

@@ -65,9 +65,9 @@ def _gpu_memory(device: torch.device) -> float:
 def look_up(search: Search, tasks: TaskSet, options: RankOptions) -> None:
     """Make each candidate ready for use. One that cannot be, or is outside the user's limits, becomes a failure."""
     with isolated(tasks.seed):
-        for name, encoder in search.candidates.items():
+        for name, encoder in search.encoders.items():
             try:
-                search.candidates[name] = _within_limits(encoder.look_up(needs_words=tasks.needs_words), options)
+                search.encoders[name] = _within_limits(encoder.look_up(needs_words=tasks.needs_words), options)
             except Exception as error:
                 search.failures[name] = reported(name, error)
 
@@ -76,7 +76,7 @@ def reported(name: str, error: BaseException) -> str:
     """Logs a model's failure, and gives its reason."""
     log.debug("Traceback of the failure:", exc_info=error)
     reason = explain(error)
-    log.warning(printable(f"{name} failed: {reason}"))
+    log.warning(printable(f"{name}: {reason}" if isinstance(error, LeftOutError) else f"{name} failed: {reason}"))
     return reason
 
 

@@ -82,7 +82,7 @@ def rank_pool(
         mismatch: A warning that the models are for another language.
         left_out: For each other candidate, why a time budget left it out.
     """
-    pool = {name: search.candidates[name] for name in names}
+    pool = {name: search.encoders[name] for name in names}
     log.info(f"Scoring with {options.method}, in {options.precision} on {options.device}")
     if mismatch:
         log.warning(mismatch)
@@ -93,13 +93,17 @@ def rank_pool(
         if fractions:
             stages = [FrozenStage(scorer, fraction, number) for number, fraction in enumerate(fractions, start=1)]
         search.run(stages if trials is None else [*stages, trials])
+        if fractions and not search.latest_scores():  # The time is up, but the cache may have final scores.
+            fractions = []
+            search.rounds.clear()
+            search.run([FrozenStage(scorer, 1.0)])
     rounds = [played for played in search.rounds if isinstance(played, FrozenRound)]
     tried = next((played for played in search.rounds if isinstance(played, TrialRound)), None)
 
     unscored = rounds[0].unfinished if rounds else ()
     late = f"Not scored within the {budget.name} of {budget.total:.4g} s."
     causes = dict.fromkeys(unscored, late) | search.failures
-    reasons = {name: causes[name] for name in search.candidates if name in causes}
+    reasons = {name: causes[name] for name in search.encoders if name in causes}
     reasons |= {name: cause for name, cause in left_out.items() if name not in reasons}
     if not rounds or not rounds[0].scores:
         raise NoModelError("No model could be ranked.", reasons, unscored)

@@ -17,7 +17,7 @@ def explained(result: FineTuneResult, stage: FineTuningStage, search: Search, co
     """The result with its `reason`, its `seconds`, and the warnings about the time."""
     winner = stage.finalists[result.base_model]
     sentences = [
-        _why_chosen(winner, result, stage.candidates, search.failures),
+        _why_chosen(winner, result, stage.candidates, search.failures, costs.took_cheapest),
         _how_trained(winner, result),
         *_cut_splits(result, stage),
         *_passed_over(costs.left_out | search.failures, result),
@@ -28,7 +28,11 @@ def explained(result: FineTuneResult, stage: FineTuningStage, search: Search, co
 
 
 def _why_chosen(
-    winner: Candidate, result: FineTuneResult, candidates: Mapping[str, Candidate], failed: Collection[str]
+    winner: Candidate,
+    result: FineTuneResult,
+    candidates: Mapping[str, Candidate],
+    failed: Collection[str],
+    is_cheapest: bool,
 ) -> str:
     name = winner.name
     compared = [finalist for finalist in result.finalists if finalist.failure is None]
@@ -42,7 +46,10 @@ def _why_chosen(
 
     names = list(candidates)
     better = names[: names.index(name)]
-    if any(other not in failed for other in better):
+    lacked_time = any(other not in failed for other in better)
+    if lacked_time and is_cheapest:
+        return f"No model could be trained properly in the time, and {name} was the cheapest."
+    if lacked_time:
         best_of = "the models that there was time for"
     elif better:
         best_of = "the models that could be used"

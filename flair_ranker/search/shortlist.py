@@ -10,7 +10,7 @@ from flair_ranker.budget import Budget
 from flair_ranker.data.carving import set_aside
 from flair_ranker.disk import replacing, writable_folder
 from flair_ranker.encoders.runtime.hardware import choose_device
-from flair_ranker.errors import RankerError, RankerValueError, option
+from flair_ranker.errors import ModelError, RankerError, RankerValueError, option
 from flair_ranker.inference.training_data import TRAINING_DATA
 from flair_ranker.inference.unpickling import load_model
 from flair_ranker.isolation import isolated
@@ -20,20 +20,33 @@ from flair_ranker.results.records import Finalist
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.scoring.scores import PairedScore
 from flair_ranker.search import finalists
+from flair_ranker.search.costs import Costs
 from flair_ranker.search.finalists import FinalistRecord
 from flair_ranker.search.fine_tuning import FineTuningStage, dev_scores
-from flair_ranker.search.halving import Round
+from flair_ranker.search.halving import Round, Search
 from flair_ranker.search.pool import reported
 from flair_ranker.tasks.task_data import TaskSet
+from flair_ranker.training.base_path import BasePath
+from flair_ranker.training.building import Candidate
+from flair_ranker.training.checkpoints import notes_in
 from flair_ranker.training.evaluation import evaluated
+from flair_ranker.training.options import TrainOptions
 from flair_ranker.version import versions
 
 
 class ShortlistStage(FineTuningStage):
     """Each finalist has a folder and a record of its own, so that a later call need not train it again."""
 
-    def __init__(self, *arguments: Any) -> None:
-        super().__init__(*arguments)
+    def __init__(
+        self,
+        search: Search,
+        base: BasePath,
+        candidates: Mapping[str, Candidate],
+        tasks: TaskSet,
+        options: TrainOptions,
+        costs: Costs | None,
+    ) -> None:
+        super().__init__(search, base, candidates, tasks, options, costs)
         self._keys: dict[str, str | None] = {}
         self._records: dict[str, FinalistRecord] = {}
         self._from_earlier: set[str] = set()  # Those that an earlier call finished.
@@ -42,15 +55,14 @@ class ShortlistStage(FineTuningStage):
     def run(self, names: Sequence[str]) -> Round:
         new = [name for name in names if name not in self._records]
         with isolated(self.tasks.seed, choose_device(self._options.local_device)):
-            if new:
-                part = self._enter(new, [self._folder(name) for name in new], is_tested_later=True)
-                if not self._records:  # One that takes another's place gets the data that the rest had.
-                    self.part = part
-                    self.training = _for_training(part, self._options.trainer, must_choose=len(names) > 1)
-            with self._budget.phase("training and evaluation"):
-                self._recall(new)
-                self._train([name for name in new if name not in self._records | self._errors])
-                self._replace_a_lost_winner()
+            for name in new:
+                try:
+                    self._prepare(name)
+                except ModelError as error:
+                    self.finalists[name] = self.candidates[name]
+                    self._errors[name] = error
+            if new and self._errors.keys().isdisjoint(new):
+                self._train_new(new, must_choose=len(names) > 1)
         failures = {name: reported(name, self._errors[name]) for name in names if name in self._errors}
         return Round(scores=self._scores(), failures=failures)
 
@@ -71,6 +83,20 @@ class ShortlistStage(FineTuningStage):
             for weights in (FINAL, BEST):
                 (self._folder(name) / weights).unlink(missing_ok=True)
         return result
+
+    def _train_new(self, names: Sequence[str], *, must_choose: bool) -> None:
+        part = self._enter(names, is_tested_later=True)
+        if not self._records:  # One that takes another's place gets the data that the rest had.
+            self.part = part
+            self.training = _for_training(part, self._options.trainer, must_choose=must_choose)
+        with self._budget.phase("training and evaluation"):
+            self._recall(names)
+            self._train([name for name in names if name not in self._records | self._errors])
+            self._replace_a_lost_winner()
+
+    def _notes(self, name: str) -> Mapping[str, Any]:
+        record = FinalistRecord.load(self._folder(name))
+        return notes_in(self._folder(name)) if record is None else record.notes
 
     def _trained(self) -> Collection[str]:
         return self._records.keys()
@@ -95,8 +121,8 @@ class ShortlistStage(FineTuningStage):
             except Exception as error:
                 self._errors[name] = error
                 continue
-            record = FinalistRecord.load(self._folder(name), self._keys[name])
-            if record is not None:
+            record = FinalistRecord.load(self._folder(name))
+            if record is not None and record.key is not None and record.key == self._keys[name]:
                 self._records[name] = record
                 self._from_earlier.add(name)
                 log.info(printable(f"{name} was trained earlier, and is not trained again"))

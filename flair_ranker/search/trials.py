@@ -81,6 +81,7 @@ class TrialStage:
         trials = {name: self._trials[name] for name in names if name in self._trials}
         late = f"The {self._budget.name} left no time for it."
         missing = {name: errors.get(name, late) for name in names if name not in trials}
+        unfinished = tuple(name for name in missing if name not in errors)
 
         scores = self._search.latest_scores()
         if len(trials) > 1:
@@ -89,7 +90,7 @@ class TrialStage:
             scores = dict(sorted(combined(scores, signed).items(), key=lambda item: -item[1].score))
         files = {name: self._weights_file(name) for name in new}
         weights = {name: file for name, file in files.items() if file is not None and file.exists()}
-        return TrialRound(scores=scores, trials=trials, missing=missing, weights=weights)
+        return TrialRound(scores=scores, unfinished=unfinished, trials=trials, missing=missing, weights=weights)
 
     def _in_time(self, names: Sequence[str]) -> Sequence[str]:
         """As many of the best as there is time for. A single trial would compare nothing."""
@@ -104,7 +105,7 @@ class TrialStage:
     def _train(self, names: Sequence[str]) -> dict[str, str]:
         """Gives the reason for each trial that failed. Its model is still a candidate."""
         log.info(f"Trials of {STEPS} steps for {len(names)} of the {len(self._search.latest_scores())} models")
-        encoders = [self._search.candidates[name] for name in names]
+        encoders = [self._search.encoders[name] for name in names]
         calls: dict[str, Callable[[], TrialScore]] = {}
         for encoder in encoders:
             weights = self._weights_file(encoder.name)
@@ -136,7 +137,7 @@ class TrialStage:
 
     def _recall(self, name: str) -> None:
         cache = self._options.cache
-        encoder = self._search.candidates[name]
+        encoder = self._search.encoders[name]
         weights = None if cache is None else encoder.fingerprint()
         if cache is None or weights is None:
             return

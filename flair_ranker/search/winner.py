@@ -11,7 +11,7 @@ from pathlib import Path
 import flair
 
 from flair_ranker.budget import Budget
-from flair_ranker.errors import option
+from flair_ranker.errors import counted, listing, option
 from flair_ranker.execution.backends import open_backend
 from flair_ranker.inference.predictor import Predictor
 from flair_ranker.log import log, printable
@@ -24,7 +24,7 @@ from flair_ranker.search.halving import Search
 from flair_ranker.search.pool import NoModelError, language_mismatch, look_up
 from flair_ranker.search.ranking import check_scorable, rank_all, rank_pool
 from flair_ranker.search.shortlist import ShortlistStage
-from flair_ranker.search.trials import TrialStage
+from flair_ranker.search.trials import TrialRound, TrialStage
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training.base_path import BasePath
 from flair_ranker.training.building import Candidate
@@ -94,11 +94,9 @@ def fine_tune_winner(
             else:
                 ranking = _rank_in_time(search, tasks, request, options, costs, Path(folder))
             _save(ranking, request, search)
-            candidates = _as_ranked(candidates, search, ranking)
+            candidates = _as_ranked(candidates, search, ranking, keeps_unscored=costs is not None)
 
-        is_single = backend.is_local and 1 in (options.top_k, len(candidates))
-        kind = FineTuningStage if is_single else ShortlistStage
-        stage = kind(search, base, candidates, tasks, options, costs)
+        stage = _last_stage(search, base, candidates, tasks, options, costs)
         search.run([stage])
         result = stage.result()
 
@@ -109,43 +107,87 @@ def fine_tune_winner(
     return reasons.explained(result, stage, search, costs)
 
 
+def _last_stage(
+    search: Search,
+    base: BasePath,
+    candidates: Mapping[str, Candidate],
+    tasks: TaskSet,
+    options: TrainOptions,
+    costs: Costs | None,
+) -> FineTuningStage:
+    """A single finalist on this machine needs no shortlist."""
+    finalists = min(options.top_k, len(candidates))
+    if costs is not None and finalists > 1:
+        scored = [name for name, candidate in candidates.items() if candidate.was_scored]
+        fitting = len(costs.finalists(scored, finalists))
+        if fitting < finalists:
+            search.warnings.append(
+                f"There was time to train {counted(fitting, 'model')} of the {finalists} that {option('top_k')} asks "
+                f"for. Raise {option('time_budget')}."
+            )
+        finalists = fitting
+    if finalists <= 1 and search.backend.is_local:
+        return FineTuningStage(search, base, candidates, tasks, replace(options, top_k=1), costs)
+    return ShortlistStage(search, base, candidates, tasks, options, costs)
+
+
 def _rank_in_time(
     search: Search, tasks: TaskSet, request: RankRequest, training: TrainOptions, costs: Costs, folder: Path
 ) -> Ranking | None:
     """Rank the models that fit, in the ranking's share of the budget. `folder` is for the weights of trials."""
-    names = costs.pool()
-    mismatch = language_mismatch(names, request.language)
+    options = request.options
     ranking = None
-    if len(names) > 1 or (names and request.needs_scores):
-        options = request.options
+    more_time = f"Raise {option('time_budget')}."
+    names = costs.pool()
+    while ranking is None and (len(names) > 1 or (names and request.needs_scores)):
         seconds = costs.for_choosing(names)
-        if seconds < (options.time_limit or math.inf):
-            share = costs.budget.part(seconds, "budget's ranking limit")
-            more_time = f"Raise {option('time_budget')}."
-        else:
-            share = costs.budget.part(options.time_limit or math.inf, option("time_limit"))
+        share = costs.budget.part(seconds, "ranking's time limit")
+        if options.time_limit is not None and options.time_limit <= seconds:
+            share = costs.budget.part(options.time_limit, option("time_limit"))
             more_time = f"Raise {option('time_limit')}."
-
-        options = options.for_backend(search.backend, share)
-        has_trials = options.strategy.has_trials
-        if options.strategy == Strategy() and seconds > _AMPLE * sum(costs[name].ranking for name in names):
-            options = replace(options, strategy=Strategy(races=False))
-            has_trials = training.layers.frozen is None and tasks.report.used >= _FEWEST_FOR_TRIALS
-        kept_in = folder if training.can_go_on_from_a_trial else None
-        trials = TrialStage(search, tasks, options, share, costs, kept_in) if has_trials else None
         try:
-            with share.phase("ranking"):
-                ranking = rank_pool(search, names, tasks, options, share, trials, mismatch, costs.left_out)
+            ranking = _rank_in_share(search, names, tasks, request, training, costs, share, folder)
         except NoModelError as error:
-            if options.max_latency_ms is not None:
-                unmeasured = f"Left out: there was no time to measure its latency. {more_time}"
-                search.failures |= dict.fromkeys(search.standings(), unmeasured)
-            elif error.late:
+            if error.late:
                 search.warnings.append(f"There was no time to rank the models. {more_time}")
-    if ranking is None and mismatch:
+                break
+            names = costs.pool()  # They have all failed, so others take their place.
+
+    if options.max_latency_ms is not None:
+        scored = {entry.model for entry in ranking or ()}
+        unmeasured = [name for name in search.standings() if name not in scored]
+        search.failures |= dict.fromkeys(unmeasured, f"Left out: there was no time to measure its latency. {more_time}")
+    last = search.rounds[-1] if search.rounds else None
+    if options.strategy.has_trials and isinstance(last, TrialRound) and last.unfinished:
+        search.warnings.append(f"There was no time for the trials of {listing(last.unfinished)}. {more_time}")
+    mismatch = language_mismatch(names, request.language) if ranking is None else None
+    if mismatch:
         log.warning(mismatch)
         search.warnings.append(mismatch)
     return ranking
+
+
+def _rank_in_share(
+    search: Search,
+    names: Sequence[str],
+    tasks: TaskSet,
+    request: RankRequest,
+    training: TrainOptions,
+    costs: Costs,
+    share: Budget,
+    folder: Path,
+) -> Ranking:
+    """Without a strategy of the user's, ample time gives a full ranking and trials, and less time a race."""
+    options = request.options.for_backend(search.backend, share)
+    has_trials = options.strategy.has_trials
+    if options.strategy == Strategy() and share.total > _AMPLE * sum(costs[name].ranking for name in names):
+        options = replace(options, strategy=Strategy(races=False))
+        has_trials = training.layers.frozen is None and tasks.report.used >= _FEWEST_FOR_TRIALS
+    kept_in = folder if training.can_go_on_from_a_trial else None
+    trials = TrialStage(search, tasks, options, share, costs, kept_in) if has_trials else None
+    mismatch = language_mismatch(names, request.language)
+    with share.phase("ranking"):
+        return rank_pool(search, names, tasks, options, share, trials, mismatch, costs.left_out)
 
 
 def _save(ranking: Ranking | None, request: RankRequest, search: Search) -> None:
@@ -157,13 +199,16 @@ def _save(ranking: Ranking | None, request: RankRequest, search: Search) -> None
         search.warnings.append(f"No models were ranked, so {' and '.join(map(option, request.scoring))} had no effect.")
 
 
-def _as_ranked(candidates: Mapping[str, Candidate], search: Search, ranking: Ranking | None) -> dict[str, Candidate]:
+def _as_ranked(
+    candidates: Mapping[str, Candidate], search: Search, ranking: Ranking | None, *, keeps_unscored: bool
+) -> dict[str, Candidate]:
     """The usable candidates, best first, with their scores and the very weights that were looked up."""
     scores = {entry.model: entry.score for entry in ranking or ()}
     ranked = {}
     for name in search.standings():
-        candidate = replace(candidates[name], encoder=search.candidates[name], ranking=ranking)
-        ranked[name] = replace(candidate, estimate=scores.get(name, math.nan))
+        if name in scores or keeps_unscored:
+            candidate = replace(candidates[name], encoder=search.encoders[name], ranking=ranking)
+            ranked[name] = replace(candidate, estimate=scores.get(name, math.nan))
     return ranked
 
 

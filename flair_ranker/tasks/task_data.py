@@ -69,6 +69,7 @@ class TaskData:
         rows = list(self._train)
         classes = [self.task.classes(target) for target in self._train.values()]
         rows = [rows[i] for i in sampling.draw(classes, sampling.sample_size(len(rows), fraction, cap), seed)]
+        self._sampled_rows = rows
         text_stats = source.text_stats("train")
         # The copies of a text may differ in case and punctuation, but not in their number of feature rows.
         targets = [self._train[row] for row in rows]
@@ -181,11 +182,24 @@ class TaskData:
         splits = {}
         for name, targets in self._split_targets.items():
             rows = list(targets)
-            if len(rows) > most.get(name, len(rows)):
+            if name == "train" and len(rows) > most.get(name, len(rows)):
+                rows = self._part_of_train(most[name])
+            elif len(rows) > most.get(name, len(rows)):
                 rows = sorted(random.Random(self.seed).sample(rows, most[name]))
             chosen = {row: targets[row] for row in rows}
             splits[name] = examples_of(self._source, name, chosen, self._groups[name])
         return splits
+
+    def _part_of_train(self, size: int) -> list[int]:
+        """The rows. Those of the sample come first, since it holds the rare classes."""
+        sampled = self._sampled_rows
+        if size >= len(sampled):
+            others = sorted(self._train.keys() - set(sampled))
+            return sorted([*sampled, *random.Random(self.seed).sample(others, size - len(sampled))])
+        if not size:
+            return []
+        classes = [self.task.classes(self._train[row]) for row in sampled]
+        return [sampled[place] for place in sampling.draw(classes, max(size, len(self.report.labels)), self.seed)]
 
     @cached_property
     def classes(self) -> list[str]:

@@ -144,13 +144,13 @@ def _take_steps(
     if state.key is not None and not arguments.get("multi_gpu"):
         CheckpointPlugin(state.folder, state.key, sampler, checkpoint, state.notes).attach_to(trainer)
 
-    _run(trainer, built, state.folder, arguments | ours)
+    _run_flairs_loop(trainer, built, state.folder, arguments | ours)
     if state.key is not None and outcome.is_shortened:  # Flair skipped its last hook.
         divergence.check(can_retry=False)
     return Attempt(outcome.interrupted, outcome.warnings + divergence.warnings, tasks)
 
 
-def _run(trainer: Trainer, built: BuiltModel, folder: Path, arguments: dict[str, Any]) -> None:
+def _run_flairs_loop(trainer: Trainer, built: BuiltModel, folder: Path, arguments: dict[str, Any]) -> None:
     users_plugins = list(arguments["plugins"])
     train = trainer.fine_tune if built.encoder.is_trainable else trainer.train
     try:

@@ -48,3 +48,10 @@ def test_running_text_keeps_its_true_neighbours(tmp_path, still):
     pairs = [(one, one.previous_sentence()) for one in sentences if one.previous_sentence() is not None]
     steps = {int(one[0].text) - int(before[0].text) for one, before in pairs if not before.is_document_boundary}
     assert (len(sentences) < 4000, steps, len(pairs) > 0.9 * len(sentences)) == (True, {1}, True)
+
+
+def test_rare_classes_are_kept(tmp_path, still):
+    rows = [f"text number {row},{f'rare{row % 6}' if row < 48 else 'ab'[row % 2]}" for row in range(30_000)]
+    (tmp_path / "train.csv").write_text("\n".join(["text,label", *rows]))
+    counts = load_corpus(tmp_path, time_budget=1).check().labels
+    assert ([counts[f"rare{number}"] for number in range(6)], counts["a"] < 2000) == ([8] * 6, True)

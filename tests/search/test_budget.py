@@ -23,9 +23,11 @@ from flair_ranker.budget import Budget
 from flair_ranker.cli.main import main
 from flair_ranker.data.source import Text
 from flair_ranker.encoders.transformer import Transformer
+from flair_ranker.errors import OutOfTimeError
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.training_data import TrainingData, share_trained_on
 from flair_ranker.results.plan import PlannedModel
+from flair_ranker.scoring.model import ModelScorer
 from flair_ranker.scoring.options import read_rank_options
 from flair_ranker.search import costs, estimates, winner
 from flair_ranker.search.costs import Cost
@@ -312,7 +314,7 @@ def test_the_estimate_follows_the_users_options(selector, graded):
         return costs.estimate(encoder, tasks, here, None, read_train_options(tasks, **options))
 
     assert cost(max_epochs=2, mini_batch_size=20).steps == 2 * 200 / 20 < cost().steps
-    assert cost(frozen=-1).step_seconds < cost().step_seconds
+    assert max(cost(frozen=-1).step_seconds, cost(top_layer=-2).step_seconds) < cost().step_seconds
 
 
 def test_the_end_of_a_shortened_run_can_be_its_best_epoch(graded, clock, tmp_path):
@@ -609,3 +611,57 @@ def test_a_race_is_followed_by_trials_within_a_budget(graded, clock, tmp_path):
 def test_a_head_says_that_it_ran_no_plugins(selector, graded, clock, tmp_path):
     result = selector.fine_tune(tmp_path, graded[0], time_budget=10, plugins=[clock])
     assert any("fitted without the plugins" in warning for warning in result.warnings)
+
+
+@pytest.mark.parametrize("seconds", [None, 1000])
+def test_a_model_whose_latency_was_not_measured_is_no_finalist(seconds, selector, graded, clock, tmp_path, monkeypatch):
+    def late_for_the_best(scorer, encoder, *rest):
+        if encoder.name == graded[0]:
+            raise OutOfTimeError
+        return score(scorer, encoder, *rest)
+
+    score = ModelScorer.score
+    monkeypatch.setattr(ModelScorer, "score", late_for_the_best)
+    options = {"top_k": 2, "max_latency_ms": 1e4, "strategy": "full", "cache": False, "max_epochs": 1}
+    result = selector.fine_tune(tmp_path, graded[:2], time_budget=seconds, **options)
+    assert (result.base_model, result.finalists) == (graded[1], ())
+
+
+def test_a_shortlist_shrinks_rather_than_give_heads_and_says_so(selector, graded, clock, tmp_path):
+    ranking = selector.rank(graded[-2:])
+    for seconds in (186, 192, 200):  # Their proper runs take 120 s and 60 s, and 4 s more each.
+        result = selector.fine_tune(tmp_path, ranking, time_budget=seconds, top_k=2, max_epochs=7)
+        is_single = any("time to train 1 model of the 2" in warning for warning in result.warnings)
+        assert (result.head_only, is_single, not result.finalists) == (False, seconds < 191, seconds < 191)
+
+
+def test_of_equally_cheap_models_the_best_is_taken(selector, graded, clock, tmp_path, monkeypatch):
+    monkeypatch.setattr(costs, "forward_cost", lambda encoder: 1)
+    ranking = selector.rank(graded[:3])
+    backwards = [replace(entry, score=-entry.score) for entry in ranking]
+    assert selector.fine_tune(tmp_path, backwards, time_budget=10).base_model == graded[2]
+
+
+@pytest.mark.parametrize("options", [{"max_latency_ms": 1e4, "time_budget": 70}, {"top_k": 2, "top_layer": "best"}])
+def test_a_broken_model_gives_way_in_every_stage(options, selector, graded, clock, tmp_path):
+    clock.models[0] = broken = str(shutil.copytree(graded[-1], tmp_path / "broken"))
+    choice = selector.rank([broken, graded[-2]]) if "top_k" in options else [broken, graded[-2]]
+    (tmp_path / "broken" / "model.safetensors").write_bytes(b"cut off")
+    result = selector.fine_tune(tmp_path / "out", choice, max_epochs=1, **{"time_budget": 1000} | options)
+    assert (result.base_model, broken in f"{result.ranking}{result}") == (graded[-2], True)
+
+
+def test_trials_that_were_asked_for_and_had_no_time_are_named(selector, graded, clock, tmp_path):
+    result = selector.fine_tune(tmp_path, graded[-2:], time_budget=175, strategy="trial", time_limit=20, max_epochs=1)
+    assert any("no time for the trials of" in warning for warning in result.warnings)
+
+
+def test_finalists_on_a_part_of_the_corpus_are_not_trained_again(graded, clock, tmp_path):
+    selector = ModelSelector(tiny.graded_corpus(300).train_test_split(200, seed=0))
+    ranking, estimate = selector.rank(graded[-2:]), costs.estimate
+    for slowness in (3, 3.3):
+        with patch.object(
+            costs, "estimate", lambda *given, s=slowness: replace(estimate(*given), evaluation_seconds=s)
+        ):
+            result = selector.fine_tune(tmp_path, ranking, time_budget=1000, top_k=2, max_epochs=1)
+    assert (result.evaluation.examples < 200, [one.resumed for one in result.finalists]) == (True, [True, True])

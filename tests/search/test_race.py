@@ -187,3 +187,9 @@ def test_a_race_for_a_shortlist_settles_as_many_places(selector, graded, tmp_pat
 def test_stages_in_an_order_that_makes_no_sense_are_refused(stages, selector, graded):
     with pytest.raises(ValueError, match="strategy must be"):
         selector.rank(graded, strategy=stages)
+
+
+def test_a_time_limit_that_allows_nothing_still_gives_the_cached_scores(selector, graded):
+    selector.rank(graded[1])
+    ranking = selector.rank(graded[:2], time_limit=1e-9)
+    assert (ranking.best.model, ranking.failures[0].model) == (graded[1], graded[0])

@@ -140,7 +140,7 @@ def test_a_stored_record_opens_whole(version):
     folder = Path(__file__).parents[1] / "fixtures" / f"finalist-v{version}"
     stored = json.loads((folder / "finished.json").read_text())
     assert (stored.pop("format"), stored.pop("version")) == ("flair-ranker/finalist", version)
-    assert vars(FinalistRecord.load(folder, stored["key"])).items() >= stored.items()
+    assert vars(FinalistRecord.load(folder)).items() >= stored.items()
 
 
 @pytest.mark.parametrize("task", ["text_classification", "text_regression", "span_tagging"])

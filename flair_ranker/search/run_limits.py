@@ -1,10 +1,10 @@
 """Fits the finalists' runs into the time that is left: when each ends, how it trains, and on how much of each split."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
+from typing import Any
 
 from flair_ranker.budget import MARGIN, Budget
 from flair_ranker.disk import digest
@@ -15,7 +15,6 @@ from flair_ranker.search.costs import FEWEST_EXAMPLES, FEWEST_STEPS, Cost, Costs
 from flair_ranker.tasks.task_data import TaskSet
 from flair_ranker.training import recipe
 from flair_ranker.training.building import Candidate
-from flair_ranker.training.checkpoints import notes_in
 from flair_ranker.training.head_only import option_that_needs_steps
 from flair_ranker.training.head_start import PROBED_EXAMPLES
 from flair_ranker.training.layers import LayerChoice
@@ -28,7 +27,7 @@ _ADVISED = 1.5  # Times the least budget that would do.
 _RANKINGS_IN_AN_ANALYSIS = 2  # At the least.
 
 
-class Limits:
+class RunLimits:
     """For the finalists of one call under a limited budget."""
 
     def __init__(self, costs: Costs, tasks: TaskSet, options: TrainOptions, warnings: list[str]) -> None:
@@ -61,7 +60,7 @@ class Limits:
         return replace(candidate, layers=LayerChoice(frozen=frozen))
 
     def limited(
-        self, finalists: Sequence[Candidate], folders: Sequence[Path], *, at_once: int, is_tested_later: bool
+        self, finalists: Sequence[Candidate], notes: Sequence[Mapping[str, Any]], *, at_once: int, is_tested_later: bool
     ) -> tuple[list[Candidate], TaskSet]:
         """The finalists with their limits, and the part of the data that they get.
 
@@ -69,35 +68,30 @@ class Limits:
 
         Args:
             finalists: In the order in which they will start.
-            folders: Where they will run.
+            notes: Those that earlier runs of them have left.
             at_once: How many run side by side.
             is_tested_later: Whether time must be kept to load and test the winner afterwards.
 
         Raises:
             RankerValueError: There is no time even for a head.
         """
-        costs = [self._costs[finalist.name] for finalist in finalists]
-        reserve = MARGIN * max(cost.setup + cost.evaluation for cost in costs) if is_tested_later else 0.0
-        left = self._budget.left - reserve
+        names = [finalist.name for finalist in finalists]
+        reserve = self._costs.for_the_test(names) if is_tested_later else 0.0
         groups = [finalists[start : start + at_once] for start in range(0, len(finalists), at_once)]
-        needs = [max(self._costs[finalist.name].training() for finalist in group) for group in groups]
-        if math.inf in needs:
-            needs = [1.0] * len(groups)
+        shares = self._costs.shares([[one.name for one in group] for group in groups], self._budget.left - reserve)
 
         limited = []
         sizes = []
         for number, group in enumerate(groups):
-            seconds = left * (needs[number] / sum(needs))
-            later = left * (sum(needs[number + 1 :]) / sum(needs))
-            budget = self._budget.keeping(reserve + later)  # A run that ends early leaves its time to the next.
+            # A run that ends early leaves its time to the next.
+            budget = self._budget.keeping(reserve + sum(shares[number + 1 :]))
             for finalist in group:
-                limit, usable = self._limit(finalist, budget, seconds)
+                limit, usable = self._limit(finalist, budget, shares[number])
                 limited.append(replace(finalist, limit=limit))
                 sizes.append(usable)
         # The sizes follow the clock, and a checkpoint holds only for the same examples.
-        names = [finalist.name for finalist in finalists]
         call = digest([names, self._budget.total, self._options.trained_on, [data.sizes for data in self._tasks]])
-        earlier = [notes[call] for notes in map(notes_in, folders) if call in notes]
+        earlier = [noted[call] for noted in notes if call in noted]
         most = earlier[0] if earlier else self._shared(sizes)
         limited = [replace(one, limit=replace(one.limit or Limit(), notes={call: most})) for one in limited]
         return limited, TaskSet(data.without_source(splits=data.parts(most)) for data in self._tasks)
@@ -121,6 +115,8 @@ class Limits:
 
         spare = max(seconds / MARGIN - cost.training(), 0)
         usable = int(min(_SPARE_EXAMPLES * steps * batch_size, examples))
+        if finalist.start is not None:  # Its trial has trained on the ranking's sample, with which a part starts.
+            usable = max(usable, self._tasks.report.used)
         sizes = dict.fromkeys(["dev", "test"], cost.most_held_out(spare))
         sizes |= dict.fromkeys(trained_on, max(usable, PROBED_EXAMPLES))
         limit = Limit(budget, expected_steps=steps if steps < cost.steps else math.inf)
