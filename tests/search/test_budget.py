@@ -663,5 +663,5 @@ def test_finalists_on_a_part_of_the_corpus_are_not_trained_again(graded, clock, 
         with patch.object(
             costs, "estimate", lambda *given, s=slowness: replace(estimate(*given), evaluation_seconds=s)
         ):
-            result = selector.fine_tune(tmp_path, ranking, time_budget=1000, top_k=2, max_epochs=1)
+            result = selector.fine_tune(tmp_path, ranking, time_budget=1500, top_k=2, max_epochs=1)
     assert (result.evaluation.examples < 200, [one.resumed for one in result.finalists]) == (True, [True, True])
