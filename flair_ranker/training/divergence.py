@@ -14,6 +14,7 @@ from flair_ranker.training.model import BuiltModel
 
 _BLOWN_UP = 3.0  # Times the loss of guessing.
 _FLAT = 0.02  # The spread of the head's outputs over different texts, in logits or standard deviations of the target.
+_FAR_FROM_FLAT = 10 * _FLAT  # A hundred times as many outputs could not bring such a spread down to flat.
 _EXAMPLES, _FEWEST_STEPS = 48, 50
 
 
@@ -98,5 +99,7 @@ class DivergencePlugin(TrainerPlugin):
                 hooks.enter_context(head.register_forward_hook(keep))
             for index in range(0, len(train), max(len(train) // _EXAMPLES, 1)):
                 self.model.forward_loss([train[index]])
-        spreads = [float(rows.std(dim=0).max()) for rows in outputs.values() if len(rows) > 1]
+                spreads = [float(rows.std(dim=0).max()) for rows in outputs.values() if len(rows) > 1]
+                if max(spreads, default=0) > _FAR_FROM_FLAT * self._built.target_spread:
+                    break
         return max(spreads, default=math.inf) / self._built.target_spread
