@@ -1,21 +1,37 @@
+"""Torch and Flair are imported inside the fixtures, since the process that hands out the tests also reads this file."""
+
 import gc
 import logging
+import os
 from functools import cache
 from pathlib import Path
 
-import flair
 import pytest
 from hypothesis import settings
 
-from flair_ranker.encoders.transformer import Transformer
-from tests import tiny
+# The package keeps few compiled kernels, to save memory. A tiny model would spend its time on compiling them again.
+os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
 
-def pytest_collection_finish():
-    gc.freeze()  # Otherwise each full collection walks all that torch and transformers have imported.
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Keeps the garbage collector from walking all that torch and transformers import, then and later."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+@pytest.fixture(scope="module", autouse=True)
+def frozen_heap():
+    """The same for what earlier files have imported, and after a test that has unfrozen it all."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +45,7 @@ def cache_folder(tmp_path_factory, monkeypatch):
 @pytest.fixture(scope="session")
 def tiny_model(tmp_path_factory):
     """Gives the folder of a tiny random model of a family."""
+    from tests import tiny
 
     @cache
     def folder(family="bert", seed=0):
@@ -53,6 +70,8 @@ def public_data():
 @pytest.fixture
 def flair_log(caplog):
     """Flair's logger does not propagate to the root, where caplog listens."""
+    import flair
+
     flair.logger.addHandler(caplog.handler)
     with caplog.at_level(logging.INFO, logger="flair"):
         yield caplog
@@ -80,12 +99,16 @@ def recorder():
 @pytest.fixture(scope="session")
 def graded(tmp_path_factory):
     """Five tiny models, best first, for `tiny.graded_corpus`."""
+    from tests import tiny
+
     return tiny.graded_models(tmp_path_factory.mktemp("graded"), [6, 3, 1.5, 0.7, 0])
 
 
 @pytest.fixture
 def loads(monkeypatch):
     """The names of the models whose weights were loaded for ranking."""
+    from flair_ranker.encoders.transformer import Transformer
+
     names, extractor = [], Transformer.extractor
 
     def noting(encoder, *queries):
