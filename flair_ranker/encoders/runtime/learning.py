@@ -1,5 +1,6 @@
 """Makes the forward and backward pass of training cheap on a CPU, by standing in for three of torch's functions."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -11,6 +12,11 @@ from flair_ranker.encoders.runtime.kernels import PackedKernel, fastest_cpu_kern
 
 _MASK_PERIOD = 1_000_003
 _SHORT = 128
+
+
+@lru_cache(maxsize=4)
+def _mask_period(p: float) -> torch.Tensor:
+    return torch.rand(_MASK_PERIOD, generator=torch.Generator().manual_seed(0)).ge(p) / (1 - p)
 
 
 class TrainingKernels(TorchFunctionMode):
@@ -44,7 +50,7 @@ class TrainingKernels(TorchFunctionMode):
             return input * 0 if training and p else input
         mask = self._masks.get((p, input.dtype))
         if mask is None or len(mask) < input.numel() + _MASK_PERIOD:
-            period = torch.rand(_MASK_PERIOD, generator=torch.Generator().manual_seed(0)).ge(p) / (1 - p)
+            period = _mask_period(p)
             mask = self._masks[p, input.dtype] = period.to(input.dtype).repeat(input.numel() // _MASK_PERIOD + 2)
         start = int(torch.randint(_MASK_PERIOD, ()))
         return input * mask[start : start + input.numel()].view(input.shape)
