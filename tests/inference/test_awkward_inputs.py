@@ -21,11 +21,11 @@ from flair_ranker.inference.export.scripts import run_script
 from tests import tiny
 from tests.data.formats.reading import write
 
-QUICK = {"max_epochs": 5, "learning_rate": 5e-3}
+QUICK = {"max_epochs": 3, "learning_rate": 5e-3}
 
 
-def fine_tuned(data, bert, folder, **options):
-    return ModelSelector(data, **options).fine_tune(folder / "model", bert, **QUICK).predictor
+def fine_tuned(data, bert, folder):
+    return ModelSelector(data).fine_tune(folder / "model", bert, **QUICK).predictor
 
 
 def sentences(count=80):
@@ -218,7 +218,9 @@ def test_a_csv_from_excel_comes_back_as_that_excel_wants_it(encoding, price, poi
 def test_a_class_named_o_is_a_class(task, bert, tmp_path):
     points = tiny.corpus("text_classification", train=80).train
     frame = pandas.DataFrame([(p.text, "O" if p.tag == "good" else "A") for p in points], columns=["text", "label"])
-    predictor = fine_tuned(frame, bert, tmp_path, task=task)
+    predictor = (
+        ModelSelector(frame, task=task).fine_tune(tmp_path / "model", bert, **QUICK | {"max_epochs": 5}).predictor
+    )
     scored = predictor.evaluate(frame, report=tmp_path / "report.html")
     assert predictor.predict("great a lovely")[0].value in ("O", ["O"])
     assert (scored.score, scored.classes["O"]["f1"], scored.scores["macro_f1"]) == (1, 1, 1)

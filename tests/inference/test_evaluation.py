@@ -1,6 +1,7 @@
 """Scores, their intervals, and the doubts."""
 
 import json
+from functools import cache
 
 import datasets
 import numpy as np
@@ -12,14 +13,27 @@ from sklearn import metrics as reference
 from flair_ranker import ModelSelector
 from flair_ranker.cli.main import main
 from flair_ranker.inference import metrics
+from flair_ranker.results import training_text
 from tests import tiny
 
 QUICK = {"max_epochs": 6, "learning_rate": 5e-3}
 
 
+@pytest.fixture(scope="module")
+def half_trained(bert, tmp_path_factory):
+    """Gives the result of a short run on a task."""
+
+    @cache
+    def train(task):
+        selector = tiny.selector(task, held_out=30)
+        return selector.fine_tune(tmp_path_factory.mktemp(task), bert, max_epochs=2, learning_rate=2e-3)
+
+    return train
+
+
 @pytest.mark.parametrize("task", tiny.TASKS)
-def test_the_scores_equal_flairs(task, bert, tmp_path):
-    result = tiny.selector(task, held_out=30).fine_tune(tmp_path, bert, max_epochs=2, learning_rate=2e-3)
+def test_the_scores_equal_flairs(task, half_trained):
+    result = half_trained(task)
     flairs, ours = result.model.evaluate(tiny.corpus(task, held_out=30).test, "y").scores, result.evaluation.scores
     if "regression" in task:
         expected = {name: flairs[name] for name in ("pearson", "spearman", "mae")} | {"rmse": flairs["mse"] ** 0.5}
@@ -30,6 +44,18 @@ def test_the_scores_equal_flairs(task, bert, tmp_path):
     assert (
         result.evaluation.interval[0] <= result.test_score == result.evaluation.score <= result.evaluation.interval[1]
     )
+
+
+@pytest.mark.parametrize("task", tiny.TASKS)
+def test_the_confusion_counts_give_flairs_score(task, half_trained, tmp_path):
+    result = half_trained(task)
+    result.report(tmp_path / "report.html")
+    counts = training_text.merged(result.evaluation)
+    assert ("confusion matrix" in (tmp_path / "report.html").read_text()) == bool(counts) == ("regression" not in task)
+    if counts:
+        right = sum(count for (true, given), count in counts.items() if true == given)
+        labels = sum(count * (2 - pair.count(training_text.NO_LABEL)) for pair, count in counts.items())
+        assert 2 * right / labels == pytest.approx(result.test_score, abs=1e-4)
 
 
 @pytest.mark.parametrize("seed", range(3))

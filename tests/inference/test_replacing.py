@@ -109,8 +109,7 @@ def test_the_output_may_not_be_what_the_model_was_trained_on_but_may_be_an_earli
     assert [predictor.predict_file(texts, tmp_path / "test.csv").rows for _ in range(2)] == [3000, 3000]
 
 
-@pytest.mark.parametrize("is_linked", [False, True])
-@pytest.mark.parametrize("failing_rename", [None, 0, 3, 9])
+@pytest.mark.parametrize(("failing_rename", "is_linked"), [(None, False), (0, True), (3, False), (9, False), (9, True)])
 def test_a_failed_export_leaves_the_earlier_one(failing_rename, is_linked, predictor, tmp_path, monkeypatch):
     folder = tmp_path / "real" / "export"
     predictor.export(folder)

@@ -29,6 +29,7 @@ AWKWARD = ["well-known", "@anna_w", "#paris", "\U0001f600", "\u2764\ufe0f", "\u5
 AWKWARD += ["cafe\u0301", "3.5", "\u200b", "(a)", "the.", "Quiet!"]
 FROM_FILES = [task for task in tiny.TASKS if task != "relation_extraction"]
 EXPORTED = [task for task in FROM_FILES if task != "span_classification"]
+QUICK = {"max_epochs": 2, "learning_rate": 5e-3}
 
 
 def filler(rng, count):
@@ -68,7 +69,7 @@ def trained(bert, tmp_path_factory):
         test = [record(task, rng, rng.choice([2, 5, 9, 60, 170])) for _ in range(25)]
         write(folder / "data", {"train.jsonl": [record(task, rng, 4) for _ in range(100)], "test.jsonl": test})
         selector = ModelSelector(folder / "data", task=task)
-        return selector.fine_tune(folder / "model", bert, max_epochs=3, learning_rate=5e-3), folder, test
+        return selector.fine_tune(folder / "model", bert, **QUICK), folder, test
 
     return train
 
@@ -193,7 +194,7 @@ def test_relations_have_the_same_answers_and_score_everywhere(bert, tmp_path):
 
     test = [example(rng.choice([2, 8, 60])) for _ in range(25)]
     corpus = Corpus([example(3) for _ in range(100)], None, test, sample_missing_splits=False)
-    result = ModelSelector(corpus, "y").fine_tune(tmp_path, bert, max_epochs=3, learning_rate=5e-3)
+    result = ModelSelector(corpus, "y").fine_tune(tmp_path, bert, **QUICK)
     predictor = Predictor.load(tmp_path)
     spans = [[(own.start_position, own.end_position, own.tag) for own in s.get_spans("entity")] for s in test]
     answers = predictor.predict([sentence.text for sentence in test], spans=spans)

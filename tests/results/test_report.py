@@ -84,18 +84,6 @@ def test_rounds_of_a_race_get_their_own_panels(everything):
     assert [len(own.plot().axes) for own in (ranking, raced)] == [1, 2]
 
 
-@pytest.mark.parametrize("task", tiny.TASKS)
-def test_the_confusion_counts_give_flairs_score(task, bert, tmp_path):
-    result = tiny.selector(task, held_out=30).fine_tune(tmp_path, bert, max_epochs=2, learning_rate=2e-3, use_amp=False)
-    result.report(tmp_path / "report.html")
-    counts = training_text.merged(result.evaluation)
-    assert ("confusion matrix" in (tmp_path / "report.html").read_text()) == bool(counts) == ("regression" not in task)
-    if counts:
-        right = sum(count for (true, given), count in counts.items() if true == given)
-        labels = sum(count * (2 - pair.count(training_text.NO_LABEL)) for pair, count in counts.items())
-        assert 2 * right / labels == pytest.approx(result.test_score, abs=1e-4)
-
-
 def test_the_class_table_equals_scikit_learns():
     true, given = "aaaabbbcc", "aabcbbaca"
     matrix = confusion_matrix(list(true), list(given))

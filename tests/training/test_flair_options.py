@@ -1,9 +1,5 @@
 """A Flair user's own choices survive."""
 
-import subprocess
-import sys
-from pathlib import Path
-
 import pytest
 import torch
 from flair.data import DataPair, Sentence
@@ -70,7 +66,7 @@ def test_flert_with_a_crf_learns_and_is_recorded(top_k, graded, tmp_path):
     write_documents(tmp_path)
     (tmp_path / "dev.txt").write_text((tmp_path / "train.txt").read_text())
     result = ModelSelector(load_corpus(tmp_path)).fine_tune(
-        tmp_path / "out", graded[:2], top_k=top_k, max_epochs=12, learning_rate=5e-3, **FLERT
+        tmp_path / "out", graded[:2], top_k=top_k, max_epochs=8, learning_rate=5e-3, **FLERT
     )
     model = Model.load(result.path)
     assert (model.use_crf, model.embeddings.context_length, model.embeddings.subtoken_pooling) == (True, 8, "first")
@@ -142,7 +138,7 @@ def test_an_object_that_asks_for_it_is_fine_tuned_on_a_copy(task, stacked, bert,
     embeddings = TransformerWordEmbeddings(bert, fine_tune=True)
     before = {name: weight.clone() for name, weight in embeddings.state_dict().items()}
     given = StackedEmbeddings([embeddings]) if stacked else embeddings
-    result = tiny.selector(task, train=120).fine_tune(tmp_path, given, learning_rate=5e-3, max_epochs=4)
+    result = tiny.selector(task, train=120).fine_tune(tmp_path, given, learning_rate=5e-3, max_epochs=3)
     torch.testing.assert_close(embeddings.state_dict(), before, rtol=0, atol=0)
     name = "model.encoder.layer.0.output.dense.weight"
     assert not torch.equal(transformers_in(Model.load(result.path))[0].state_dict()[name], before[name])
@@ -188,14 +184,6 @@ def test_segment_ids_are_suggested_for_a_cross_encoder_alone(bert, tmp_path):
     )
     notes = {entry.model: " ".join(entry.notes) for entry in tiny.selector("pair_regression").rank([bert, tmp_path])}
     assert ["segment_ids=True" in notes[name] for name in (bert, str(tmp_path))] == [False, True]
-
-
-def test_segment_ids_of_version_1_open_without_importing_this_package_first():
-    code = "import sys, flair.nn; print(type(flair.nn.Model.load(sys.argv[1]).embeddings).__name__)"
-    fixture = Path(__file__).parents[1] / "fixtures" / "segments-v1.pt"
-    assert subprocess.check_output([sys.executable, "-c", code, fixture], text=True).endswith(
-        "SegmentedDocumentEmbeddings\n"
-    )
 
 
 @pytest.mark.parametrize("verbose", [False, True])

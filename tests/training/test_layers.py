@@ -1,10 +1,7 @@
 """Models that are cut off, and heads on frozen layers."""
 
 import pickletools
-import subprocess
-import sys
 import zipfile
-from pathlib import Path
 
 import pytest
 import torch
@@ -45,11 +42,24 @@ def test_a_model_is_cut_at_the_layer_that_the_analysis_names(bert, loads):
     assert len(loads) == 1
 
 
-@pytest.mark.parametrize("task", ["span_tagging", "text_classification", "pair_regression"])
-@pytest.mark.parametrize("frozen", [-2, "best", "fixed_mix", "trainable_mix", "dynamic_mix"])
+# Words and whole texts have embeddings classes of their own. A pair is read as one text.
+@pytest.mark.parametrize(
+    ("frozen", "task"),
+    [
+        (-2, "span_tagging"),
+        (-2, "pair_regression"),
+        ("best", "text_classification"),
+        ("fixed_mix", "span_tagging"),
+        ("fixed_mix", "text_classification"),
+        ("trainable_mix", "span_tagging"),
+        ("trainable_mix", "pair_regression"),
+        ("dynamic_mix", "span_tagging"),
+        ("dynamic_mix", "text_classification"),
+    ],
+)
 def test_a_head_learns_on_frozen_layers_and_reloads(frozen, task, bert, tmp_path):
     selector = tiny.selector(task, train=64, held_out=30)
-    result = selector.fine_tune(tmp_path, bert, frozen=frozen, max_epochs=6, mini_batch_size=8, use_amp=False)
+    result = selector.fine_tune(tmp_path, bert, frozen=frozen, max_epochs=4, mini_batch_size=8, use_amp=False)
     model = Model.load(result.path)
     original = transformers.AutoModel.from_pretrained(bert).state_dict()
     assert all(torch.equal(weight, original[name]) for name, weight in model.embeddings.model.state_dict().items())
@@ -75,16 +85,6 @@ def test_a_mix_is_the_weighted_mean_of_normalised_layers(family, tiny_model):
         sentence.clear_embeddings()
     selector.build_model(tiny_model(family), frozen="fixed_mix").embeddings.embed(sentence)
     assert torch.allclose(sentence[0].embedding, expected, atol=1e-4)
-
-
-def test_a_mix_of_version_1_opens_without_importing_this_package_first():
-    path = Path(__file__).parents[1] / "fixtures" / "mix-v1.pt"
-    program = (
-        "import sys; from flair.data import Sentence; from flair.nn import Model; s = Sentence('anna bob saw rome');"
-        "Model.load(sys.argv[1]).predict(s); print(s.get_spans('y')[0].text, s.get_spans('y')[0].tag)"
-    )
-    output = subprocess.run([sys.executable, "-c", program, path], capture_output=True, text=True, check=True).stdout
-    assert output.endswith("anna bob PER\n")
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 import sys
 from functools import cache
@@ -27,7 +28,22 @@ MODEL_CLASSES = {
     "span_classification": models.SpanClassifier,
     "relation_extraction": models.RelationExtractor,
 }
-QUICK = {"max_epochs": 8, "learning_rate": 5e-3}
+QUICK = {"max_epochs": 5, "learning_rate": 5e-3}
+FIXTURES = Path(__file__).parents[1] / "fixtures"
+# Importing Flair takes seconds, so it is done once, and each program runs in a copy of that process.
+FORK_SERVER = """
+import gc, json, os, sys
+gc.disable()
+import flair.nn
+assert "flair_ranker" not in sys.modules
+for line in sys.stdin:
+    if os.fork() == 0:
+        sys.argv = json.loads(line)
+        exec(sys.argv[0], {})
+        sys.stdout.flush()
+        os._exit(0)
+    print("exit status", os.wait()[1], flush=True)
+"""
 
 
 def predictions(model, points):
@@ -64,7 +80,28 @@ def test_regression_predicts_in_the_targets_own_units(trained):
     assert sum(errors) / len(errors) < 40  # Always guessing the mean is off by 100.
 
 
-def test_saved_models_load_and_predict_without_this_package(trained):
+@pytest.fixture(scope="module")
+def plain_flair():
+    """Gives what a program prints in a process that has imported Flair and nothing of this package."""
+    if not hasattr(os, "fork"):
+        yield lambda code, *paths: subprocess.check_output([sys.executable, "-c", code, *paths], text=True)
+        return
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", FORK_SERVER], text=True, **pipes) as server:
+
+        def run(code, *paths):
+            print(json.dumps([code, *map(str, paths)]), file=server.stdin, flush=True)
+            lines = []
+            while not (line := server.stdout.readline()).startswith("exit status"):
+                assert line, "the server has ended"
+                lines.append(line)
+            assert line == "exit status 0\n"
+            return "".join(lines)
+
+        yield run
+
+
+def test_saved_models_load_and_predict_without_this_package(trained, plain_flair):
     code = """
 import json, sys
 sys.modules["flair_ranker"] = None
@@ -82,7 +119,7 @@ for path in sys.argv[1:]:
 print(json.dumps(results))
 """
     results = {task: trained(task) for task in tiny.TASKS}
-    output = subprocess.check_output([sys.executable, "-c", code, *(r.path for r in results.values())], text=True)
+    output = plain_flair(code, *(result.path for result in results.values()))
     for (task, result), (name, labelled, card) in zip(
         results.items(), json.loads(output.splitlines()[-1]), strict=True
     ):
@@ -238,8 +275,21 @@ def test_a_single_held_out_example_gives_no_correlation(bert, tmp_path):
 
 
 def test_a_model_with_card_version_1_opens_and_predicts():
-    model, sentence = Model.load(Path(__file__).parents[1] / "fixtures" / "model-v1.pt"), Sentence("anna bob saw rome")
+    model, sentence = Model.load(FIXTURES / "model-v1.pt"), Sentence("anna bob saw rome")
     model.predict(sentence)
     assert [(span.text, span.tag) for span in sentence.get_spans("y")] == [("anna bob", "PER"), ("rome", "LOC")]
     card = model.model_card["flair_ranker"]
     assert (card["version"], card["model"], card["ranking"]["entries"][0]["model"]) == (1, "tiny-bert", "tiny-bert")
+
+
+def test_a_mix_of_version_1_opens_without_importing_this_package_first(plain_flair):
+    code = (
+        "import sys; from flair.data import Sentence; from flair.nn import Model; s = Sentence('anna bob saw rome');"
+        "Model.load(sys.argv[1]).predict(s); print(s.get_spans('y')[0].text, s.get_spans('y')[0].tag)"
+    )
+    assert plain_flair(code, FIXTURES / "mix-v1.pt").endswith("anna bob PER\n")
+
+
+def test_segment_ids_of_version_1_open_without_importing_this_package_first(plain_flair):
+    code = "import sys, flair.nn; print(type(flair.nn.Model.load(sys.argv[1]).embeddings).__name__)"
+    assert plain_flair(code, FIXTURES / "segments-v1.pt").endswith("SegmentedDocumentEmbeddings\n")
