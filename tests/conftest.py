@@ -15,6 +15,31 @@ os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "4096")
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
 
+# They are handed out first, so that no process is left with a long file while the other has nothing to do.
+LONGEST_FILES = [
+    "tests/search/test_budget.py",
+    "tests/execution/test_ray.py",
+    "tests/test_tutorials.py",
+    "tests/training/test_run.py",
+    "tests/test_real_models.py",
+    "tests/cli/test_command.py",
+    "tests/execution/test_cache.py",
+    "tests/search/",
+    "tests/inference/",
+    "tests/training/",
+    "tests/results/",
+    "tests/analysis/",
+]
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    def place(item):
+        places = (number for number, start in enumerate(LONGEST_FILES) if item.nodeid.startswith(start))
+        return next(places, len(LONGEST_FILES))
+
+    items.sort(key=place)
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_collection():
