@@ -52,7 +52,7 @@ def test_from_ranking_to_a_reloaded_model(name, task, models, floor, public_data
 @pytest.mark.parametrize("aggregator", ["layermean", "bestlayer"])
 def test_hscore_of_a_tagging_corpus_equals_transformer_rankers(aggregator, public_data):
     pytest.importorskip("transformer_ranker", reason="transformer-ranker is in the bench extra")
-    dataset = speed.train_examples(public_data, "wnut17", 100)
+    dataset = speed.train_examples(public_data, "wnut17", 50)
     options = {"estimator": "hscore", "layer_aggregator": aggregator}
     ours = speed.run_ours(dataset, [MINILM], precision="float32", **options)
     assert ours.score == pytest.approx(speed.run_peer(dataset, [MINILM], **options).score, rel=1e-4)

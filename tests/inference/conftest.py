@@ -18,7 +18,9 @@ def saved(tiny_model, tmp_path_factory):
             tiny.corpus(task, train=120, held_out=0), "y", task=task, segment_ids=options.pop("segment_ids", False)
         )
         options = {name: dict(value) if isinstance(value, tuple) else value for name, value in options.items()}
-        selector.fine_tune(folder, tiny_model(family), **{"max_epochs": 4, "learning_rate": 5e-3} | options)
+        # Mixed precision only slows a model as small as this.
+        quick = {"max_epochs": 4, "learning_rate": 5e-3, "use_amp": False}
+        selector.fine_tune(folder, tiny_model(family), **quick | options)
         return folder
 
     return train

@@ -21,7 +21,7 @@ from flair_ranker.inference.export.scripts import run_script
 from tests import tiny
 from tests.data.formats.reading import write
 
-QUICK = {"max_epochs": 3, "learning_rate": 5e-3}
+QUICK = {"max_epochs": 3, "learning_rate": 5e-3, "use_amp": False}
 
 
 def fine_tuned(data, bert, folder):
