@@ -10,6 +10,7 @@ from argparse import Namespace
 from contextlib import redirect_stderr, redirect_stdout
 from contextvars import copy_context
 from importlib import import_module
+from types import ModuleType
 
 from flair_ranker.budget import Budget
 from flair_ranker.cli import arguments
@@ -52,6 +53,15 @@ def main(argv: list[str] | None = None) -> int:
     return INTERRUPTED if outcome.interrupted else 0
 
 
+def _imported(name: str) -> ModuleType:
+    """Importing torch and Flair makes millions of lasting objects, which the garbage collector would walk in vain."""
+    gc.disable()
+    try:
+        return import_module(name)
+    finally:
+        gc.enable()
+
+
 def _run(args: Namespace) -> Outcome:
     if args.command == "cache":
         from flair_ranker.cli.caching import cache
@@ -61,7 +71,7 @@ def _run(args: Namespace) -> Outcome:
     args.budget = Budget.from_option("time_budget", getattr(args, "time_budget", None)).keeping(_SECONDS_TO_END)
     with redirect_stdout(sys.stderr):
         with args.budget.phase("reading"):
-            module = import_module(f"flair_ranker.cli.{_MODULES.get(args.command, 'commands')}")
+            module = _imported(f"flair_ranker.cli.{_MODULES.get(args.command, 'commands')}")
         quiet = args.quiet or args.command == "inspect"
         # The handler keeps the real stream. Other libraries draw progress bars whatever the log level.
         with log_to_stderr(quiet=quiet, verbose=args.verbose), open(os.devnull, "w") as nowhere:

@@ -22,6 +22,7 @@ from flair_ranker.analysis import layers
 from flair_ranker.budget import Budget
 from flair_ranker.cli.main import main
 from flair_ranker.data.source import Text
+from flair_ranker.encoders.runtime.hardware import Precision
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.errors import OutOfTimeError
 from flair_ranker.inference.heads import Head
@@ -64,6 +65,7 @@ def clock(graded, monkeypatch):
         )
 
     monkeypatch.setattr(costs, "estimate", fixed)
+    monkeypatch.setattr("flair_ranker.training.recipe.fastest_precision", lambda device: Precision.FLOAT32)  # Quicker.
     start = time.time()
     monkeypatch.setattr(
         "flair_ranker.budget.time", SimpleNamespace(time=lambda: start + steps.now, thread_time=lambda: 0)
