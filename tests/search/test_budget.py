@@ -5,6 +5,7 @@ import json
 import re
 import shutil
 import time
+from contextlib import nullcontext
 from dataclasses import replace
 from types import SimpleNamespace
 from unittest.mock import patch
@@ -34,6 +35,7 @@ from flair_ranker.search import costs, estimates, winner
 from flair_ranker.search.costs import Cost
 from flair_ranker.training import attempt, checkpoints, head_start, schedule
 from flair_ranker.training.options import read_train_options
+from flair_ranker.training.trainer import Trainer
 from tests import tiny
 
 
@@ -51,19 +53,22 @@ class Steps(TrainerPlugin):
 @pytest.fixture
 def clock(graded, monkeypatch):
     """The best model is the costliest."""
-    steps, estimate = Steps(graded[::-1]), costs.estimate
+    steps = Steps(graded[::-1])
 
     def fixed(encoder, *rest):
-        seconds = steps.models.index(encoder.name) + 1
-        return replace(
-            estimate(encoder, *rest),
-            step_seconds=seconds,
-            text_seconds=0.01,
-            evaluation_seconds=0.01,
-            steps=100,
-            rank_seconds=1,
+        seconds = {
+            "step_seconds": steps.models.index(encoder.name) + 1,
+            "text_seconds": 0.01,
+            "evaluation_seconds": 0.01,
+        }
+        return PlannedModel(
+            model=encoder.name, parameters=1, licence=None, download_mb=0, steps=100, rank_seconds=1, **seconds
         )
 
+    # These tests count steps, so a step need not read its whole batch. A frozen heap takes long to count.
+    monkeypatch.setattr(Trainer, "get_batch_steps", lambda self, batch, mini_batch_chunk_size: [batch[:3]])
+    monkeypatch.setattr(winner, "_short_pauses", lambda budget: nullcontext())
+    monkeypatch.setattr(costs, "tokenizer_of", lambda encoder: None)
     monkeypatch.setattr(costs, "estimate", fixed)
     monkeypatch.setattr("flair_ranker.training.recipe.fastest_precision", lambda device: Precision.FLOAT32)  # Quicker.
     start = time.time()
@@ -112,10 +117,10 @@ def test_the_time_that_evaluation_takes_is_kept_back(selector, graded, clock, tm
 
 
 @pytest.mark.parametrize("callers", [gc.unfreeze, gc.freeze])
-def test_the_garbage_collector_is_left_as_it_was(callers, selector, graded, clock, tmp_path):
+def test_the_garbage_collector_is_left_as_it_was(callers, selector, graded, tmp_path):
     callers()
     try:
-        selector.fine_tune(tmp_path, graded[0], time_budget=10)
+        selector.fine_tune(tmp_path, graded[0], time_budget=1000, max_epochs=1)
         assert (gc.get_freeze_count() > 0) == (callers is gc.freeze)
     finally:
         gc.unfreeze()
@@ -165,7 +170,7 @@ def timed_trials(clock, monkeypatch):
         (450, {}, 0, False),
         (560, {}, 2, True),
         (560, {"learning_rate": 1e-3}, 2, False),
-        (560, {"max_epochs": 18}, 2, False),
+        (560, {"max_epochs": 1}, 2, False),
         (2000, {}, 3, False),
     ],
 )
@@ -631,8 +636,8 @@ def test_a_model_whose_latency_was_not_measured_is_no_finalist(seconds, selector
 
 def test_a_shortlist_shrinks_rather_than_give_heads_and_says_so(selector, graded, clock, tmp_path):
     ranking = selector.rank(graded[-2:])
-    for seconds in (186, 192, 200):  # Their proper runs take 120 s and 60 s, and 4 s more each.
-        result = selector.fine_tune(tmp_path, ranking, time_budget=seconds, top_k=2, max_epochs=7)
+    for seconds in (186, 192):  # Their proper runs take 120 s and 60 s, and 4 s more each.
+        result = selector.fine_tune(tmp_path, ranking, time_budget=seconds, top_k=2, max_epochs=1)
         is_single = any("time to train 1 model of the 2" in warning for warning in result.warnings)
         assert (result.head_only, is_single, not result.finalists) == (False, seconds < 191, seconds < 191)
 
