@@ -13,7 +13,7 @@ def end_with(losses, classes):
     plugin = DivergencePlugin(built, will_retry=True, losses=losses)
     plugin.after_setup(learning_rate=1e-4)
     plugin.after_training_loop()
-    return plugin.doubts
+    return plugin.warnings
 
 
 def test_a_good_start_does_not_make_a_low_loss_look_like_divergence():
