@@ -24,10 +24,16 @@ _MOST_CLASSES_IN_A_BATCH = 16  # With more, too few pairs are of one class.
 _FEWEST_STEPS = 30
 _FEWEST_EPOCHS = 5
 _WARM_UP = 0.1
+_EXAMPLES_FOR_THE_USUAL_RATE = 400
 
 
 def steps_for(examples: int) -> int:
     return max(_FEWEST_STEPS, math.ceil(_FEWEST_EPOCHS * examples / BATCH_SIZE))
+
+
+def rate_for(examples: int, usual: float) -> float:
+    """From the model's `usual` learning rate. At that one, very few examples are learned by heart in a few steps."""
+    return usual * min(math.sqrt(examples / _EXAMPLES_FOR_THE_USUAL_RATE), 1.0)
 
 
 def pair_loss(vectors: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:

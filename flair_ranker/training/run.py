@@ -24,7 +24,7 @@ from flair_ranker.results.public import FineTuneResult
 from flair_ranker.results.records import OUT_OF_FOLD
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training import few_labels, head_only, recipe
+from flair_ranker.training import contrastive, few_labels, head_only, recipe
 from flair_ranker.training.attempt import RunState
 from flair_ranker.training.building import Candidate, build, ranking_plugin
 from flair_ranker.training.calibration import calibrate_on, can_calibrate
@@ -167,7 +167,7 @@ def _calibrated(candidate: Candidate, built: BuiltModel, tasks: TaskSet, path: P
 
 
 def _with_few_labels(folder: Path, candidate: Candidate, built: BuiltModel, tasks: TaskSet) -> FineTuneResult:
-    rate = recipe.default_learning_rate(built)
+    rate = contrastive.rate_for(len(tasks[0].splits["train"]), recipe.default_learning_rate(built))
     use_amp = fastest_precision(flair.device) is Precision.BFLOAT16
     with isolated(tasks.seed), heap_kept():
         fitted = few_labels.fit(_head_of(built, tasks), tasks[0], rate, half_precision(use_amp))

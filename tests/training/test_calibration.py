@@ -24,7 +24,10 @@ def trained(bert, tmp_path_factory):
     def train(task):
         if task not in results:
             selector = tiny.selector(task, held_out=24)
-            results[task] = selector, selector.fine_tune(tmp_path_factory.mktemp(task), bert, max_epochs=3, use_amp=False)
+            results[task] = (
+                selector,
+                selector.fine_tune(tmp_path_factory.mktemp(task), bert, max_epochs=3, use_amp=False),
+            )
         return results[task]
 
     return train
@@ -100,4 +103,7 @@ def test_the_command_leaves_the_cell_of_a_declined_class_empty(trained, tmp_path
     assert main([*command, "1"]) == 0
     answer = json.loads(capsys.readouterr().out)
     assert (answer["prediction"], 0 < answer["confidence"] < 1) == (None, True)
-    assert (main([*command, "80"]), "--min-confidence must be a number from 0 to 1" in capsys.readouterr().err) == (2, True)
+    assert (main([*command, "80"]), "--min-confidence must be a number from 0 to 1" in capsys.readouterr().err) == (
+        2,
+        True,
+    )

@@ -18,7 +18,6 @@ from flair_ranker.training import contrastive, few_labels
 from tests import tiny
 
 
-
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
     monkeypatch.setattr(contrastive, "_FEWEST_STEPS", 10)
@@ -60,7 +59,10 @@ def test_without_a_test_split_the_score_is_out_of_fold_and_every_row_is_trained_
     assert evaluation.interval[0] <= result.predictor.evaluate(rows[60:]).score <= evaluation.interval[1]
     assert f"cross-validation accuracy: {evaluation.score:.4f}" in str(result)
     saved = pd.read_csv(tmp_path / "cross_validation.tsv", sep="\t")
-    assert (sorted(saved["text"]), (saved["label"] == saved["prediction"]).mean()) == (sorted(rows["text"][:60]), evaluation.score)
+    assert (sorted(saved["text"]), (saved["label"] == saved["prediction"]).mean()) == (
+        sorted(rows["text"][:60]),
+        evaluation.score,
+    )
     assert Predictor.load(tmp_path).evaluate(tmp_path / "cross_validation.tsv").examples == 60
 
     (answer,) = result.predictor.predict(rows["text"][70])
@@ -90,7 +92,12 @@ def test_a_head_is_delivered_where_fine_tuning_is_clearly_worse(dev, rows, grade
     monkeypatch.setattr(contrastive.TextEncoder, "tune", ruin)
     splits = ["train"] * 60 + ["dev"] * dev + ["test"] * 40
     result = ModelSelector(rows[: len(splits)].assign(split=splits)).fine_tune(tmp_path, graded[0])
-    assert (result.head_only, result.frozen, result.steps, "the head was delivered" in str(result)) == (True, -1, 0, True)
+    assert (result.head_only, result.frozen, result.steps, "the head was delivered" in str(result)) == (
+        True,
+        -1,
+        0,
+        True,
+    )
     assert (result.evaluation.method, result.test_score > 0.9) == ("test", True)
     assert result.head_score == result.test_score
     assert (tmp_path / "cross_validation.tsv").exists() == (not dev)
@@ -118,8 +125,20 @@ def test_the_command_does_the_same(rows, graded, tmp_path, capsys):
     rows[:40].to_csv(tmp_path / "data.csv", index=False)
     result = ModelSelector(tmp_path / "data.csv").fine_tune(tmp_path / "python", graded[0])
     capsys.readouterr()
-    command = ["train", str(tmp_path / "data.csv"), "--models", graded[0], "--base-path", str(tmp_path / "out"), "--json"]
+    command = [
+        "train",
+        str(tmp_path / "data.csv"),
+        "--models",
+        graded[0],
+        "--base-path",
+        str(tmp_path / "out"),
+        "--json",
+    ]
     assert main(command) == 0
     document = json.loads(capsys.readouterr().out)
     assert [document[name] for name in ("method", "examples", "score", "head_score")] == [
-        "cross_validation", 40, result.evaluation.score, result.head_score]
+        "cross_validation",
+        40,
+        result.evaluation.score,
+        result.head_score,
+    ]
