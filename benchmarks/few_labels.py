@@ -70,14 +70,16 @@ def ours(train: list[Row], test: list[Row], seed: int) -> Row:
 
     start = time.process_time()
     with tempfile.TemporaryDirectory() as folder:
+        wall = time.perf_counter()
         result = ModelSelector(pd.DataFrame(train), seed=seed).fine_tune(folder, MINILM)
         seconds = time.process_time() - start
+        cross_validation = result.seconds["cross-validation"] / (time.perf_counter() - wall)
         truth = result.predictor.evaluate(pd.DataFrame(test))
     assert result.evaluation is not None
     return {
         "score": truth.score,
         "seconds": seconds,
-        "cross_validation_seconds": result.seconds["cross-validation"],
+        "cross_validation_seconds": cross_validation * seconds,
         "calibration_error": truth.calibration_error,
         "reported": result.evaluation.score,
         "interval": result.evaluation.interval,
@@ -102,5 +104,20 @@ def compare(per_class: int, tools: Sequence[Callable[[list[Row], list[Row], int]
     return part
 
 
+def truth(data: Path) -> None:
+    """With 300 rows in one table: how near the reported score is to that on the test rows, and the calibration."""
+    for seed, task in product(range(4), TASKS):
+        run = {"tool": "ours", "task": task, "rows": 300, "seed": seed}
+        if not any(run.items() <= row.items() for row in read_results("few_labels")):
+            add_result("few_labels", run | ours(*draw(data, task, seed, rows=300), seed))
+    print_header("Labels", "Runs", "Distance of the reported score", "Interval covers", "Calibration error")
+    for name, wanted in {"8 a class": {"per_class": 8}, "300 rows": {"rows": 300}}.items():
+        rows = [row for row in read_results("few_labels") if (wanted | {"tool": "ours"}).items() <= row.items()]
+        distance = fmean(abs(row["reported"] - row["score"]) for row in rows)
+        covers = fmean(row["interval"][0] <= row["score"] <= row["interval"][1] for row in rows)
+        error = fmean(row["calibration_error"] for row in rows)
+        print_row(name, len(rows), f"{distance:.3f}", f"{covers:.0%}", f"{error:.3f}")
+
+
 if __name__ == "__main__":
-    run_parts(__doc__, {"8": compare(8, [setfit, ours]), "32": compare(32, [setfit, ours])})
+    run_parts(__doc__, {"8": compare(8, [setfit, ours]), "32": compare(32, [setfit, ours]), "truth": truth})

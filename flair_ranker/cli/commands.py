@@ -13,7 +13,7 @@ from flair_ranker.log import log, printable
 from flair_ranker.results import page, storage
 from flair_ranker.results.public import Ranking
 from flair_ranker.selector import ModelSelector
-from flair_ranker.training.few_labels import has_few_labels
+from flair_ranker.training.few_labels import MOST_EXAMPLES, has_few_labels
 
 _EVALUATED = ("method", "examples", "score", "interval", "baseline", "scores", "calibration_error")
 
@@ -96,7 +96,8 @@ def _cross_validates(corpora: list[LoadedCorpus], args: Namespace) -> bool:
     shaping = {*arguments.FINE_TUNING, *arguments.TRAINING, "use_context", "use_crf", "balanced"} - {"device"}
     if len(corpora) > 1 or shaping & vars(args).keys():
         return False
-    return has_few_labels(corpora[0].task, len(corpora[0].train))
+    examples = len(corpora[0].train)
+    return examples <= MOST_EXAMPLES and has_few_labels(corpora[0].task, examples, len(corpora[0].check().labels))
 
 
 def _number(score: float | None) -> float | None:

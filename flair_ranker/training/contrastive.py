@@ -18,17 +18,12 @@ from flair_ranker.encoders.runtime.learning import TrainingKernels
 from flair_ranker.inference.networks import PlainModel
 from flair_ranker.standalone.subwords import SubwordModel, plan_batches
 from flair_ranker.standalone.words import Words
+from flair_ranker.training.divergence import DivergedError
 
 BATCH_SIZE = 64
-_MOST_CLASSES_IN_A_BATCH = 16  # With more, too few pairs are of one class.
-_FEWEST_STEPS = 30
-_FEWEST_EPOCHS = 5
+STEPS = 30
 _WARM_UP = 0.1
 _EXAMPLES_FOR_THE_USUAL_RATE = 400
-
-
-def steps_for(examples: int) -> int:
-    return max(_FEWEST_STEPS, math.ceil(_FEWEST_EPOCHS * examples / BATCH_SIZE))
 
 
 def rate_for(examples: int, usual: float) -> float:
@@ -85,17 +80,19 @@ class TextEncoder:
         by_class: dict[int, list[int]] = {}
         for row in rows:
             by_class.setdefault(labels[row], []).append(row)
-        steps = steps_for(len(rows))
-        warm_up = round(_WARM_UP * steps)
+        warm_up = round(_WARM_UP * STEPS)
         optimizer = torch.optim.AdamW(self._weights, learning_rate, fused=self._device.type in ("cpu", "cuda"))
         self._network.train()
         self._table.requires_grad_(False)
         try:
-            for step in range(steps):
-                factor = min((step + 1) / warm_up, (steps - step) / (steps - warm_up))
+            for step in range(STEPS):
+                factor = min((step + 1) / warm_up, (STEPS - step) / (STEPS - warm_up))
                 optimizer.param_groups[0]["lr"] = learning_rate * factor
                 batch = _balanced_batch(list(by_class.values()), rng)
-                pair_loss(self._embedded(batch), torch.from_numpy(labels[batch]).to(self._device)).backward()
+                loss = pair_loss(self._embedded(batch), torch.from_numpy(labels[batch]).to(self._device))
+                if not loss.isfinite():
+                    raise DivergedError(f"the loss is {float(loss)} at step {step + 1}.")
+                loss.backward()
                 optimizer.step()
                 optimizer.zero_grad()
                 on_step()
@@ -125,9 +122,7 @@ class TextEncoder:
 
 
 def _balanced_batch(classes: Sequence[list[int]], rng: random.Random) -> list[int]:
-    """All rows if they fit. Otherwise equally many of some classes, and a small class leaves the others more."""
-    if sum(map(len, classes)) > BATCH_SIZE:
-        classes = rng.sample(classes, min(len(classes), _MOST_CLASSES_IN_A_BATCH))
+    """All rows if they fit. Otherwise equally many of each class, and a small class leaves the others more."""
     batch: list[int] = []
     for number, rows in enumerate(sorted(classes, key=len)):
         share = (BATCH_SIZE - len(batch)) // (len(classes) - number)

@@ -21,13 +21,16 @@ from flair_ranker.results.records import OUT_OF_FOLD
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 from flair_ranker.training.building import Candidate
 from flair_ranker.training.calibration import confidence_scale, scale_head
-from flair_ranker.training.contrastive import TextEncoder, steps_for
+from flair_ranker.training import contrastive
+from flair_ranker.training.contrastive import TextEncoder
 from flair_ranker.training.flair_options import FlairOptions
 from flair_ranker.training.head_start import ridge_head
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.progress import training_bar
 
-MOST_EXAMPLES = 700
+# Past these, ordinary fine-tuning was as good or better.
+MOST_EXAMPLES = 400
+MOST_CLASSES = 16
 FOLDS = 4
 _FEWEST_HELD_OUT = 8
 _ENOUGH_DEV = 50  # A smaller dev split says less than cross-validation does.
@@ -36,14 +39,15 @@ _NEVER = -1e3  # The logit of a class without a train example.
 _CLEARLY = 5  # The frozen head wins if it is ahead in all but this percentage of the bootstrap samples.
 
 
-def has_few_labels(task: str, examples: int) -> bool:
-    return task == "text_classification" and examples <= MOST_EXAMPLES
+def has_few_labels(task: str, examples: int, classes: int) -> bool:
+    return task == "text_classification" and examples <= MOST_EXAMPLES and classes <= MOST_CLASSES
 
 
 def applies(candidate: Candidate, tasks: TaskSet, options: Mapping[str, Any]) -> bool:
     """A training option of any kind asks for Flair's own loop, as does a time budget."""
     is_default = not options and candidate.layers == LayerChoice() and candidate.options == FlairOptions()
-    is_few = len(tasks) == 1 and has_few_labels(tasks[0].task.name, len(tasks[0].splits["train"]))
+    data = tasks[0]
+    is_few = len(tasks) == 1 and has_few_labels(data.task.name, len(data.splits["train"]), len(data.report.labels))
     return is_few and is_default and candidate.limit is None and candidate.encoder.has_layers
 
 
@@ -82,8 +86,7 @@ def fit(head: Head, data: TaskData, learning_rate: float, half: torch.dtype | No
             name: run.split(rows, _logits(frozen_layer, frozen[rows])) for name, rows in run.held_out.items()
         }
 
-        sizes = [len(train), *(len(train) - len(part) for part in parts)]
-        with training_bar(sum(map(steps_for, sizes))) as bar:
+        with training_bar((len(parts) + 1) * contrastive.STEPS) as bar:
             with clock.phase("cross-validation"):
                 judged, tuned_logits, frozen_logits = run.cross_validate(parts, frozen, bar.update)
             layer = None
@@ -111,7 +114,7 @@ def fit(head: Head, data: TaskData, learning_rate: float, half: torch.dtype | No
     if parts:
         frozen_head[OUT_OF_FOLD] = run.split(judged, frozen_logits)
     return Fitted(
-        steps=steps_for(len(train)) if reason is None else 0,
+        steps=contrastive.STEPS if reason is None else 0,
         out_of_fold=run.split(judged, logits) if parts else None,
         frozen_head=frozen_head,
         reason=reason,

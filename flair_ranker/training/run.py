@@ -13,6 +13,7 @@ from flair.distributed_utils import is_main_process
 
 from flair_ranker.disk import digest, save_whole
 from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept
+from flair_ranker.encoders.failures import explain, is_out_of_memory
 from flair_ranker.errors import OutOfTimeError
 from flair_ranker.inference.card import TaskRecord
 from flair_ranker.inference.evaluation import Split, evaluate
@@ -30,13 +31,13 @@ from flair_ranker.training.building import Candidate, build, ranking_plugin
 from flair_ranker.training.calibration import calibrate_on, can_calibrate
 from flair_ranker.training.checkpoints import CHECKPOINT, load_checkpoint
 from flair_ranker.training.corpus import build_corpus
-from flair_ranker.training.divergence import LateDivergenceError
+from flair_ranker.training.divergence import DivergedError, LateDivergenceError
 from flair_ranker.training.evaluation import evaluated, metric_name
 from flair_ranker.training.log_file import log_to
 from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.options import check_trainer_options, splits_trained_on
 from flair_ranker.training.plugins import half_precision
-from flair_ranker.training.retrying import train
+from flair_ranker.training.retrying import free, train
 from flair_ranker.training.schedule import Limit
 from flair_ranker.training.trainer import Trainer
 from flair_ranker.version import versions
@@ -114,7 +115,14 @@ def _run(
     is_logged = options.get("create_file_logs", True) and is_main_process()
     with log_to((log_file or folder / LOG) if is_logged else None, append=state.checkpoint is not None):
         if few_labels.applies(candidate, tasks, options) and _head_of(built, tasks).plain is not None:
-            return _with_few_labels(folder, candidate, built, tasks)
+            try:
+                return _with_few_labels(folder, candidate, built, tasks)
+            except Exception as error:
+                if not isinstance(error, DivergedError) and not is_out_of_memory(error):
+                    raise
+                log.warning(f"The recipe for few labels failed, so the default one takes over. {explain(error)}")
+            free(built.model)
+            built = build(candidate, tasks)
         return _with_flairs_loop(candidate, built, tasks, options, state)
 
 

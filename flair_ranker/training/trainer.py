@@ -27,6 +27,7 @@ from flair_ranker.training.model import BuiltModel
 from flair_ranker.training.plugins import RankingPlugin, as_plain_data, half_precision
 
 _ERRORS = {"rmse": lambda scores: math.sqrt(scores["mse"]), "mae": lambda scores: scores["mae"]}
+_LOGGED_SCORES = ["accuracy", *(("micro avg", name) for name in ("precision", "recall", "f1-score"))]
 
 
 class DevScore(NamedTuple):
@@ -126,6 +127,8 @@ class Trainer(ModelTrainer):
 
     def _publish_eval_result(self, result: Any, prefix: Any = (), **options: Any) -> None:
         """Flair compares epochs by `main_score`, of which more is better, from 0. An error is given that form."""
+        if result.scores.keys() == {"loss"}:  # No label was true or predicted. Flair's loss.tsv would miss its columns.
+            result.scores |= dict.fromkeys(_LOGGED_SCORES, 0.0)
         super()._publish_eval_result(result, prefix, **options)
         if prefix != "dev":
             return

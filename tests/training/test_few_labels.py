@@ -20,7 +20,7 @@ from tests import tiny
 
 @pytest.fixture(autouse=True)
 def brief(monkeypatch):
-    monkeypatch.setattr(contrastive, "_FEWEST_STEPS", 10)
+    monkeypatch.setattr(contrastive, "STEPS", 10)
 
 
 @pytest.fixture(scope="module")
@@ -75,7 +75,7 @@ def test_without_a_test_split_the_score_is_out_of_fold_and_every_row_is_trained_
 def test_labels_that_cannot_be_learned_give_a_low_score_and_a_low_confidence(graded, tmp_path, monkeypatch):
     """At this rate the model knows most train texts by heart, so a fold that saw its own would score high."""
     monkeypatch.setattr("flair_ranker.training.recipe.default_learning_rate", lambda built: 3e-2)
-    monkeypatch.setattr(contrastive, "_FEWEST_STEPS", 30)
+    monkeypatch.setattr(contrastive, "STEPS", 30)
     shuffled = tiny.graded_corpus(200, shuffled=True).to_pandas()
     result = ModelSelector(shuffled[:48]).fine_tune(tmp_path, graded[0])
     assert result.evaluation.score < 0.7
@@ -119,6 +119,18 @@ def test_data_that_is_too_small_for_a_step_still_gives_a_model(labels, rows, gra
     is_skipped = any("too few examples to cross-validate" in warning for warning in result.warnings)
     assert (is_skipped, result.evaluation is None) == (len(set(labels)) < 3,) * 2
     assert result.predictor.predict("a good day")[0].value in labels
+
+
+@pytest.mark.parametrize("failure", ["memory", "nan"])
+def test_the_default_recipe_takes_over_from_one_that_fails(failure, rows, graded, tmp_path, monkeypatch, flair_log):
+    def fail(vectors, labels):
+        if failure == "memory":
+            raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+        return vectors.sum() * torch.nan
+
+    monkeypatch.setattr(contrastive, "pair_loss", fail)
+    result = ModelSelector(rows[:8]).fine_tune(tmp_path, graded[0])
+    assert (result.steps, "the default one takes over" in flair_log.text) == (60, True)
 
 
 def test_the_command_does_the_same(rows, graded, tmp_path, capsys):

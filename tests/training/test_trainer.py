@@ -12,6 +12,7 @@ from flair.data import Sentence
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
 from flair.models import TextClassifier, TextRegressor
 from flair.nn import Model
+from flair.data import Corpus
 from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker import ModelSelector, Predictor, RankerError
@@ -48,7 +49,20 @@ def test_running_out_of_memory_splits_the_batch_and_goes_on(after, bert, tmp_pat
 def test_where_one_example_is_too_much_the_error_says_what_would_fit(bert, tmp_path, monkeypatch):
     with_memory_for(monkeypatch, 0)
     with pytest.raises(RankerError, match=r"even with one example.*GB\. frozen=-1"):
-        tiny.selector("text_classification").fine_tune(tmp_path, bert)
+        tiny.selector("text_classification").fine_tune(tmp_path, bert, max_epochs=1)
+
+
+def test_a_dev_split_without_spans_survives_an_epoch_that_predicts_none(bert, tmp_path):
+    class Marks(TrainerPlugin):
+        @TrainerPlugin.hook
+        def after_training_epoch(self, epoch):
+            outside = self.model.label_dictionary.get_idx_for_item("O")
+            self.model.linear.bias.data[outside] = -1e3 if epoch == 1 else 1e3
+
+    corpus = tiny.corpus("span_tagging")
+    corpus = Corpus(corpus.train, [Sentence("the day")], sample_missing_splits=False)
+    result = ModelSelector(corpus, "y").fine_tune(tmp_path, bert, max_epochs=2, learning_rate=1e-6, plugins=[Marks()], use_amp=False)
+    assert (result.dev_score, len((tmp_path / "loss.tsv").read_text().splitlines())) == (0, 3)
 
 
 def test_the_auto_pool_holds_only_models_that_the_gpu_can_train(monkeypatch):
