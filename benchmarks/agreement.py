@@ -119,7 +119,7 @@ def estimate(train: Dataset, model: str, method: str) -> dict[str, float | None]
         return {method: float(open_peer(for_peer(rows)).run([model], estimator=estimator).scores[model])}
     if estimator == "hscore" and is_regression:
         return {method: None}
-    entry = ModelSelector(train).rank(model, precision="float32", cache=False, **OURS[method]).best
+    entry = ModelSelector(train, segment_ids=False).rank(model, precision="float32", cache=False, **OURS[method]).best
     return {method: entry.score, "parameters": entry.parameters}
 
 
@@ -172,7 +172,7 @@ def with_dev(data: Path, task: str) -> DatasetDict:
 def measure_trials(task: str, data: Path, models: Sequence[str]) -> Row:
     from flair_ranker import ModelSelector
 
-    selector = ModelSelector(with_dev(data, task))
+    selector = ModelSelector(with_dev(data, task), segment_ids=False)
     row: Row = {"task": task}
     start = time.process_time()
     with tempfile.TemporaryDirectory() as cache:  # The trials reuse the frozen scores, so their time includes those.
@@ -207,12 +207,14 @@ def measure_samples(task: str, data: Path) -> Row:
     from flair_ranker import ModelSelector
 
     train = open_corpus(data, task)["train"]
-    selector = ModelSelector(train, max_examples=LARGEST_SAMPLE)
+    selector = ModelSelector(train, max_examples=LARGEST_SAMPLE, segment_ids=False)
     examples = selector.data.used
     scores = []
     with tempfile.TemporaryDirectory() as cache:
         for fraction in FRACTIONS:
-            ranking = ModelSelector(train, max_examples=round(fraction * examples)).rank(POOL, cache=cache)
+            ranking = ModelSelector(train, max_examples=round(fraction * examples), segment_ids=False).rank(
+                POOL, cache=cache
+            )
             by_model = {entry.model: round(entry.score, 6) for entry in ranking}
             scores.append([by_model[model] for model in POOL])
         full = selector.rank(POOL, strategy="full", cache=cache)

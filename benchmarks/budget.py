@@ -1,7 +1,7 @@
-"""What a time budget buys: python -m benchmarks.budget DATA --earlier CHECKOUT
+"""What a time budget buys: python -m benchmarks.budget DATA
 
-Beside it run plain Flair for the same time, and an earlier release that ranks and then trains with its defaults. Each
-run has its own process, and one that benchmarks/results/budget.jsonl has is not repeated.
+Beside it runs plain Flair for the same time. Each run has its own process, and one that benchmarks/results/budget.jsonl
+has is not repeated.
 """
 
 import argparse
@@ -86,21 +86,15 @@ def one_run(data: Path, corpus: str, kind: str, seconds: float) -> dict[str, Any
             took = time.perf_counter() - start
         else:
             selector = ModelSelector(splits)
-            result = (
-                selector.fine_tune(folder, time_budget=seconds - (time.perf_counter() - start))
-                if kind == "budget"
-                else selector.fine_tune(folder, selector.rank("small"))
-            )
-            found = {"model": result.base_model, "score": result.test_score}
+            result = selector.fine_tune(folder, time_budget=seconds - (time.perf_counter() - start))
             took = time.perf_counter() - start
-            if kind == "budget":  # It may have tested on a part.
-                points = [data_point(example, result.model.label_type) for example in splits["test"]]
-                found["score"] = result.model.evaluate(points, result.model.label_type).main_score
-                found |= {
-                    "seconds": {name: round(own, 1) for name, own in result.seconds.items()},
-                    "steps": result.steps,
-                }
-                found["ranked"] = len(result.ranking or ())
+            found = {
+                "model": result.base_model,
+                "score": result.predictor.evaluate(splits["test"]).score,  # The run may have tested on a part.
+                "seconds": {name: round(spent, 1) for name, spent in result.seconds.items()},
+                "steps": result.steps,
+                "ranked": len(result.ranking or ()),
+            }
     return found | {"score": round(100 * found["score"], 2), "took": round(took, 1)}
 
 
@@ -112,23 +106,21 @@ def results() -> dict[tuple[str, str, float], dict[str, Any]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds the corpora")
-    parser.add_argument("--earlier", type=Path, help="a checkout of an earlier release")
     parser.add_argument("--corpora", nargs="+", default=CORPORA)
     parser.add_argument("--budgets", nargs="+", type=int, default=[40, 180], metavar="SECONDS")
-    parser.add_argument("--run", choices=("budget", "plain", "earlier"), help=argparse.SUPPRESS)
+    parser.add_argument("--run", choices=("budget", "plain"), help=argparse.SUPPRESS)
     args = parser.parse_args()
     flair.logger.setLevel("ERROR")
     if args.run:
         print(json.dumps(one_run(args.data, args.corpora[0], args.run, args.budgets[0])))
         return
-    runs = [*product(["budget", "plain"], args.budgets), *[("earlier", 0)] * bool(args.earlier)]
+    runs = list(product(["budget", "plain"], args.budgets))
     for corpus, (kind, seconds) in product(args.corpora, runs):
         if (corpus, kind, seconds) in results():
             continue
         flags = [args.data.absolute(), "--run", kind, "--corpora", corpus, "--budgets", str(seconds)]
         with tempfile.TemporaryDirectory() as cache:
-            package = args.earlier if kind == "earlier" else HERE
-            environment = os.environ | {"PYTHONPATH": str(package), "FLAIR_RANKER_CACHE": cache}
+            environment = os.environ | {"PYTHONPATH": str(HERE), "FLAIR_RANKER_CACHE": cache}
             output = subprocess.check_output([sys.executable, "-P", __file__, *flags], env=environment, text=True)
         with RESULTS.open("a") as file:
             found = {"corpus": corpus, "run": kind, "budget": seconds} | json.loads(output.splitlines()[-1])
@@ -138,7 +130,7 @@ def main() -> None:
         rows = [results()[corpus, kind, seconds] for corpus in args.corpora]
         rows.append({name: fmean(row[name] for row in rows) for name in ("score", "took")})
         cells = [f"{row['score']:.1f} in {row['took']:.0f} s" for row in rows]
-        print(f"| {kind}{f', {seconds} s' * bool(seconds)} |", " | ".join(cells), "|")
+        print(f"| {kind}, {seconds} s |", " | ".join(cells), "|")
 
 
 if __name__ == "__main__":

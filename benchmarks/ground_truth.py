@@ -73,7 +73,7 @@ def fine_tune(data: Path, task: str, model: str, seed: int, longer: bool) -> Row
     from flair_ranker import ModelSelector
 
     start = time.process_time()
-    selector = ModelSelector(open_task(data, task), seed=seed)
+    selector = ModelSelector(open_task(data, task), seed=seed, segment_ids=False)
     options: Row = {"max_epochs": LONGER_EPOCHS} if longer else {}
     with tempfile.TemporaryDirectory() as folder:
         result = selector.fine_tune(folder, model, save_final_model=False, **options)

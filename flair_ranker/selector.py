@@ -62,7 +62,7 @@ class ModelSelector:
         language: Such as "de", for the "auto" pool and for models that take a language id (XLM). Detected by default.
         trust_remote_code: Whether to run the code that some models bring with them.
         segment_ids: For pairs, tell the model where the second text starts. The saved model then needs this package.
-            By default only a cross-encoder is told, and only while it is frozen.
+            By default only a cross-encoder is told.
     """
 
     def __init__(

@@ -224,7 +224,7 @@ def _add_running(command: argparse.ArgumentParser, name: str) -> None:
     add(
         "--segment-ids",
         action=argparse.BooleanOptionalAction,
-        help="for pairs: tell the model where the second text starts (default: only a frozen cross-encoder)",
+        help="for pairs: tell the model where the second text starts (default: only a cross-encoder)",
     )
     add("--precision", choices=("auto", "float32", "bfloat16", "float16", "int8"))
     add("--device", help="such as cpu or cuda:1")

@@ -69,12 +69,12 @@ class Encoder(Protocol):
     def trust_remote_code(self) -> bool: ...
 
     @property
-    def segment_ids(self) -> bool | None:
-        """When a pair gets segment ids.
+    def wants_segment_ids(self) -> bool | None:
+        """The user's choice. None leaves it to the model."""
 
-        True is always, as the user asked. False is only while the model is frozen: the default for a cross-encoder,
-        so that fine-tuning still gives an ordinary Flair model. None is never.
-        """
+    @property
+    def segment_ids(self) -> bool:
+        """Whether a pair gets segment ids: as the user chose, or else if this is a cross-encoder."""
 
     @property
     def width(self) -> int: ...

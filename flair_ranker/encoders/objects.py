@@ -33,7 +33,8 @@ class EmbeddingsObject:
     name: str
     embeddings: Any
     stays_frozen: bool = False  # Whatever it asks for.
-    revision = segment_ids = None
+    revision = wants_segment_ids = None
+    segment_ids = False
     trust_remote_code = False
     depth = 1
     has_layers: ClassVar[bool] = False

@@ -69,13 +69,12 @@ class Transformer:
     is_fine_tuned: ClassVar[bool] = True
 
     @property
-    def segment_ids(self) -> bool | None:
-        if getattr(self.config, "type_vocab_size", 0) < 2 or self.wants_segment_ids is False:
-            return None
-        if self.wants_segment_ids:
-            return True
-        is_cross_encoder = any(name.endswith(_PAIR_HEADS) for name in self.config.architectures or ())
-        return False if is_cross_encoder else None
+    def segment_ids(self) -> bool:
+        if getattr(self.config, "type_vocab_size", 0) < 2:
+            return False
+        if self.wants_segment_ids is not None:
+            return self.wants_segment_ids
+        return any(name.endswith(_PAIR_HEADS) for name in self.config.architectures or ())
 
     @property
     def width(self) -> int:
@@ -170,8 +169,8 @@ class Transformer:
         options: list[Any] = [self.language, self.trust_remote_code]
         if self.config is not None and self.is_causal:  # Some were once scored on words that ran together.
             options.append("spaced")
-        if self.segment_ids is not None:
-            options.append("segment ids" if self.segment_ids else "segment ids while frozen")
+        if self.segment_ids:
+            options.append("segment ids")
         if re.fullmatch(r"[0-9a-f]{40}", self.revision or ""):
             return digest([self.location, self.revision, options])
         parts: list[Path | bytes] = []
@@ -215,7 +214,7 @@ class Transformer:
             ModelError: The model cannot be loaded, or cannot work with Flair.
         """
         words = any(query.ranges is not None for query in sample)
-        kind = self._embeddings_class(sample, kind, is_frozen=not options.get("fine_tune", True))
+        kind = self._embeddings_class(sample, kind)
         depth = self.depth + top_layer + 1
         changes = self._cut_to(depth) if top_layer != -1 else {}
         if hasattr(self.config, "reference_compile"):  # On a GPU, ModernBERT would compile itself with a C compiler.
@@ -259,13 +258,11 @@ class Transformer:
                 raise ModelError(_CANNOT_CUT.format(option("top_layer")))
         return embeddings
 
-    def _embeddings_class(
-        self, sample: Sequence[Query], kind: Callable[..., Any] | None, *, is_frozen: bool
-    ) -> Callable[..., Any]:
-        if self.segment_ids and kind is not None:
+    def _embeddings_class(self, sample: Sequence[Query], kind: Callable[..., Any] | None) -> Callable[..., Any]:
+        if self.segment_ids and self.wants_segment_ids and kind is not None:
             raise RankerValueError(f"A mix of layers cannot take {option('segment_ids')}. Choose one of the two.")
         has_pairs = any(query.text.second is not None for query in sample)
-        if self.segment_ids or (self.segment_ids is False and is_frozen and has_pairs):
+        if self.segment_ids and has_pairs:
             kind = kind or SegmentedDocumentEmbeddings
         if all(query.ranges is None for query in sample):
             return kind or DocumentEmbeddings

@@ -55,11 +55,12 @@ def conclude(
             examples = tasks.examples(played.fraction)
             encoder = scorer.candidates[name]
             entries[name] = _entry(name, score, played.details[name], examples, encoder, options)
-            if tasks.has_pairs and encoder.segment_ids is False:
-                note = "It is a cross-encoder, and was scored with segment ids. It fine-tunes better with them, too."
-                entries[name] = replace(
-                    entries[name], notes=(*entries[name].notes, f"{note} Try {option('segment_ids', True)}.")
+            if tasks.has_pairs and encoder.segment_ids and not encoder.wants_segment_ids:
+                note = (
+                    "It is a cross-encoder and gets segment ids, so a model trained from it needs flair-ranker to load. "
+                    f"{option('segment_ids', False)} turns that off."
                 )
+                entries[name] = replace(entries[name], notes=(*entries[name].notes, note))
     if not any(_can_have_a_winner(data, last) for data in tasks):
         tied = list(entries)[1:]
 
@@ -77,7 +78,7 @@ def conclude(
         device=str(options.device),
         data=tasks.report_on(last.fraction),
         versions=versions(),
-        segment_ids=any(candidate.segment_ids for candidate in scorer.candidates.values()),
+        segment_ids=any(one.wants_segment_ids and one.segment_ids for one in scorer.candidates.values()),
     )
 
 

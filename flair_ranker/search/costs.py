@@ -127,7 +127,7 @@ class Costs:
 
     def pool(self) -> list[str]:
         """The candidates that could be trained properly after a ranking. The cheapest transformer stays in any case."""
-        names = self._cheapest_first(self._search.standings())
+        names = self._cheapest_first(self._by_promise())
         transformers = [name for name in names if self._search.encoders[name].has_layers]
         fitting = [name for name in names if self._fits(name, (1 - RANKING) * self.budget.left)]
         if not set(fitting) & set(transformers):
@@ -157,7 +157,7 @@ class Costs:
             chosen.append(name)
             seconds -= needed
         self.took_cheapest = not chosen
-        return self._taken(chosen or self._cheapest(best_first) or self._cheapest(self._search.standings()))
+        return self._taken(chosen or self._cheapest(best_first) or self._cheapest(self._by_promise()))
 
     def for_the_test(self, finalists: Iterable[str]) -> float:
         """The seconds to load and score the winner of a shortlist."""
@@ -201,6 +201,13 @@ class Costs:
 
     def _may_plan(self) -> bool:
         return self.budget.phases.get("planning", 0) <= PLANNING * self.budget.total
+
+    def _by_promise(self) -> list[str]:
+        """The usable candidates. For pairs, one that was trained on pairs is the best guess without a ranking."""
+        names = self._search.standings()
+        if self._tasks.has_pairs:
+            names.sort(key=lambda name: not self._search.encoders[name].segment_ids)
+        return names
 
     def _cheapest_first(self, names: Iterable[str]) -> list[str]:
         """Those of equal cost keep their order. Embeddings objects come last, since their cost is not known."""

@@ -62,9 +62,9 @@ def load_embeddings(encoder: Encoder, tasks: TaskSet, layers: LayerChoice, optio
             f"{encoder.name!r} has no fast tokenizer, so plain Flair gives zero vectors to the words past "
             f"{embeddings.tokenizer.model_max_length} subwords. fine_tune and Predictor read them in windows."
         )
-    if isinstance(embeddings, SegmentedDocumentEmbeddings) and not encoder.segment_ids:
+    if isinstance(embeddings, SegmentedDocumentEmbeddings) and not encoder.wants_segment_ids:
         log.warning(
-            f"{encoder.name!r} is a frozen cross-encoder, so it gets segment ids, and the saved model needs "
+            f"{encoder.name!r} is a cross-encoder, so it gets segment ids, and the saved model needs "
             f"flair-ranker where it is loaded. For a weaker model that does not, pass {option('segment_ids', False)}."
         )
     return embeddings

@@ -199,25 +199,25 @@ def test_only_a_cross_encoder_is_ranked_with_segment_ids_by_default(bert, cross_
     assert [entry.score for entry in scores(segment_ids=False)] == [other.score] * 2
     assert [entry.score for entry in scores(segment_ids=True)] == [chosen.score] * 2
     assert other.score != chosen.score
-    assert ["segment_ids=True" in " ".join(entry.notes) for entry in (other, chosen)] == [False, True]
+    assert ["segment_ids=False" in " ".join(entry.notes) for entry in (other, chosen)] == [False, True]
 
 
 @pytest.mark.parametrize(
     ("task", "segment_ids", "frozen", "is_ordinary"),
     [
-        ("pair_regression", None, None, True),
+        ("pair_regression", None, None, False),
         ("pair_regression", None, -1, False),
         ("pair_regression", False, -1, True),
         ("text_regression", None, -1, True),
     ],
 )
-def test_by_default_a_cross_encoder_needs_this_package_only_for_a_frozen_head_on_pairs(
+def test_by_default_a_cross_encoder_is_trained_with_segment_ids_on_pairs_and_says_so(
     task, segment_ids, frozen, is_ordinary, cross_encoder, tmp_path, flair_log
 ):
     selector = ModelSelector(tiny.corpus(task, train=16), segment_ids=segment_ids)
     selector.build_model(selector.rank(cross_encoder), frozen=frozen).save(tmp_path / "model.pt")
     assert (b"flair_ranker.encoders" not in (tmp_path / "model.pt").read_bytes()) == is_ordinary
-    assert ("segment_ids=False" not in flair_log.text) == is_ordinary
+    assert ("For a weaker model" not in flair_log.text) == is_ordinary
 
 
 @pytest.mark.parametrize("verbose", [False, True])
