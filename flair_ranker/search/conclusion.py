@@ -57,7 +57,7 @@ def conclude(
             entries[name] = _entry(name, score, played.details[name], examples, encoder, options)
             if tasks.has_pairs and encoder.segment_ids and not encoder.wants_segment_ids:
                 note = (
-                    "It is a cross-encoder and gets segment ids, so a model trained from it needs flair-ranker to load. "
+                    "It is a cross-encoder and gets segment ids, so the trained model needs flair-ranker to load. "
                     f"{option('segment_ids', False)} turns that off."
                 )
                 entries[name] = replace(entries[name], notes=(*entries[name].notes, note))
