@@ -19,18 +19,17 @@ from flair_ranker.inference.held_out import read_whole, with_logits
 from flair_ranker.log import log
 from flair_ranker.results.records import OUT_OF_FOLD
 from flair_ranker.tasks.task_data import TaskData, TaskSet
+from flair_ranker.training import contrastive
 from flair_ranker.training.building import Candidate
 from flair_ranker.training.calibration import confidence_scale, scale_head
-from flair_ranker.training import contrastive
 from flair_ranker.training.contrastive import TextEncoder
 from flair_ranker.training.flair_options import FlairOptions
 from flair_ranker.training.head_start import ridge_head
 from flair_ranker.training.layers import LayerChoice
 from flair_ranker.training.progress import training_bar
 
-# Past these, ordinary fine-tuning was as good or better.
-MOST_EXAMPLES = 400
-MOST_CLASSES = 16
+MOST_EXAMPLES = 400  # At 300, ordinary fine-tuning is already as good.
+MOST_CLASSES = 8  # A batch then has eight texts of each. With 14 classes, ordinary fine-tuning was better.
 FOLDS = 4
 _FEWEST_HELD_OUT = 8
 _ENOUGH_DEV = 50  # A smaller dev split says less than cross-validation does.

@@ -12,8 +12,8 @@ import xxhash
 from flair.distributed_utils import is_main_process
 
 from flair_ranker.disk import digest, save_whole
-from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept
 from flair_ranker.encoders.failures import explain, is_out_of_memory
+from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept
 from flair_ranker.errors import OutOfTimeError
 from flair_ranker.inference.card import TaskRecord
 from flair_ranker.inference.evaluation import Split, evaluate

@@ -54,7 +54,8 @@ class Limit:
 
 def seconds_to_finish(model: Any, tasks: TaskSet, splits: Sequence[str], *, is_checked: bool = True) -> float:
     """To check and save the model, and to evaluate these splits. That is in float32, so a step says little about it."""
-    seconds = 0.3 + sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
+    saves = 2 if tasks.needs_texts and "dev" in tasks[0].splits else 1  # A classifier is calibrated, and saved again.
+    seconds = 0.3 + saves * sum(weight.nbytes for weight in model.parameters()) / _SAVED_BYTES_A_SECOND
     for data in tasks:
         held_out = [example for name in splits for example in data.splits.get(name, ())]
         examples = held_out or data.splits["train"]

@@ -8,11 +8,10 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from flair.data import Sentence
+from flair.data import Corpus, Sentence
 from flair.embeddings import TransformerDocumentEmbeddings, TransformerWordEmbeddings
 from flair.models import TextClassifier, TextRegressor
 from flair.nn import Model
-from flair.data import Corpus
 from flair.trainers.plugins import TrainerPlugin
 
 from flair_ranker import ModelSelector, Predictor, RankerError
@@ -61,7 +60,9 @@ def test_a_dev_split_without_spans_survives_an_epoch_that_predicts_none(bert, tm
 
     corpus = tiny.corpus("span_tagging")
     corpus = Corpus(corpus.train, [Sentence("the day")], sample_missing_splits=False)
-    result = ModelSelector(corpus, "y").fine_tune(tmp_path, bert, max_epochs=2, learning_rate=1e-6, plugins=[Marks()], use_amp=False)
+    result = ModelSelector(corpus, "y").fine_tune(
+        tmp_path, bert, max_epochs=2, learning_rate=1e-6, plugins=[Marks()], use_amp=False
+    )
     assert (result.dev_score, len((tmp_path / "loss.tsv").read_text().splitlines())) == (0, 3)
 
 
