@@ -12,7 +12,11 @@ TUTORIALS = sorted((Path(__file__).parents[1] / "tutorials").glob("*.md"))
 
 
 @pytest.mark.hub
-@pytest.mark.parametrize("tutorial", TUTORIALS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "tutorial",
+    [*TUTORIALS[:3], *(pytest.param(path, marks=pytest.mark.slow) for path in TUTORIALS[3:])],
+    ids=lambda path: path.stem,
+)
 def test_the_tutorial_runs_and_ends_as_it_says(tutorial, tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
     shutil.copytree(tutorial.parent / "data", "data")

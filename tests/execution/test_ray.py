@@ -54,11 +54,13 @@ def test_an_error_in_the_driver_comes_back_and_the_driver_lives_on(cluster):
     assert cluster(ray.is_initialized)
 
 
+@pytest.mark.slow
 def test_workers_have_the_callers_proxy_settings(cluster):
     with open_backend("ray", "cpu") as backend:
         assert dict(backend.run({"proxies": getproxies}, Budget())) == {"proxies": getproxies()}
 
 
+@pytest.mark.slow
 def test_a_ray_that_the_caller_started_is_used_and_left_running(cluster, bert):
     rank = partial(ModelSelector.rank, ModelSelector(tiny.graded_corpus(40)), bert, cache=False, precision="float32")
     assert cluster(partial(rank, backend="ray")).best.score == pytest.approx(rank().best.score, abs=1e-4)
@@ -76,6 +78,7 @@ def test_ray_gives_the_local_scores(strategy, cluster, graded, tmp_path):
     assert there.failures == here.failures != ()
 
 
+@pytest.mark.slow
 def test_a_killed_worker_costs_a_retry(cluster, bert, tmp_path):
     marker, driver = str(tmp_path / "killed"), os.getpid()
 

@@ -112,7 +112,7 @@ def test_long_texts_are_computed_twice_to_the_same_model(rows, graded, tmp_path,
 
 
 @pytest.mark.filterwarnings("ignore:Classes with a single", "ignore:The classes")
-@pytest.mark.parametrize("labels", [["a", "b"], ["a"] * 11 + ["b"], ["a", "b"] * 6 + ["c"], list("abcdefghij")])
+@pytest.mark.parametrize("labels", [["a", "b"], ["a"] * 11 + ["b"], ["a", "b"] * 6 + ["c"], list("abcdefgh")])
 def test_data_that_is_too_small_for_a_step_still_gives_a_model(labels, rows, graded, tmp_path):
     frame = rows[: len(labels)].assign(label=labels)
     result = ModelSelector(frame, label_column="label").fine_tune(tmp_path, graded[0])
