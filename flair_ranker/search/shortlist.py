@@ -20,33 +20,21 @@ from flair_ranker.results.records import Finalist
 from flair_ranker.results.run_files import BEST, FINAL, LOG
 from flair_ranker.scoring.scores import PairedScore
 from flair_ranker.search import finalists
-from flair_ranker.search.costs import Costs
 from flair_ranker.search.finalists import FinalistRecord
 from flair_ranker.search.fine_tuning import FineTuningStage, dev_scores
-from flair_ranker.search.halving import Round, Search
+from flair_ranker.search.halving import Round
 from flair_ranker.search.pool import reported
 from flair_ranker.tasks.task_data import TaskSet
-from flair_ranker.training.base_path import BasePath
-from flair_ranker.training.building import Candidate
 from flair_ranker.training.checkpoints import notes_in
 from flair_ranker.training.evaluation import evaluated
-from flair_ranker.training.options import TrainOptions
 from flair_ranker.version import versions
 
 
 class ShortlistStage(FineTuningStage):
     """Each finalist has a folder and a record of its own, so that a later call need not train it again."""
 
-    def __init__(
-        self,
-        search: Search,
-        base: BasePath,
-        candidates: Mapping[str, Candidate],
-        tasks: TaskSet,
-        options: TrainOptions,
-        costs: Costs | None,
-    ) -> None:
-        super().__init__(search, base, candidates, tasks, options, costs)
+    def __post_init__(self) -> None:
+        super().__post_init__()
         self._keys: dict[str, str | None] = {}
         self._records: dict[str, FinalistRecord] = {}
         self._from_earlier: set[str] = set()  # Those that an earlier call finished.
@@ -54,7 +42,7 @@ class ShortlistStage(FineTuningStage):
 
     def run(self, names: Sequence[str]) -> Round:
         new = [name for name in names if name not in self._records]
-        with isolated(self.tasks.seed, choose_device(self._options.local_device)):
+        with isolated(self.tasks.seed, choose_device(self.options.local_device)):
             for name in new:
                 try:
                     self._prepare(name)
@@ -68,7 +56,7 @@ class ShortlistStage(FineTuningStage):
 
     def result(self) -> FineTuneResult:
         if not self._records:
-            causes = [printable(f"  {name}: {reason}") for name, reason in self._search.failures.items()]
+            causes = [printable(f"  {name}: {reason}") for name, reason in self.search.failures.items()]
             is_bad_input = self._errors and all(isinstance(e, RankerValueError) for e in self._errors.values())
             kind = RankerValueError if is_bad_input else RankerError
             raise kind("\n".join(["No model could be fine-tuned.", *causes]))
@@ -76,9 +64,9 @@ class ShortlistStage(FineTuningStage):
         model = self._model_of(winner)
         if model is None:
             raise RankerError(f"The model in {str(self._folder(winner))!r} changed after training. Train again.")
-        device = choose_device(self._options.local_device)
+        device = choose_device(self.options.local_device)
         with self._budget.phase("training and evaluation"), isolated(self.tasks.seed, device):
-            result = self._base.publish(self._tested(winner, model))
+            result = self.base.publish(self._tested(winner, model))
         for name in self._records:
             for weights in (FINAL, BEST):
                 (self._folder(name) / weights).unlink(missing_ok=True)
@@ -88,7 +76,7 @@ class ShortlistStage(FineTuningStage):
         part = self._enter(names, is_tested_later=True)
         if not self._records:  # One that takes another's place gets the data that the rest had.
             self.part = part
-            self.training = _for_training(part, self._options.trainer, must_choose=must_choose)
+            self.training = _for_training(part, self.options.trainer, must_choose=must_choose)
         with self._budget.phase("training and evaluation"):
             self._recall(names)
             self._train([name for name in names if name not in self._records | self._errors])
@@ -102,14 +90,14 @@ class ShortlistStage(FineTuningStage):
         return self._records.keys()
 
     def _folder(self, name: str) -> Path:
-        return finalists.folder_of(self._base.folder, name)
+        return finalists.folder_of(self.base.folder, name)
 
     def _model_of(self, name: str) -> Path | None:
-        return self._records[name].model_in(self._folder(name), self._base.folder)
+        return self._records[name].model_in(self._folder(name), self.base.folder)
 
     def _scores(self) -> dict[str, PairedScore]:
         scores = {name: self._records[name].dev_score for name in self.candidates if name in self._records}
-        return dev_scores(scores, self.tasks, self._options)
+        return dev_scores(scores, self.tasks, self.options)
 
     def _winner(self) -> str:
         return next(iter(self._scores()))
@@ -117,7 +105,7 @@ class ShortlistStage(FineTuningStage):
     def _recall(self, names: Sequence[str]) -> None:
         for name in names:
             try:
-                self._keys[name] = finalists.key_of(self.finalists[name], self.training, self._options.trainer)
+                self._keys[name] = finalists.key_of(self.finalists[name], self.training, self.options.trainer)
             except Exception as error:
                 self._errors[name] = error
                 continue
@@ -136,11 +124,11 @@ class ShortlistStage(FineTuningStage):
             self._train([winner])
 
     def _train(self, names: Sequence[str]) -> None:
-        backend = self._search.backend
+        backend = self.search.backend
         calls: dict[str, Callable[[], Any]] = {}
         for name in names:
             train = partial(finalists.train, self._folder(name)) if backend.is_local else finalists.train_elsewhere
-            calls[name] = partial(train, self.finalists[name], self.training, self._options.trainer, self._keys[name])
+            calls[name] = partial(train, self.finalists[name], self.training, self.options.trainer, self._keys[name])
         for name, outcome in backend.run(calls, Budget()):  # A run keeps to its own limit, and is never cancelled.
             if isinstance(outcome, OSError):  # A full disk is no fault of this model.
                 raise outcome
@@ -160,7 +148,7 @@ class ShortlistStage(FineTuningStage):
         """The winner's result, with its files in the work folder."""
         record = self._records[winner]
         candidate = self.finalists[winner]
-        work = self._base.work
+        work = self.base.work
         shutil.rmtree(work, ignore_errors=True)
         work.mkdir()
         for name in (LOG, "loss.tsv", "dev.tsv", TRAINING_DATA):
@@ -190,7 +178,7 @@ class ShortlistStage(FineTuningStage):
             finalists=tuple(map(self._finalist, entered)) if len(entered) > 1 else (),
             ranking=candidate.ranking,
         )
-        options = self._options.trainer
+        options = self.options.trainer
         if any("test" in data.splits for data in self.part) and not options.get("train_with_test"):
             return evaluated(result, self.part, work, options, ["test"])
         return evaluated(result, self.training, work, options, ["dev"])
@@ -199,7 +187,7 @@ class ShortlistStage(FineTuningStage):
         estimate = self.candidates[name].estimate
         record = self._records.get(name)
         if record is None:
-            return Finalist(model=name, estimate=estimate, failure=self._search.failures[name])
+            return Finalist(model=name, estimate=estimate, failure=self.search.failures[name])
         return Finalist(
             model=name,
             estimate=estimate,

@@ -127,8 +127,8 @@ def _last_stage(
             )
         finalists = fitting
     if finalists <= 1 and search.backend.is_local:
-        return FineTuningStage(search, base, candidates, tasks, replace(options, top_k=1), costs)
-    return ShortlistStage(search, base, candidates, tasks, options, costs)
+        return FineTuningStage(search, base, dict(candidates), tasks, replace(options, top_k=1), costs)
+    return ShortlistStage(search, base, dict(candidates), tasks, options, costs)
 
 
 def _rank_in_time(

@@ -114,9 +114,10 @@ def _run(
     state = _state_in(folder, key, candidate, options)
     is_logged = options.get("create_file_logs", True) and is_main_process()
     with log_to((log_file or folder / LOG) if is_logged else None, append=state.checkpoint is not None):
-        if few_labels.applies(candidate, tasks, options) and _head_of(built, tasks).plain is not None:
+        head = _head_of(built, tasks) if few_labels.applies(candidate, tasks, options) else None
+        if head is not None and head.plain is not None:
             try:
-                return _with_few_labels(folder, candidate, built, tasks)
+                return _with_few_labels(folder, candidate, built, head, tasks)
             except Exception as error:
                 if not isinstance(error, DivergedError) and not is_out_of_memory(error):
                     raise
@@ -174,11 +175,13 @@ def _calibrated(candidate: Candidate, built: BuiltModel, tasks: TaskSet, path: P
     return {"dev": answers}
 
 
-def _with_few_labels(folder: Path, candidate: Candidate, built: BuiltModel, tasks: TaskSet) -> FineTuneResult:
+def _with_few_labels(
+    folder: Path, candidate: Candidate, built: BuiltModel, head: Head, tasks: TaskSet
+) -> FineTuneResult:
     rate = contrastive.rate_for(len(tasks[0].splits["train"]), recipe.default_learning_rate(built))
     use_amp = fastest_precision(flair.device) is Precision.BFLOAT16
     with isolated(tasks.seed), heap_kept():
-        fitted = few_labels.fit(_head_of(built, tasks), tasks[0], rate, half_precision(use_amp))
+        fitted = few_labels.fit(head, tasks[0], rate, half_precision(use_amp))
     if not fitted.steps:
         candidate = replace(candidate, layers=replace(candidate.layers, frozen=-1))
         rate = 0.0
