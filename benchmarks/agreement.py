@@ -6,6 +6,7 @@ Rankings that benchmarks/results lacks are computed first. To measure one again,
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import partial
 from itertools import permutations
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -33,6 +34,7 @@ from benchmarks.harness import (
     add_result,
     for_peer,
     in_new_process,
+    measured,
     open_peer,
     print_header,
     print_row,
@@ -45,7 +47,7 @@ if TYPE_CHECKING:
 
 # The options of `rank`, by the method's name in results/estimates.jsonl.
 OURS: dict[str, Row] = {
-    "default": {},
+    "probe+prior, layermean": {},
     "probe, layermean": {"estimator": "probe"},
     "probe, lastlayer": {"estimator": "probe", "layer_aggregator": "lastlayer"},
     "probe, bestlayer": {"estimator": "probe", "layer_aggregator": "bestlayer"},
@@ -58,6 +60,7 @@ PEER_LOGME = "transformer-ranker, LogME"
 PEERS = {"transformer-ranker, H-score": "hscore", PEER_LOGME: "logme"}
 TRIAL_DEV = 600
 LARGEST_SAMPLE = 4000
+RACE_SEEDS = [0, 1, 2]
 FRACTIONS = [1 / 32, 1 / 16, 1 / 8, 1 / 4, 1 / 2, 1]
 
 Table = dict[str, np.ndarray]  # For each task, a value for each model.
@@ -201,36 +204,52 @@ def print_ranking(name: str, tasks: Mapping[str, Agreement], seconds: str) -> No
     print_row(name, *mean_of(tasks.values()).cells(), seconds, *(f"{found.tau:.2f}" for found in tasks.values()))
 
 
-def measure_samples(task: str, data: Path) -> Row:
+def measure_race(data: Path, task: str, models: Sequence[str], seed: int, precision: str) -> Row:
+    """The seed decides which examples come first. The work is the share of a full ranking's multiplications."""
     from transformers import AutoConfig
 
     from flair_ranker import ModelSelector
 
-    train = open_corpus(data, task)["train"]
-    selector = ModelSelector(train, max_examples=LARGEST_SAMPLE, segment_ids=False)
-    examples = selector.data.used
-    scores = []
-    with tempfile.TemporaryDirectory() as cache:
-        for fraction in FRACTIONS:
-            ranking = ModelSelector(train, max_examples=round(fraction * examples), segment_ids=False).rank(
-                POOL, cache=cache
-            )
-            by_model = {entry.model: round(entry.score, 6) for entry in ranking}
-            scores.append([by_model[model] for model in POOL])
-        full = selector.rank(POOL, strategy="full", cache=cache)
-    raced = selector.rank(POOL, strategy="race", cache=False)
-    configs = {model: AutoConfig.from_pretrained(model) for model in POOL}
+    selector = ModelSelector(open_task(data, task)["train"], segment_ids=False, seed=seed)
+    ranking = selector.rank(models, precision=precision, cache=False)
+    configs = {model: AutoConfig.from_pretrained(model) for model in models}
     costs = {model: config.num_hidden_layers * config.hidden_size**2 for model, config in configs.items()}
-    work = sum(costs[entry.model] * entry.examples for entry in raced) / (sum(costs.values()) * examples)
-    return {
-        "task": task,
-        "examples": examples,
-        "scores": scores,
-        "full": names(full),
-        "tied": full.tied,
-        "race": names(raced),
-        "work": round(work, 3),
-    }
+    work = sum(costs[entry.model] * entry.examples for entry in ranking) / (sum(costs.values()) * selector.data.used)
+    return {"order": names(ranking), "examples": [entry.examples for entry in ranking], "work": round(work, 3)}
+
+
+def race(data: Path, precision: str = "float32", seeds: Sequence[int] = RACE_SEEDS) -> None:
+    """The default call beside a full ranking in float32."""
+    print_header("Task", "Work", "Same pick", "Tau", "Regret at 1", "Regret at 3", "Full: tau", "At 1", "At 3")
+    means: dict[str, list[list[float]]] = {}
+    for study in (MAIN, UNSEEN):
+        real = mean_scores(study, data)
+        for task, full in estimated("probe+prior, layermean", study, data).items():
+            rows = []
+            for seed in seeds:
+                measure = partial(in_new_process, measure_race, data, task, study.models, seed, precision)
+                run = measured("race", {"task": task, "seed": seed, "precision": precision}, measure)
+                order = order_as_values(run["order"], study.models)
+                rows.append([run["work"], order.argmax() == full.argmax(), *agreement(order, real[task])])
+            row = [*np.mean(rows, axis=0), *agreement(full, real[task])]
+            print_row(task, *(f"{value:.2f}" for value in row))
+            for group in (study.name, "all"):
+                means.setdefault(group, []).append(row)
+    for group, rows in means.items():
+        print_row(f"Mean of {group}", *(f"{value:.3f}" for value in np.mean(rows, axis=0)))
+
+
+def measure_samples(task: str, data: Path) -> Row:
+    from flair_ranker import ModelSelector
+
+    train = open_corpus(data, task)["train"]
+    examples = min(len(train), LARGEST_SAMPLE)
+    scores = []
+    for fraction in FRACTIONS:
+        selector = ModelSelector(train, max_examples=round(fraction * examples), segment_ids=False)
+        by_model = {entry.model: round(entry.score, 6) for entry in selector.rank(POOL, strategy="full", cache=False)}
+        scores.append([by_model[model] for model in POOL])
+    return {"task": task, "examples": examples, "scores": scores}
 
 
 def samples(data: Path) -> None:
@@ -242,16 +261,6 @@ def samples(data: Path) -> None:
         examples = fraction * np.mean([row["examples"] for row in rows])
         print_row(f"{round(examples, -1):,.0f}", *mean_of(by_task(table, real).values()).cells())
 
-    print()
-    print_header("Task", "The race's share of the work", "Same winner", "Tau, race", "Tau, full")
-    taus = {}
-    for strategy in ("race", "full"):
-        taus[strategy] = by_task({row["task"]: order_as_values(row[strategy], POOL) for row in rows}, real)
-    for row in rows:
-        task_taus = [f"{tasks[row['task']].tau:.2f}" for tasks in taus.values()]
-        print_row(row["task"], f"{row['work']:.0%}", row["race"][0] == row["full"][0], *task_taus)
-    print_row("Mean", "", "", *(f"{mean_of(tasks.values()).tau:.2f}" for tasks in taus.values()))
-
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"methods": methods, "trials": trials, "samples": samples})
+    run_parts(__doc__, {"methods": methods, "race": race, "trials": trials, "samples": samples})

@@ -10,6 +10,7 @@ import string
 import tempfile
 import time
 from collections.abc import Sequence
+from itertools import product
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -80,14 +81,14 @@ def warm_up(dataset: Dataset, models: Sequence[str]) -> list[str]:
 
 def defaults(data: Path) -> None:
     models = [MINILM, DISTILROBERTA, BERT]
-    print_header("Corpus", "Precision", f"{PEER}, s", "flair_ranker, s", "Speed-up")
+    print_header("Corpus", "Precision", f"{PEER}, s", "Strategy", "flair_ranker, s", "Speed-up")
     for corpus in ("wnut17", "banking77"):
         dataset = all_examples(data, corpus, 1000)
         precisions = warm_up(dataset, models)
         peer = in_new_process(run_peer, dataset, models).seconds
-        for precision in precisions:
-            ours = in_new_process(run_ours, dataset, models, precision=precision).seconds
-            print_row(corpus, precision, f"{peer:.1f}", f"{ours:.1f}", f"{peer / ours:.1f}")
+        for precision, strategy in product(precisions, ("auto", "full")):
+            ours = in_new_process(run_ours, dataset, models, precision=precision, strategy=strategy).seconds
+            print_row(corpus, precision, f"{peer:.1f}", strategy, f"{ours:.1f}", f"{peer / ours:.1f}")
 
 
 def hscore(data: Path) -> None:
@@ -114,16 +115,18 @@ def rounding(data: Path) -> None:
 
 
 def race(data: Path) -> None:
+    """On banking77 the models differ clearly, and on tweeteval-irony they are close."""
     models = [*POOL, "FacebookAI/roberta-base"]
-    dataset = all_examples(data, "banking77", 4000)
-    warm_up(dataset, models)
-    runs = {"race": in_new_process(run_ours, dataset, models, strategy="race")}
-    with tempfile.TemporaryDirectory() as cache:
-        for name in ("full", "full, from the cache"):
-            runs[name] = in_new_process(run_ours, dataset, models, cache, strategy="full")
-    print_header("Run", "Seconds", "Winner")
-    for name, run in runs.items():
-        print_row(name, f"{run.seconds:.1f}", short_name(run.winner))
+    print_header("Corpus", "Run", "Seconds", "Winner")
+    for corpus in ("banking77", "tweeteval-irony"):
+        dataset = all_examples(data, corpus, 4000)
+        warm_up(dataset, models)
+        runs = {"default": in_new_process(run_ours, dataset, models)}
+        with tempfile.TemporaryDirectory() as cache:
+            for name in ("full", "full, from the cache"):
+                runs[name] = in_new_process(run_ours, dataset, models, cache, strategy="full")
+        for name, run in runs.items():
+            print_row(corpus, name, f"{run.seconds:.1f}", short_name(run.winner))
 
 
 def write_texts(path: Path, rows: int) -> None:

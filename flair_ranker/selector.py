@@ -31,7 +31,7 @@ from flair_ranker.results.records import DataReport
 from flair_ranker.review.run import review, reviewable
 from flair_ranker.review.table import checked_table, write_table
 from flair_ranker.scoring.options import read_rank_options
-from flair_ranker.search.choices import RANK_OPTIONS, Choice, Choices, is_ranked, listed, warn_if_raced
+from flair_ranker.search.choices import RANK_OPTIONS, Choice, Choices, is_ranked, listed
 from flair_ranker.search.planning import plan
 from flair_ranker.search.ranking import rank
 from flair_ranker.search.winner import fine_tune_winner
@@ -168,8 +168,9 @@ class ModelSelector:
             max_parameters: Larger models are listed in `failures`, and their weights are not downloaded.
             max_latency_ms: Likewise models that take longer for one of the corpus's texts on this machine.
             licences: Likewise models with another licence or an unknown one. Such as ["apache-2.0", "mit"].
-            strategy: "full" scores every model on the whole sample. "race" drops clear losers on smaller ones.
-                "trial" also trains the contenders briefly, and ["race", "trial"] does so after a race.
+            strategy: "race" gives a model more examples only while they could change the pick, and is what "auto"
+                does with the default estimator on a CPU. "full" scores every model on the whole sample. "trial" also
+                trains the contenders briefly, and ["race", "trial"] does so after a race.
             time_limit: Seconds after which the ranking so far is returned, with what was left undone.
             cache: A folder for finished scores, True for the user's cache folder, or False.
             backend: "local", or "ray" to run the models side by side, here or on a cluster.
@@ -344,7 +345,6 @@ class ModelSelector:
         with concise_log(verbose=verbose), open_base_path(base_path) as base:
             if request is None:
                 candidates = self._choices.in_order(choice, training)
-                warn_if_raced(list(candidates.values())[:top_k])
             else:
                 encoders = self._choices.encoders(choice, training.device, request.options)
                 candidates = {name: self._choices.candidate(encoder, training) for name, encoder in encoders.items()}

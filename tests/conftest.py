@@ -147,6 +147,14 @@ def graded(tmp_path_factory):
     return tiny.graded_models(tmp_path_factory.mktemp("graded"), [6, 3, 1.5, 0.7, 0])
 
 
+@pytest.fixture(scope="session")
+def close(graded, tmp_path_factory):
+    """As `graded`, but the first two are too close to call on a small sample."""
+    from tests import tiny
+
+    return [graded[0], *tiny.graded_models(tmp_path_factory.mktemp("close"), [0, 6])[1:], *graded[2:]]
+
+
 @pytest.fixture
 def loads(monkeypatch):
     """The names of the models whose weights were loaded for ranking."""

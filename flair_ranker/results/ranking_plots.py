@@ -8,7 +8,7 @@ from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
 
 from flair_ranker.errors import RankerValueError, option
 from flair_ranker.results.figures import BLUE, GREY, LIGHT_BLUE, ORANGE, ROW, WIDE, Plot, draw, list_down, model_labels
-from flair_ranker.results.records import Entry, RankingRecord
+from flair_ranker.results.records import Entry, RankingRecord, comparable_groups
 
 _MOST_CURVES = 6
 
@@ -23,7 +23,7 @@ def kinds_for(ranking: RankingRecord) -> list[str]:
 
 
 def _comparable(ranking: RankingRecord) -> list[Entry]:
-    return [entry for entry in ranking if entry.examples == ranking.best.examples]
+    return comparable_groups(ranking)[0]
 
 
 def _colour(ranking: RankingRecord, entry: Entry) -> str:
@@ -31,10 +31,8 @@ def _colour(ranking: RankingRecord, entry: Entry) -> str:
 
 
 def _scores(ranking: RankingRecord) -> Plot:
-    """Each round of a race has its own panel, since its scores compare with no other's."""
     names = dict(zip(ranking, model_labels([entry.model for entry in ranking]), strict=True))
-    sizes = list(dict.fromkeys(entry.examples for entry in ranking))
-    rounds = [[entry for entry in ranking if entry.examples == size] for size in sizes]
+    rounds = comparable_groups(ranking)
     figure = Plot(WIDE, 0.6 + 0.6 * len(rounds) + ROW * len(ranking))
     panels = figure.subplots(len(rounds), squeeze=False, height_ratios=[len(own) + 0.2 for own in rounds])[:, 0]
     for axes, entries in zip(panels, rounds, strict=True):
@@ -43,8 +41,9 @@ def _scores(ranking: RankingRecord) -> Plot:
             axes.plot(entry.interval or (), [row, row] if entry.interval else (), color=colour, linewidth=2)
             axes.plot(entry.score, row, "o", color=colour)
         list_down(axes, [names[entry] for entry in entries])
-        ending = "On" if entries is rounds[0] else "Out at"
-        axes.set_title(f"{ending} {entries[0].examples:,} examples")
+        sizes = sorted({entry.examples for entry in entries})
+        span = f"{sizes[0]:,}" if len(sizes) == 1 else f"{sizes[0]:,} to {sizes[-1]:,}"
+        axes.set_title(f"{'On' if entries is rounds[0] else 'Out at'} {span} examples")
     if len(ranking.baselines) == 1:
         panels[0].axvline(ranking.baselines[0].score, color=ORANGE, linestyle="--", label="bag of words")
         figure.legend(loc="outside upper left")

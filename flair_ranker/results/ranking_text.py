@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from flair_ranker.log import printable
-from flair_ranker.results.records import METRIC_NAMES, Entry, RankingRecord
+from flair_ranker.results.records import METRIC_NAMES, Entry, RankingRecord, comparable_groups
 from flair_ranker.results.tables import TextTable, capital
 
 _NOTABLE = 0.01
@@ -91,7 +91,12 @@ def explanations(ranking: RankingRecord) -> Iterator[str]:
         yield "Clean, Lowercase and Typos are the task's measure for a probe that was fitted on clean text."
     if ranking.data.tasks:
         yield "Score is the mean over the tasks of standard scores among these models."
-    if len({entry.examples for entry in ranking}) > 1:
+    if any(entry.own_score is not None for entry in ranking):
+        yield (
+            "A model with fewer examples stopped once more could not change the pick. Its score is carried forward "
+            "from the examples that it shares with the others, and its other figures are from its own."
+        )
+    if len(comparable_groups(ranking)) > 1:
         yield "A model with fewer examples left the race there. Compare only scores with the same examples."
     cached = sum(entry.cached for entry in ranking)
     if cached:

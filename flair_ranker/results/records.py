@@ -9,7 +9,6 @@ from typing import Any, NamedTuple, overload
 NO_LABEL = "O"  # In a confusion matrix, as in Flair.
 OUT_OF_FOLD = "cross_validation"  # The `method` of an evaluation, beside "dev" and "test".
 METRIC_NAMES = {"accuracy": "accuracy", "micro_f1": "micro F1", "macro_f1": "macro F1", "rmse": "RMSE", "mae": "MAE"}
-OUT_OF_FOLD = "cross_validation"  # The `method` of an evaluation, beside "dev" and "test".
 METRIC_NAMES |= {"pearson": "Pearson's r", "spearman": "Spearman's rho"}
 
 
@@ -21,7 +20,7 @@ class DataReport:
         task: The task, such as "span_tagging".
         label_type: The label type that was ranked for, and that a trained model predicts.
         examples: Rows in each split, skipped ones included.
-        used: Train examples in the sample that every model was scored on.
+        used: Train examples in the sample. In a ranking, the most that a model was scored on.
         labels: The count of each class in train. A span counts once. Empty for regression.
         rare: The classes with fewer than five examples in train.
         skipped: Train rows left out, by reason.
@@ -88,11 +87,11 @@ class Entry:
 
     Attributes:
         model: The name as it was given.
-        score: Higher is better. Comparable only within one ranking, between entries with the same `examples`.
+        score: Higher is better. Comparable only within one ranking. See `own_score`.
         interval: The 95% interval of the score, for the luck of the sample. None if the user's own estimator fails on
             parts of the sample.
         measure: From the probe, the task's own measure, such as accuracy or span F1. Otherwise None.
-        examples: The examples behind the score. In a race, those of the last round that the model reached.
+        examples: Those that the model was scored on. In a race, they are fewer for a model that stopped early.
         layer_scores: The score of each layer that was scored alone; -1 is the top layer.
         best_layer: The layer that gave the score with "bestlayer", otherwise None.
         layer_weights: With "scalarmix", the learned weight of each layer.
@@ -112,6 +111,8 @@ class Entry:
         frozen_score: With strategy="trial", the score of the frozen features. `score` then weighs it with the trial's.
         trial_score: The ranking's `trial_metric` after a brief training. None for a model that had no trial.
         licence: As the hub spells it, or None if it is not known.
+        own_score: For a model that stopped before others, the score on its own `examples`. `score` is then carried
+            forward to theirs, from how it compared with the leader on the examples that both saw.
     """
 
     model: str
@@ -138,6 +139,17 @@ class Entry:
     licence: str | None = None
     frozen_score: float | None = None
     trial_score: float | None = None
+    own_score: float | None = None
+
+
+def comparable_groups(entries: Sequence[Entry]) -> list[list[Entry]]:
+    """The entries whose scores compare, best first. Only a race that was saved before version 3 has several groups."""
+    if any(entry.own_score is not None for entry in entries):
+        groups = [list(entries)]
+    else:
+        sizes = sorted({entry.examples for entry in entries}, reverse=True)
+        groups = [[entry for entry in entries if entry.examples == size] for size in sizes]
+    return [sorted(group, key=lambda entry: -entry.score) for group in groups]
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -11,7 +11,7 @@ from flair_ranker.errors import RankerError, RankerValueError, option
 from flair_ranker.results.records import Baseline, DataReport, Entry, Failure, RankingRecord
 
 FORMAT = "flair-ranker/ranking"
-VERSION = 2  # Version 1 lacks only fields that have defaults.
+VERSION = 3  # Earlier ones lack only fields that have defaults.
 
 
 def to_document(ranking: RankingRecord) -> dict[str, Any]:

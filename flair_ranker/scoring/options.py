@@ -38,7 +38,7 @@ _STRATEGIES = ("auto", "full", "race", "trial")
 
 @dataclass(frozen=True)
 class Strategy:
-    """The stages of a ranking. None leaves a choice to the time that there is.
+    """The stages of a ranking. None leaves a choice to the other options and the time that there is.
 
     Attributes:
         races: Whether frozen features are scored on growing samples, and not once on the whole sample.

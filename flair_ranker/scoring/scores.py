@@ -9,8 +9,9 @@ from scipy import stats
 
 from flair_ranker.tasks.groups import BLOCKS
 
-_ONE_SIDE = 0.975
+ONE_SIDE = 0.975
 _RESAMPLES = 4000
+_NEGLIGIBLE = 0.01  # Of the probe's score. Fine-tuning moves models against each other by several times as much.
 
 
 @dataclass(frozen=True)
@@ -23,6 +24,11 @@ class TaskScore:
     uniform_score: float | None = None
     robustness: dict[str, float] = field(default_factory=dict)
     lowered_by: float = 0.0  # What a prior has taken from the score.
+
+    @property
+    def is_of_the_probe(self) -> bool:
+        """Only the probe has a measure, a level of chance, and a scale that is the same for every task."""
+        return self.measure is not None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,10 +51,12 @@ class PairedScore:
     score: float
     errors: np.ndarray | None
     lowered_by: float = 0.0
+    negligible: float = 0.0  # A difference that is too small to matter.
 
     @staticmethod
     def of(task: TaskScore) -> "PairedScore":
-        return PairedScore(task.score, None if task.errors is None else np.array(task.errors), task.lowered_by)
+        errors = None if task.errors is None else np.array(task.errors)
+        return PairedScore(task.score, errors, task.lowered_by, _NEGLIGIBLE if task.is_of_the_probe else 0.0)
 
     @property
     def interval(self) -> tuple[float, float] | None:
@@ -77,8 +85,8 @@ def any_beats(bar: PairedScore, scores: Sequence[TaskScore]) -> bool:
 
 
 def is_at_chance(scores: Sequence[TaskScore]) -> bool:
-    """For all models on one task. Only the probe, which is the one with a measure, has a level of chance."""
-    return scores[0].measure is not None and not any_beats(CHANCE, scores)
+    """For all models on one task."""
+    return scores[0].is_of_the_probe and not any_beats(CHANCE, scores)
 
 
 def is_behind(model: PairedScore, leader: PairedScore, rivals: Sequence[PairedScore] = ()) -> bool:
@@ -95,7 +103,7 @@ def is_behind(model: PairedScore, leader: PairedScore, rivals: Sequence[PairedSc
     directions = [other / norm for other in others if (norm := np.linalg.norm(other))]
     if len(directions) > 1:
         luck = np.random.default_rng(0).standard_normal((_RESAMPLES, len(gap))) @ np.transpose(directions)
-        critical *= max(np.quantile(luck.max(axis=1), _ONE_SIDE) / stats.norm.ppf(_ONE_SIDE), 1.0)
+        critical *= max(np.quantile(luck.max(axis=1), ONE_SIDE) / stats.norm.ppf(ONE_SIDE), 1.0)
     # A prior is a tendency. It orders the models, but the data alone must show that one is behind.
     lead = leader.score - model.score - max(model.lowered_by - leader.lowered_by, 0.0)
     # Equal models on different hardware, or in different batches, differ by rounding.
@@ -103,20 +111,24 @@ def is_behind(model: PairedScore, leader: PairedScore, rivals: Sequence[PairedSc
 
 
 def _quantile(errors: np.ndarray) -> float:
-    return float(stats.t.ppf(_ONE_SIDE, max(np.count_nonzero(errors) - 1, 1)))
+    return float(stats.t.ppf(ONE_SIDE, max(np.count_nonzero(errors) - 1, 1)))
 
 
 def _standardised(models: Sequence[PairedScore]) -> list[PairedScore]:
     scores = [model.score for model in models]
     centre = fmean(scores)
     unit = pstdev(scores) or np.inf
-    return [
-        PairedScore((m.score - centre) / unit, None if m.errors is None else m.errors / unit, m.lowered_by / unit)
-        for m in models
-    ]
+
+    def standardised(model: PairedScore) -> PairedScore:
+        errors = None if model.errors is None else model.errors / unit
+        return PairedScore((model.score - centre) / unit, errors, model.lowered_by / unit, model.negligible / unit)
+
+    return list(map(standardised, models))
 
 
 def _mean(tasks: Sequence[PairedScore]) -> PairedScore:
     errors = [task.errors for task in tasks if task.errors is not None]
     known = np.mean(errors, axis=0) if len(errors) == len(tasks) else None
-    return PairedScore(fmean(task.score for task in tasks), known, fmean(task.lowered_by for task in tasks))
+    lowered_by = fmean(task.lowered_by for task in tasks)
+    negligible = fmean(task.negligible for task in tasks)
+    return PairedScore(fmean(task.score for task in tasks), known, lowered_by, negligible)

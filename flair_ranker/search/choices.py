@@ -1,8 +1,7 @@
 """Turns what a user passes as `models` or `choice` into encoders to rank and candidates to train."""
 
 import os
-import warnings
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,9 +14,9 @@ from flair_ranker.encoders.catalogue import AUTO, language_code
 from flair_ranker.encoders.languages import detect_language
 from flair_ranker.encoders.registry import Model, Registry
 from flair_ranker.errors import RankerValueError, option
-from flair_ranker.log import log, printable
+from flair_ranker.log import log
 from flair_ranker.results.public import LayerAnalysis, Ranking
-from flair_ranker.results.records import Entry
+from flair_ranker.results.records import Entry, comparable_groups
 from flair_ranker.results.storage import checked_ranking_file
 from flair_ranker.scoring.options import RankOptions, read_rank_options
 from flair_ranker.search.pool import auto_pool, language_mismatch
@@ -137,19 +136,8 @@ def _entries_of(choice: Choice) -> list[Entry]:
     entries = [model for model in given if isinstance(model, Entry)]
     if len(entries) < len(given):
         return []
-    return sorted(entries, key=lambda entry: (-entry.examples, -entry.score))
+    return [entry for group in comparable_groups(entries) for entry in group]
 
 
 def is_ranked(choice: Choice) -> bool:
     return isinstance(choice, LayerAnalysis) or bool(_entries_of(choice))
-
-
-def warn_if_raced(finalists: Sequence[Candidate]) -> None:
-    ranking = finalists[0].ranking
-    if len(finalists) < 2 or ranking is None:
-        return
-    names = {finalist.name for finalist in finalists}
-    early = [entry.model for entry in ranking if entry.model not in names and entry.examples < ranking.best.examples]
-    if early:
-        message = f"A race settles only first place, and {early[0]} left it early. For a surer shortlist, rank with"
-        warnings.warn(printable(f"{message} {option('strategy', 'full')}."), stacklevel=3)

@@ -5,7 +5,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import fmean
 
-from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.layers import LayerAggregator
 from flair_ranker.errors import listing, option
 from flair_ranker.estimators import KNN
@@ -33,34 +32,19 @@ def conclude(
     failures: tuple[Failure, ...],
     remedy: str | None,
 ) -> Ranking:
-    """Models are ordered by the last round that they reached, and within it by score.
-
-    `remedy` is the first thing to try if no model beats chance.
-    """
+    """`remedy` is the first thing to try if no model beats chance."""
     tasks = scorer.tasks
     options = scorer.options
     finished = [played for played in rounds if played.scores]
     last = finished[-1]
-    best = next(iter(last.scores))
-    entries: dict[str, Entry] = {}
-    tied = []
-    for played in reversed(finished):
-        rivals = list(played.scores.values())
-        for name, score in played.scores.items():
-            if name in entries:
-                continue
-            dropped_out = played is not last and name not in rounds[-1].unfinished
-            if name != best and not dropped_out and not is_behind(score, played.scores[best], rivals):
-                tied.append(name)
-            examples = tasks.examples(played.fraction)
-            encoder = scorer.candidates[name]
-            entries[name] = _entry(name, score, played.details[name], examples, encoder, options)
-            if tasks.has_pairs and encoder.segment_ids and not encoder.wants_segment_ids:
-                note = (
-                    "It is a cross-encoder and gets segment ids, so the trained model needs flair-ranker to load. "
-                    f"{option('segment_ids', False)} turns that off."
-                )
-                entries[name] = replace(entries[name], notes=(*entries[name].notes, note))
+    entries = {}
+    for name in last.scores:
+        own = next(played for played in reversed(finished) if name in played.scored)
+        entry = _entry(name, last.scores[name], last.details[name], tasks.examples(own.fraction), scorer)
+        entries[name] = entry if own is last else replace(entry, own_score=own.scores[name].score)
+    rivals = list(last.scores.values())
+    best = rivals[0]
+    tied = [name for name, score in last.scores.items() if score is not best and not is_behind(score, best, rivals)]
     if not any(_can_have_a_winner(data, last) for data in tasks):
         tied = list(entries)[1:]
 
@@ -83,14 +67,14 @@ def conclude(
 
 
 def with_trials(ranking: Ranking, tried: TrialRound, metric: str) -> Ranking:
-    """The ranking, in the order that the trials give. Those that left a race before them stay below."""
+    """The ranking, in the order that the trials give."""
     entries = {entry.model: replace(entry, frozen_score=entry.score) for entry in ranking}
-    leading = []
+    ordered = []
     for name, score in tried.scores.items():
         trial_score = tried.trials[name].score if name in tried.trials else None
-        leading.append(replace(entries.pop(name), score=score.score, interval=score.interval, trial_score=trial_score))
+        ordered.append(replace(entries[name], score=score.score, interval=score.interval, trial_score=trial_score))
     missing = [f"{name} had no trial, and is placed by its frozen score. {why}" for name, why in tried.missing.items()]
-    ranking = replace(ranking, entries=(*leading, *entries.values()), warnings=(*ranking.warnings, *missing))
+    ranking = replace(ranking, entries=tuple(ordered), warnings=(*ranking.warnings, *missing))
     if len(tried.trials) < 2:
         return ranking
 
@@ -99,8 +83,6 @@ def with_trials(ranking: Ranking, tried: TrialRound, metric: str) -> Ranking:
     rivals = [tried.scores[name] for name in tried.trials]
 
     def is_tied(name: str) -> bool:
-        if name not in tried.scores:
-            return name in ranking.tied
         may_win = name in (*tried.trials, *tried.missing, *ranking.tied)
         return may_win and not is_behind(tried.scores[name], tried.scores[best], rivals)
 
@@ -133,12 +115,17 @@ def _baseline(data: TaskData, score: TaskScore) -> Baseline:
     )
 
 
-def _entry(
-    name: str, paired: PairedScore, score: ModelScore, examples: int, encoder: Encoder, options: RankOptions
-) -> Entry:
+def _entry(name: str, paired: PairedScore, score: ModelScore, examples: int, scorer: FrozenScorer) -> Entry:
+    encoder = scorer.candidates[name]
+    notes = score.notes
+    if scorer.tasks.has_pairs and encoder.segment_ids and not encoder.wants_segment_ids:
+        notes += (
+            "It is a cross-encoder and gets segment ids, so the trained model needs flair-ranker to load. "
+            f"{option('segment_ids', False)} turns that off.",
+        )
     several = score.tasks if len(score.tasks) > 1 else {}
     only = TaskScore(paired.score, {}, None, None) if several else next(iter(score.tasks.values()))
-    is_by_layer = options.aggregator is LayerAggregator.BEST
+    is_by_layer = scorer.options.aggregator is LayerAggregator.BEST
     return Entry(
         model=name,
         score=paired.score,
@@ -159,7 +146,7 @@ def _entry(
         precision=score.precision,
         revision=encoder.revision,
         truncated=score.truncated,
-        notes=score.notes,
+        notes=notes,
         latency_ms=score.latency_ms,
         licence=encoder.licence(),
     )
@@ -171,6 +158,8 @@ def _beats_baseline(baseline: TaskScore, data: TaskData, last: FrozenRound) -> b
     is_correlation = data.task.regression
     bar = baseline.measure or 0.0
     best = max(task.measure or 0.0 for task in scores)
+    if last.fraction < 1:  # A race ends when the pick is settled, which may be long before a lead over this is clear.
+        return best > bar or max(task.score for task in scores) > baseline.score
     # As of two unrelated correlations, or shares.
     variance = sum((1 - value**2) ** 2 if is_correlation else value * (1 - value) for value in (bar, best))
     noise = math.sqrt(variance / data.groups.count(last.fraction))

@@ -5,12 +5,11 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
-from itertools import takewhile
 
 from flair_ranker.budget import Budget
 from flair_ranker.encoders.base import Encoder, download_ahead, forward_cost
 from flair_ranker.encoders.failures import explain
-from flair_ranker.errors import OutOfTimeError
+from flair_ranker.errors import OutOfTimeError, counted
 from flair_ranker.execution.local import Backend
 from flair_ranker.log import log
 from flair_ranker.scoring.baseline import score_baseline
@@ -19,8 +18,9 @@ from flair_ranker.scoring.model import ModelScorer
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.scoring.prior import as_causal
 from flair_ranker.scoring.progress import Progress
-from flair_ranker.scoring.scores import ModelScore, TaskScore, is_at_chance, is_behind, paired_scores
+from flair_ranker.scoring.scores import ModelScore, TaskScore, is_at_chance, paired_scores
 from flair_ranker.search.halving import Round, Search
+from flair_ranker.search.stopping import carried, for_several_looks, in_doubt
 from flair_ranker.tasks.task_data import TaskSet
 
 _MOST_BYTES_HELD = 1_500_000_000
@@ -28,34 +28,38 @@ _MOST_BYTES_HELD = 1_500_000_000
 
 @dataclass(frozen=True, kw_only=True)
 class FrozenRound(Round):
-    """The scores on one part of the sample.
+    """The scores on one part of the sample. Those of the models that stopped before it are carried forward.
 
     Attributes:
         fraction: Of the sample.
-        details: All that was measured of each model in `scores`.
+        details: All that is known of each model in `scores`.
+        scored: The models that got this part, best first.
         at_chance: The label types that no model predicts.
     """
 
     fraction: float
     details: dict[str, ModelScore]
+    scored: list[str]
     at_chance: set[str]
 
     def task_scores(self, label_type: str) -> list[TaskScore]:
-        return [score.tasks[label_type] for score in self.details.values()]
+        return [self.details[name].tasks[label_type] for name in self.scored]
 
 
 class FrozenStage:
     """One on the whole sample is a full ranking. Several on growing fractions, with one scorer, are a race."""
 
-    def __init__(self, scorer: "FrozenScorer", fraction: float, number: int | None = None) -> None:
-        """`number` is that of its round in a race, from 1."""
+    def __init__(self, scorer: "FrozenScorer", fraction: float, rounds: int = 1) -> None:
+        """`rounds` is how many the race has at most."""
         self._scorer = scorer
         self._fraction = fraction
-        self._number = number
+        self._rounds = rounds
+        self._earlier: list[FrozenRound] = []
 
     def select(self, search: Search) -> list[str]:
-        if search.rounds:
-            names = _survivors(search.rounds, self._scorer.options.places)
+        self._earlier = [played for played in search.rounds if isinstance(played, FrozenRound)]
+        if self._earlier:
+            names = _survivors(self._earlier[-1], self._scorer.options.places)
         else:
             names = [name for name in self._scorer.in_order() if name not in search.failures]
         self._scorer.unload_all_but(names)
@@ -65,42 +69,42 @@ class FrozenStage:
         scorer = self._scorer
         fraction = self._fraction
         missing = [name for name in names if not scorer.knows(name, fraction)]
-        if missing and self._number:
-            log.info(f"Round {self._number}: {len(names)} models on {scorer.tasks.examples(fraction):,} examples")
+        if missing and self._rounds > 1:
+            examples = scorer.tasks.examples(fraction)
+            log.info(f"Round {len(self._earlier) + 1}: {counted(len(names), 'model')} on {examples:,} examples")
         failures = scorer.score(missing, fraction)
         done = [name for name in names if scorer.knows(name, fraction)]
-        if self._number and self._number > 1 and len(done) < len(names):
-            # A model must not pass one that led it only because that one's turn never came.
-            leaders = list(takewhile(done.__contains__, names))
-            done = leaders if len(leaders) > 1 else []
+        if self._earlier and names[0] not in done:  # Only the leader's two scores tell how the rounds compare.
+            done = []
 
-        details = {name: scorer.result(name, fraction) for name in done}
+        details = {name: for_several_looks(scorer.result(name, fraction), self._rounds) for name in done}
         label_types = [data.label_type for data in scorer.tasks] if details else []
         at_chance = {task for task in label_types if is_at_chance([score.tasks[task] for score in details.values()])}
+        if self._earlier and done:
+            before = self._earlier[-1].details
+            stopped = [name for name in before if name not in done]
+            details |= {name: carried(before[name], before[done[0]], details[done[0]]) for name in stopped}
+        scores = paired_scores(details, at_chance) if details else {}
         return FrozenRound(
-            scores=paired_scores(details, at_chance) if details else {},
+            scores=scores,
             failures=failures,
             unfinished=tuple(name for name in names if name not in done),
             fraction=fraction,
             details=details,
+            scored=[name for name in scores if name in done],
             at_chance=at_chance,
         )
 
 
-def _survivors(rounds: Sequence[Round], places: int) -> list[str]:
-    """Those that go on in a race for so many places, best first. There are none once it is won, or the time is up."""
-    last = rounds[-1]
+def _survivors(last: FrozenRound, places: int) -> list[str]:
+    """Those that go on in a race for so many places, best first. None do once it is settled, or the time is up."""
     if last.unfinished:
         return []
-    rivals = list(last.scores.values())
-    survivors = []
-    for place, (name, score) in enumerate(last.scores.items()):
-        # The upper half stays in any case, because some models gain more than others from a larger sample.
-        if place < max(len(rivals) / 2, places) or not is_behind(score, rivals[places - 1], rivals):
-            survivors.append(name)
-    # A model that never had a rival has won nothing, and goes on to the whole sample.
-    is_won = len(survivors) <= places < len(rounds[0].scores)
-    return [] if is_won else survivors
+    # Scores at chance say nothing yet, however close they are. And a model that never had a rival has won nothing.
+    if last.at_chance or len(last.scores) <= places:
+        return last.scored
+    rivals = in_doubt({name: last.scores[name] for name in last.scored}, places)
+    return [*last.scored[:places], *rivals] if rivals else []
 
 
 class FrozenScorer:

@@ -54,7 +54,7 @@ class Search:
         self.warnings: list[str] = []
 
     def standings(self) -> list[str]:
-        """The usable candidates: by the last round that they reached, then by score. The unscored come last."""
+        """The usable candidates: by the last stage that they reached, then by score. The unscored come last."""
         scored = [name for played in reversed(self.rounds) for name in played.scores]
         return [name for name in dict.fromkeys([*scored, *self.encoders]) if name not in self.failures]
 

@@ -4,31 +4,39 @@ from collections.abc import Collection
 
 from flair_ranker.estimators import Estimator, HScore, LogME
 from flair_ranker.log import log
+from flair_ranker.scoring.options import RankOptions
 from flair_ranker.search.frozen import FrozenScorer
 from flair_ranker.tasks.task_data import TaskData, TaskSet
 
 _FEWEST_TEXTS = 200
 _TEXTS_PER_CLASS = 2
+_UNUSUAL_SHARE = 0.2  # Of the fewest texts. Where most have one label, the errors rest on the others.
 
 
-def rounds_for(scorer: FrozenScorer) -> tuple[list[float], str | None]:
+def rounds_for(scorer: FrozenScorer, options: RankOptions) -> tuple[list[float], str | None]:
     """The fraction of the sample for each round, or none for a full ranking. With a warning if a race was refused."""
-    options = scorer.options
     races = options.strategy.races
-    if races is None:  # A race leaves every model a score when the time is up.
-        races = scorer.budget.is_limited and not all(scorer.knows(name, 1.0) for name in scorer.candidates)
-    if not races:
+    if not (_races_by_default(scorer, options) if races is None else races):
         return [], None
     widths = [candidate.width for candidate in scorer.candidates.values()]
     smaller = _smaller_fractions(scorer.tasks)
     faults = {fraction: _unfairness(scorer.tasks, fraction, options.estimator, widths) for fraction in smaller}
     fair = [fraction for fraction in smaller if faults[fraction] is None]
-    is_asked_for = options.strategy.races
-    if fair or (is_asked_for and not smaller):
+    if fair or (races and not smaller):
         return [*fair, 1.0], None
-    if is_asked_for:
+    if races:
         return [], f"The models were not raced: {faults[0.5]}. The default estimator can race them."
     return [], None
+
+
+def _races_by_default(scorer: FrozenScorer, options: RankOptions) -> bool:
+    has_rivals = len(scorer.candidates) > options.places
+    is_only_for_the_pick = options.is_probe and not options.aggregator.is_by_layer and not options.robustness
+    # A GPU embeds a sample faster than it loads a model, which it would do again in each round.
+    if has_rivals and is_only_for_the_pick and options.device.type == "cpu":
+        return True
+    # A race leaves every model a score when the time is up.
+    return scorer.budget.is_limited and not all(scorer.knows(name, 1.0) for name in scorer.candidates)
 
 
 def _smaller_fractions(tasks: TaskSet) -> list[float]:
@@ -43,7 +51,7 @@ def _smaller_fractions(tasks: TaskSet) -> list[float]:
 
 def _is_enough(data: TaskData, fraction: float) -> bool:
     fewest = max(_FEWEST_TEXTS, _TEXTS_PER_CLASS * len(data.report.labels))
-    return data.groups.count(fraction) >= fewest and data.varies(fraction)
+    return data.groups.count(fraction) >= fewest and data.unusual_texts(fraction) >= _UNUSUAL_SHARE * _FEWEST_TEXTS
 
 
 def fair_sample(tasks: TaskSet, estimator: Estimator, widths: Collection[int]) -> TaskSet:

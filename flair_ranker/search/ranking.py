@@ -88,10 +88,9 @@ def rank_pool(
         log.warning(mismatch)
     sample = race.fair_sample(tasks, options.estimator, [encoder.width for encoder in pool.values()]).without_source()
     with closing(FrozenScorer(pool, sample, replace(options, robustness=False), search.backend, budget)) as scorer:
-        fractions, not_raced = race.rounds_for(scorer)
-        stages: list[Stage] = [FrozenStage(scorer, 1.0)]
-        if fractions:
-            stages = [FrozenStage(scorer, fraction, number) for number, fraction in enumerate(fractions, start=1)]
+        fractions, not_raced = race.rounds_for(scorer, options)
+        planned = fractions or [1.0]
+        stages: list[Stage] = [FrozenStage(scorer, fraction, len(planned)) for fraction in planned]
         search.run(stages if trials is None else [*stages, trials])
         if fractions and not search.latest_scores():  # The time is up, but the cache may have final scores.
             fractions = []
@@ -133,5 +132,5 @@ def _test_robustness(ranking: Ranking, search: Search, scorer: FrozenScorer, rou
     options = replace(scorer.options, estimator=Probe(), aggregator=LayerAggregator.MEAN, robustness=True)
     texts = min(data.groups.count(1.0) for data in scorer.tasks)
     with closing(FrozenScorer(scorer.candidates, scorer.tasks, options, search.backend, scorer.budget)) as tester:
-        tested = FrozenStage(tester, min(ROBUSTNESS_TEXTS / texts, 1.0)).run(list(last.scores))
+        tested = FrozenStage(tester, min(ROBUSTNESS_TEXTS / texts, 1.0)).run(last.scored)
     return with_robustness(ranking, tested, tester)

@@ -131,10 +131,11 @@ class TaskData:
             data.classes = self.classes
         return data
 
-    def varies(self, fraction: float) -> bool:
-        """Whether this first part of the sample has two different targets."""
-        targets = self.targets[self.groups.rows_of(self.groups.examples(0, fraction))]
-        return bool((targets != targets[:1]).any())
+    def unusual_texts(self, fraction: float) -> int:
+        """The different texts in this first part of the sample that have another target than its most common one."""
+        rows = self.groups.rows_of(self.groups.examples(0, fraction))
+        _, targets, counts = np.unique(self.targets[rows], axis=0, return_inverse=True, return_counts=True)
+        return len(np.unique(self.groups.of_rows(rows[targets.ravel() != counts.argmax()])))
 
     def measure(self, rows: np.ndarray, gold: np.ndarray, outputs: np.ndarray) -> float:
         """The task's own measure of a probe.

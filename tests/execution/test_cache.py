@@ -188,17 +188,17 @@ def in_cache(folder, *arguments):
 
 
 @pytest.mark.skipif(os.name == "nt", reason="needs SIGKILL")
-@pytest.mark.parametrize(("batches", "saved"), [(1, 0), (5, 2), (13, 8)])
-def test_a_killed_run_resumes_to_the_same_ranking(batches, saved, graded, processes, cache_folder, monkeypatch):
-    process = start(processes, cache_folder, graded, batches)
+@pytest.mark.parametrize(("batches", "saved"), [(1, 0), (5, 2), (13, 9)])
+def test_a_killed_run_resumes_to_the_same_ranking(batches, saved, close, processes, cache_folder, monkeypatch):
+    process = start(processes, cache_folder, close, batches)
     process.join()
     assert process.exitcode == -signal.SIGKILL
     selector = ModelSelector(tiny.graded_corpus(1000))
     options = {"strategy": "race", "precision": "float32", "mini_batch_size": 200}
     embedded, embed = [], TransformerExtractor._embed
     monkeypatch.setattr(TransformerExtractor, "_embed", lambda *args: embedded.append(1) or embed(*args))
-    whole, all_batches = selector.rank(graded, cache=False, **options), len(embedded)
-    resumed = selector.rank(graded, **options)
+    whole, all_batches = selector.rank(close, cache=False, **options), len(embedded)
+    resumed = selector.rank(close, **options)
     assert len(embedded) == 2 * all_batches - saved
     assert [(e.model, e.examples) for e in resumed] == [(e.model, e.examples) for e in whole]
     assert [e.score for e in resumed] == pytest.approx([e.score for e in whole], abs=1e-4)

@@ -619,7 +619,7 @@ def test_a_race_is_followed_by_trials_within_a_budget(graded, clock, tmp_path):
     ranking = selector.fine_tune(tmp_path / "out", graded, time_budget=5000, **options).ranking
     assert (ranking.strategy, ranking.best.model, Ranking.load(file)) == ("race,trial", graded[0], ranking)
     assert (ranking.best.trial_score > 0.75, ranking[-1].trial_score) == (True, None)
-    assert ranking[-1].examples < ranking.best.examples
+    assert ranking.best.examples < 900
 
 
 def test_a_head_says_that_it_ran_no_plugins(selector, graded, clock, tmp_path):

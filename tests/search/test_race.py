@@ -1,15 +1,17 @@
 """Racing and the time limit."""
 
+import json
 from collections import Counter
 from dataclasses import replace
 from itertools import chain
+from pathlib import Path
 from types import SimpleNamespace
 
 import datasets
 import pytest
 import transformers
 
-from flair_ranker import ModelSelector, RankerError
+from flair_ranker import ModelSelector, RankerError, Ranking
 from flair_ranker.encoders.extractor import TransformerExtractor
 from flair_ranker.scoring.model import ModelScorer
 from flair_ranker.search import frozen
@@ -54,17 +56,83 @@ def test_a_race_picks_the_full_runs_winner_with_less_work(estimator, selector, g
     raced = selector.rank(graded[::-1], strategy="race", estimator=estimator, **EXACT)
     assert raced.best.model == graded[0]
     assert clock[0] == sum(entry.examples for entry in raced) < 0.7 * 5 * 1000  # No text twice.
-    assert [entry.examples for entry in raced] == sorted((entry.examples for entry in raced), reverse=True)
-    assert raced.data.used == raced.best.examples > raced[-1].examples
+    assert raced.data.used == raced.best.examples
     assert "Examples" in str(raced)
-    assert "left the race" in str(raced)
+
+
+def test_the_default_gives_more_examples_only_to_the_close_models(selector, close, clock):
+    ranking = selector.rank(close[::-1], **EXACT)
+    assert clock[0] == sum(entry.examples for entry in ranking)
+    full = selector.rank(close, strategy="full", **EXACT)
+    assert (ranking.strategy, [entry.model for entry in ranking]) == ("race", [entry.model for entry in full])
+    assert [entry.examples for entry in ranking] == [1000, 1000, 232, 232, 232]
+    assert [entry.own_score is None for entry in ranking] == [True, True, False, False, False]
+    assert [entry.score for entry in ranking[:2]] == pytest.approx([entry.score for entry in full[:2]], abs=1e-3)
+    assert [entry.score for entry in ranking] == sorted((entry.score for entry in ranking), reverse=True)
+    assert ranking.best.interval[1] > full.best.interval[1] + 1e-3  # It had three looks.
+    assert "stopped once more could not change the pick" in str(ranking)
+    assert len(ranking.plot().axes) == 1
+    assert len(ranking.plot("size").axes[0].texts) == 5
+
+
+def test_the_default_is_the_same_in_any_order_and_whatever_the_cache_holds(selector, close):
+    first = selector.rank(close, **EXACT)
+    selector.rank(close, strategy="full", precision="float32")
+    second = selector.rank(close[::-1], precision="float32")
+    assert [(e.model, e.examples) for e in second] == [(e.model, e.examples) for e in first]
+    assert [e.score for e in second] == pytest.approx([e.score for e in first], abs=1e-3)
+
+
+def test_twins_stop_at_once_and_are_tied(selector, graded, tmp_path):
+    twin = tiny.graded_models(tmp_path, [6])[0]
+    ranking = selector.rank([graded[0], twin], **EXACT)
+    assert ([entry.examples for entry in ranking], ranking.tied) == ([232, 232], (ranking[1].model,))
+
+
+@pytest.mark.parametrize(
+    "option", [{"estimator": "logme"}, {"layer_aggregator": "bestlayer"}, {"robustness": True}, {"strategy": "full"}]
+)
+def test_options_that_ask_about_every_model_give_each_the_whole_sample(option, graded):
+    ranking = ModelSelector(tiny.graded_corpus(500)).rank(graded[::4], **option)
+    assert (ranking.strategy, {entry.examples for entry in ranking}) == ("full", {500})
+
+
+def test_labels_that_nothing_predicts_get_the_whole_sample_before_the_warning(graded):
+    ranking = ModelSelector(tiny.graded_corpus(500, shuffled=True)).rank(graded[:3])
+    assert ({entry.examples for entry in ranking}, "better than chance" in str(ranking)) == ({500}, True)
+
+
+def test_a_rare_label_makes_the_first_round_larger(graded):
+    rows = tiny.graded_corpus(2000).to_list()
+    rare = [row for row in rows if row["label"] == "good"][:100]
+    corpus = datasets.Dataset.from_list([*rare, *(row for row in rows if row["label"] == "bad")])
+    assert 450 < ModelSelector(corpus).rank(graded[::4])[-1].examples < 650
+
+
+@pytest.mark.parametrize(("accuracy", "warns"), [(0.5, False), (1.0, True)])
+def test_after_an_early_stop_only_a_baseline_that_leads_is_warned_of(accuracy, warns, selector, graded, monkeypatch):
+    score_baseline = frozen.score_baseline
+    monkeypatch.setattr(frozen, "score_baseline", lambda *args: replace(score_baseline(*args), measure=accuracy))
+    ranking = selector.rank(graded, **EXACT)
+    assert (ranking.best.examples, "so the order says little" in str(ranking)) == (232, warns)
+
+
+def test_a_race_in_format_version_3_opens_whole():
+    fixture = Path(__file__).parents[1] / "fixtures" / "ranking-v3.json"
+    stored = [
+        (e["model"], e["score"], e["examples"], e["own_score"]) for e in json.loads(fixture.read_text())["entries"]
+    ]
+    assert [(e.model, e.score, e.examples, e.own_score) for e in Ranking.load(fixture)] == stored
+    assert stored[-1][-1] is not None
 
 
 @pytest.mark.parametrize("task", ["span_tagging", "relation_extraction", "pair_regression"])
 @pytest.mark.parametrize("estimator", ["probe", "logme"])
 def test_a_sample_that_grew_scores_as_one_taken_at_once(task, estimator, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("flair_ranker.search.race._FEWEST_TEXTS", 15)
-    models = [tiny_model("bert"), tiny.save_model("bert", tmp_path)]  # Twins, so that neither drops out.
+    monkeypatch.setattr(frozen, "in_doubt", lambda scores, places: list(scores)[places:])
+    monkeypatch.setattr(frozen, "for_several_looks", lambda score, looks: score)
+    models = [tiny_model("bert"), tiny.save_model("bert", tmp_path)]
     selector, options = tiny.selector(task, train=90, held_out=0), {"estimator": estimator, **EXACT}
     raced, full = (selector.rank(models, strategy=name, **options) for name in ("race", "full"))
     assert raced.best.examples == full.best.examples
@@ -72,32 +140,35 @@ def test_a_sample_that_grew_scores_as_one_taken_at_once(task, estimator, tiny_mo
     assert raced.tied == (raced[1].model,)
 
 
-def test_the_hand_off_takes_the_winner_not_a_dropout_with_a_higher_number(selector, graded):
-    ranking = selector.rank(graded, strategy="race")
-    flattered = replace(ranking[-1], score=1e9)
+def test_in_a_race_of_an_earlier_release_a_dropout_with_a_higher_number_stays_behind(selector, graded):
+    ranking = selector.rank(graded)
+    flattered = replace(ranking[-1], score=1e9, examples=100)
     assert selector.build_model([flattered, ranking.best]).embeddings.base_model_name == graded[0]
+    assert "Compare only scores with the same" in str(replace(ranking, entries=(ranking.best, flattered)))
 
 
-def test_those_that_a_failed_leader_put_out_get_their_chance(selector, graded, monkeypatch):
+def test_those_that_a_failed_leader_put_out_get_their_chance(selector, close, monkeypatch):
     seen, score = Counter(), ModelScorer.score
 
     def leaders_fail_late(scorer, encoder, *rest):
         seen[encoder.name] += 1
-        if encoder.name in graded[:3] and seen[encoder.name] > 1:
+        if encoder.name in close[:2] and seen[encoder.name] > 1:
             raise MemoryError
         return score(scorer, encoder, *rest)
 
     monkeypatch.setattr(ModelScorer, "score", leaders_fail_late)
-    ranking = selector.rank(graded, strategy="race", **EXACT)
-    assert [failure.model for failure in ranking.failures] == graded[:3]
-    assert {entry.model for entry in ranking} == set(graded[3:])
+    ranking = selector.rank(close, **EXACT)
+    assert [failure.model for failure in ranking.failures] == close[:2]
+    assert [entry.model for entry in ranking] == close[2:]
 
 
-def test_a_time_limit_keeps_the_last_round_that_can_be_compared(selector, graded, clock):
-    ranking = selector.rank(graded, time_limit=5 * 260 + 300, mini_batch_size=16, **EXACT)
-    assert clock[0] <= 5 * 260 + 300 + 16
-    assert (ranking.strategy, ranking.best.model, len(ranking)) == ("race", graded[0], 5)
-    assert len({entry.examples for entry in ranking}) == 1
+@pytest.mark.parametrize(("more", "sizes"), [(100, 1), (400, 2)], ids=["in the leader's turn", "in the second's"])
+def test_a_time_limit_keeps_the_order_of_the_shared_examples(more, sizes, selector, close, clock):
+    ranking = selector.rank(close, time_limit=5 * 232 + more, mini_batch_size=16, **EXACT)
+    assert clock[0] <= 5 * 232 + more + 16
+    assert [entry.model for entry in ranking][2:] == close[2:]
+    assert len({entry.examples for entry in ranking}) == sizes
+    assert ranking.best.examples == ranking.data.used
     assert "The time_limit came before these were scored" in str(ranking)
 
 
@@ -146,12 +217,6 @@ def test_logme_skips_the_rounds_in_which_repeats_would_decide(graded, wide):
     assert (ranking.best.model, ranking[-1].examples) == (graded[0], 1800)
 
 
-def test_a_shortlist_from_a_race_says_that_it_is_unsure(selector, graded, tmp_path):
-    ranking = selector.rank(graded, strategy="race")
-    with pytest.warns(UserWarning, match="settles only first place"):
-        tiny.selector("text_classification").fine_tune(tmp_path, ranking, top_k=2, max_epochs=1, use_amp=False)
-
-
 def test_a_time_limit_that_allows_nothing_is_an_error(selector, graded):
     with pytest.raises(RankerError, match="Not scored within the time_limit"):
         selector.rank(graded, time_limit=1e-9)
@@ -171,9 +236,9 @@ def test_bad_options_are_named(option, selector, graded):
 
 
 @pytest.mark.parametrize("room", [0, 10**9])
-def test_weights_are_kept_between_rounds_as_far_as_there_is_room(room, selector, graded, loads, monkeypatch):
+def test_weights_are_kept_between_rounds_as_far_as_there_is_room(room, selector, close, loads, monkeypatch):
     monkeypatch.setattr(frozen, "_MOST_BYTES_HELD", room)
-    ranking = selector.rank(graded, strategy="race", **EXACT)
+    ranking = selector.rank(close, **EXACT)
     assert (loads.count(ranking.best.model) == 1) == bool(room)
 
 
