@@ -209,7 +209,9 @@ class ModelSelector:
         (name, encoder), *others = self._choices.encoders(model, device).items()
         if others or not encoder.has_layers or len(self._tasks) > 1:
             raise RankerValueError("Layers are analysed for one task, and for one transformer given by name or folder.")
-        options = read_rank_options(precision=precision, device=device, mini_batch_size=mini_batch_size)
+        options = read_rank_options(
+            strategy="full", precision=precision, device=device, mini_batch_size=mini_batch_size
+        )
         try:
             encoder = encoder.look_up(needs_words=self._tasks.needs_words)
             self._choices.analyses[name] = analyse(encoder, self._tasks[0], options, Budget())
@@ -234,7 +236,7 @@ class ModelSelector:
             precision: As for `rank`, like the other options.
         """
         running: dict[str, Any] = {"precision": precision, "device": device, "mini_batch_size": mini_batch_size}
-        options = read_rank_options(**running)
+        options = read_rank_options(strategy="full", **running)
         table = None if output is None else checked_table(output)
         data = reviewable(self._tasks)
         encoder = self._best(model, running).encoder

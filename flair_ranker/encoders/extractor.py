@@ -4,7 +4,6 @@ import inspect
 from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +16,14 @@ from flair_ranker.encoders.fixes import separator
 from flair_ranker.encoders.languages import language_id
 from flair_ranker.encoders.layers import EveryLayer, LayerSelection
 from flair_ranker.encoders.runtime.attention import ShortAttention
-from flair_ranker.encoders.runtime.hardware import Precision, cpu_has_bfloat16, median_milliseconds, trim_heap
-from flair_ranker.encoders.runtime.int8 import Int8Kernel, weight_levels
-from flair_ranker.encoders.runtime.kernels import fuse_activations, install_kernels, replace_linear_layers
+from flair_ranker.encoders.runtime.hardware import (
+    Precision,
+    cpu_has_bfloat16,
+    install_precision,
+    median_milliseconds,
+    trim_heap,
+)
+from flair_ranker.encoders.runtime.kernels import fuse_activations
 from flair_ranker.encoders.windows import Window, make_windows
 from flair_ranker.errors import ModelError
 from flair_ranker.standalone.subwords import plan_batches
@@ -72,10 +76,7 @@ class TransformerExtractor:
 
     def optimise(self, precision: Precision) -> bool:
         """This spoils the embeddings for any other use."""
-        if precision is Precision.INT8:
-            replace_linear_layers(self._model, partial(Int8Kernel, levels=weight_levels() or 0))
-        else:
-            install_kernels(self._model, precision.dtype, self._device)
+        install_precision(self._model, precision, self._device)
         self.precision = precision
         self._model.to(self._device)
         trial = [replace(self._windows[0], ids=self._windows[0].ids[:8])]

@@ -19,9 +19,9 @@ class Backend:
     def __init__(self, device: torch.device) -> None:
         self.device = device
 
-    def precision(self, requested: str, budget: Budget) -> Precision:
+    def precision(self, requested: str, budget: Budget, *, allows_int8: bool = False) -> Precision:
         """What `requested` means on the hardware that will run the calls."""
-        return choose_precision(requested, self.device)
+        return choose_precision(requested, self.device, allows_int8=allows_int8)
 
     def at_once(self, calls: int) -> int:
         """How many of so many calls would run side by side."""

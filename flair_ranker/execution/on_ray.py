@@ -70,11 +70,12 @@ class RayBackend(Backend):
             ask(partial(ray_driver.start, address="local", include_dashboard=False))
         return ask
 
-    def precision(self, requested: str, budget: Budget) -> Precision:
+    def precision(self, requested: str, budget: Budget, *, allows_int8: bool = False) -> Precision:
         """A worker is asked, and all then use its answer, so that every model gets the same rounding."""
         if self._own_ray or requested not in ("auto", Precision.INT8):
-            return super().precision(requested, budget)
-        calls: dict[str, Callable[[], Precision]] = {"hardware": partial(choose_precision, requested, self.device)}
+            return super().precision(requested, budget, allows_int8=allows_int8)
+        choose = partial(choose_precision, requested, self.device, allows_int8=allows_int8)
+        calls: dict[str, Callable[[], Precision]] = {"hardware": choose}
         answer = dict(self.run(calls, budget)).get("hardware")
         if answer is None:
             raise RankerError(

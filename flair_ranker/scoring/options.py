@@ -96,7 +96,8 @@ class RankOptions:
 
     def for_backend(self, backend: Backend, budget: Budget) -> "RankOptions":
         """With the device and the precision that the backend will use. It may have to ask a worker."""
-        return replace(self, device=backend.device, precision=backend.precision(self.precision, budget))
+        precision = backend.precision(self.precision, budget, allows_int8=self.is_only_for_the_pick)
+        return replace(self, device=backend.device, precision=precision)
 
     def on_this_machine(self) -> "RankOptions":
         return self.for_backend(Backend(choose_device(self.device)), Budget())
@@ -119,6 +120,12 @@ class RankOptions:
     @property
     def is_probe(self) -> bool:
         return is_built_in(self.estimator, Probe)
+
+    @property
+    def is_only_for_the_pick(self) -> bool:
+        """Whether only the order is wanted, and not each model's figures. Work that would not change it is saved."""
+        asks_for_figures = self.strategy.races is False or self.aggregator.is_by_layer or self.robustness
+        return self.is_probe and not asks_for_figures
 
     @property
     def selection(self) -> LayerSelection:

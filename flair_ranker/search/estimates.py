@@ -17,8 +17,7 @@ from transformers.pytorch_utils import Conv1D
 from flair_ranker.encoders.base import Encoder
 from flair_ranker.encoders.forward import TOKENS_AT_ONCE
 from flair_ranker.encoders.hub import bytes_to_download
-from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept
-from flair_ranker.encoders.runtime.kernels import install_kernels
+from flair_ranker.encoders.runtime.hardware import Precision, fastest_precision, heap_kept, install_precision
 from flair_ranker.encoders.runtime.learning import TrainingKernels
 from flair_ranker.encoders.transformer import Transformer
 from flair_ranker.log import log
@@ -208,7 +207,7 @@ def _time_layer(
     with torch.inference_mode():
         fewer = max(many // 2, 1)
         exact = _fastest(lambda: float(run(fewer, length, False)), 2) / (fewer * length)
-    install_kernels(layer, precision.dtype if precision.is_half else torch.float32, device)
+    install_precision(layer, precision, device)
     with torch.inference_mode():
         subword = _fastest(lambda: float(run(many, length, precision.is_half))) / (many * length)
         return _Rates(subword, exact, _fastest(lambda: float(run(1, typical, precision.is_half))), seconds)

@@ -31,9 +31,8 @@ def rounds_for(scorer: FrozenScorer, options: RankOptions) -> tuple[list[float],
 
 def _races_by_default(scorer: FrozenScorer, options: RankOptions) -> bool:
     has_rivals = len(scorer.candidates) > options.places
-    is_only_for_the_pick = options.is_probe and not options.aggregator.is_by_layer and not options.robustness
     # A GPU embeds a sample faster than it loads a model, which it would do again in each round.
-    if has_rivals and is_only_for_the_pick and options.device.type == "cpu":
+    if has_rivals and options.is_only_for_the_pick and options.device.type == "cpu":
         return True
     # A race leaves every model a score when the time is up.
     return scorer.budget.is_limited and not all(scorer.knows(name, 1.0) for name in scorer.candidates)

@@ -9,10 +9,12 @@ from types import SimpleNamespace
 
 import datasets
 import pytest
+import torch
 import transformers
 
 from flair_ranker import ModelSelector, RankerError, Ranking
 from flair_ranker.encoders.extractor import TransformerExtractor
+from flair_ranker.encoders.runtime.int8 import weight_levels
 from flair_ranker.scoring.model import ModelScorer
 from flair_ranker.search import frozen
 from tests import tiny
@@ -258,3 +260,25 @@ def test_a_time_limit_that_allows_nothing_still_gives_the_cached_scores(selector
     selector.rank(graded[1])
     ranking = selector.rank(graded[:2], time_limit=1e-9)
     assert (ranking.best.model, ranking.failures[0].model) == (graded[1], graded[0])
+
+
+@pytest.mark.skipif(weight_levels() is None, reason="needs an x86 CPU")
+@pytest.mark.parametrize(
+    ("features", "options", "precision"),
+    [
+        (["avx_vnni"], {}, "int8"),
+        (["avx512_vnni"], {}, "int8"),
+        (["avx512_vnni", "avx512_bf16"], {}, "bfloat16"),
+        ([], {}, "float32"),
+        (["avx_vnni"], {"strategy": "full"}, "float32"),
+        (["avx_vnni"], {"estimator": "hscore"}, "float32"),
+    ],
+)
+def test_auto_takes_int8_where_it_is_fastest_and_only_the_order_counts(
+    features, options, precision, graded, monkeypatch
+):
+    monkeypatch.setattr(torch.cpu, "get_capabilities", lambda: dict.fromkeys(features, True), raising=False)
+    selector = ModelSelector(tiny.graded_corpus(100))
+    ranking = selector.rank(graded[::-4], **options)
+    assert (ranking.precision, ranking.best.precision, ranking.best.model) == (precision, precision, graded[0])
+    assert selector.analyze_layers(graded[0]).precision != "int8"

@@ -16,7 +16,8 @@ import flair
 import torch
 
 from flair_ranker.disk import digest
-from flair_ranker.encoders.runtime.int8 import weight_levels
+from flair_ranker.encoders.runtime.int8 import Int8Kernel, weight_levels
+from flair_ranker.encoders.runtime.kernels import install_kernels, replace_linear_layers
 from flair_ranker.errors import RankerValueError, not_one_of, option
 
 _WARM_SECONDS = 0.06
@@ -54,10 +55,13 @@ def check_precision(precision: str) -> None:
         raise not_one_of("precision", precision, ["auto", *map(str, Precision)])
 
 
-def choose_precision(precision: str, device: torch.device) -> Precision:
+def choose_precision(precision: str, device: torch.device, *, allows_int8: bool = False) -> Precision:
+    """With `allows_int8`, "auto" takes it on a CPU where it is the fastest. It rounds most."""
     check_precision(precision)
     if precision == "auto":
-        return fastest_precision(device)
+        fastest = fastest_precision(device)
+        gains = device.type == "cpu" and fastest is Precision.FLOAT32 and cpu_has_vnni()
+        return Precision.INT8 if allows_int8 and gains and weight_levels() else fastest
     if precision == Precision.INT8 and (device.type != "cpu" or weight_levels() is None):
         raise RankerValueError(
             f"int8 runs only on an x86 CPU, in a torch with oneDNN. Use {option('precision', 'auto')}."
@@ -81,6 +85,20 @@ def cpu_has_bfloat16() -> bool:
         capabilities = torch.cpu.get_capabilities()
         return bool(capabilities.get("avx512_bf16") or capabilities.get("amx_bf16"))
     return bool(getattr(torch.cpu, "_is_avx512_bf16_supported", bool)())
+
+
+def cpu_has_vnni() -> bool:
+    """Whether the CPU has the instructions that multiply and add int8 in one step."""
+    capabilities: dict[str, bool] = getattr(torch.cpu, "get_capabilities", dict)()
+    return bool(capabilities.get("avx512_vnni") or capabilities.get("avx_vnni"))
+
+
+def install_precision(model: torch.nn.Module, precision: Precision, device: torch.device) -> None:
+    """Give a frozen model's linear layers the fastest kernels for it."""
+    if precision is Precision.INT8:
+        replace_linear_layers(model, partial(Int8Kernel, levels=weight_levels() or 0))
+    else:
+        install_kernels(model, precision.dtype, device)
 
 
 def trim_heap() -> None:
