@@ -227,7 +227,7 @@ def _add_ranking(command: argparse.ArgumentParser) -> None:
         "--strategy",
         choices=("auto", "full", "race", "trial", "race,trial"),
         metavar="STAGES",
-        help="full, race (drops clear losers early), trial (trains the contenders briefly), or race,trial",
+        help="race (stops once the pick is settled; the default), full, trial (trains the best briefly), or race,trial",
     )
     add("--time-limit", type=float, metavar="SECONDS", help="return the ranking so far after this time")
     add("--cache", metavar="FOLDER", help="where finished scores are kept; by default the user's cache folder")

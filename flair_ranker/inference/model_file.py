@@ -19,6 +19,8 @@ from flair_ranker.results.run_files import BEST, FINAL, INTERRUPTED, WORK_FOLDER
 def model_file(path: str | os.PathLike[str]) -> Path:
     """In a base path, the best epoch's model if the run kept one."""
     given = Path(path).expanduser()
+    if given.suffix == ".onnx":
+        raise RankerValueError(f"{str(path)!r} is only the graph of an export. Give the folder that holds it.")
     if given.is_file():
         return given
     files = [given / name for name in (BEST, FINAL) if (given / name).is_file()]
@@ -29,7 +31,9 @@ def model_file(path: str | os.PathLike[str]) -> Path:
             f"The run in {str(path)!r} was interrupted or is still going, and has saved no model. To finish an "
             "interrupted run, train again in the same way."
         )
-    raise RankerValueError(f"{str(path)!r} is no model file, and no folder that holds {FINAL}. Check the path.")
+    raise RankerValueError(
+        f"{str(path)!r} is no model file, and no folder that holds {FINAL} or an export's config.json. Check the path."
+    )
 
 
 def is_of_an_interrupted_run(file: Path) -> bool:

@@ -73,7 +73,7 @@ class Plan:
         seconds = sum(own.rank_seconds or 0 for own in models)
         megabytes = sum(own.download_mb for own in models)
         notes = [
-            f"A full ranking takes {'under 1' if seconds < 1 else f'about {seconds:,.0f}'} s, after "
+            f"Ranking them all takes {'under 1' if seconds < 1 else f'about {seconds:,.0f}'} s or less, after "
             f"{megabytes:,.0f} MB of downloads. Training is for one model."
             if models
             else "No model can be used."

@@ -93,8 +93,8 @@ def explanations(ranking: RankingRecord) -> Iterator[str]:
         yield "Score is the mean over the tasks of standard scores among these models."
     if any(entry.own_score is not None for entry in ranking):
         yield (
-            "A model with fewer examples stopped once more could not change the pick. Its score is carried forward "
-            "from the examples that it shares with the others, and its other figures are from its own."
+            "A model with fewer examples stopped early. Its score is carried forward from the examples that it shares "
+            "with the others, and its other figures are those on its own examples."
         )
     if len(comparable_groups(ranking)) > 1:
         yield "A model with fewer examples left the race there. Compare only scores with the same examples."

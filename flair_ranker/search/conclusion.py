@@ -37,14 +37,15 @@ def conclude(
     options = scorer.options
     finished = [played for played in rounds if played.scores]
     last = finished[-1]
+    best = next(iter(last.scores))
     entries = {}
+    tied = []
     for name in last.scores:
         own = next(played for played in reversed(finished) if name in played.scored)
         entry = _entry(name, last.scores[name], last.details[name], tasks.examples(own.fraction), scorer)
         entries[name] = entry if own is last else replace(entry, own_score=own.scores[name].score)
-    rivals = list(last.scores.values())
-    best = rivals[0]
-    tied = [name for name, score in last.scores.items() if score is not best and not is_behind(score, best, rivals)]
+        if name != best and not (_is_behind_in(own, name) or _is_behind_in(last, name)):
+            tied.append(name)
     if not any(_can_have_a_winner(data, last) for data in tasks):
         tied = list(entries)[1:]
 
@@ -105,6 +106,11 @@ def with_robustness(ranking: Ranking, tested: FrozenRound, tester: FrozenScorer)
     return replace(ranking, entries=tuple(entries), warnings=(*ranking.warnings, *warnings))
 
 
+def _is_behind_in(played: FrozenRound, name: str) -> bool:
+    rivals = list(played.own_scores.values())
+    return is_behind(played.scores[name], rivals[0], rivals)
+
+
 def _can_have_a_winner(data: TaskData, last: FrozenRound) -> bool:
     return data.groups.count(last.fraction) >= _FEWEST_FOR_A_WINNER and data.label_type not in last.at_chance
 
@@ -158,12 +164,12 @@ def _beats_baseline(baseline: TaskScore, data: TaskData, last: FrozenRound) -> b
     is_correlation = data.task.regression
     bar = baseline.measure or 0.0
     best = max(task.measure or 0.0 for task in scores)
-    if last.fraction < 1:  # A race ends when the pick is settled, which may be long before a lead over this is clear.
-        return best > bar or max(task.score for task in scores) > baseline.score
     # As of two unrelated correlations, or shares.
     variance = sum((1 - value**2) ** 2 if is_correlation else value * (1 - value) for value in (bar, best))
     noise = math.sqrt(variance / data.groups.count(last.fraction))
-    return any_beats(PairedScore.of(baseline), scores) or best > bar + 2 * noise + 1e-9
+    # A race ends when the pick is settled, which may be long before a lead over the baseline can be clear.
+    margin = 2 * noise if last.fraction == 1 else 0.0
+    return any_beats(PairedScore.of(baseline), scores) or best > bar + margin + 1e-9
 
 
 def _warnings(

@@ -20,7 +20,7 @@ from flair_ranker.scoring.prior import as_causal
 from flair_ranker.scoring.progress import Progress
 from flair_ranker.scoring.scores import ModelScore, TaskScore, is_at_chance, paired_scores
 from flair_ranker.search.halving import Round, Search
-from flair_ranker.search.stopping import carried, for_several_looks, in_doubt
+from flair_ranker.search.stopping import carried, for_several_looks, survivors
 from flair_ranker.tasks.task_data import TaskSet
 
 _MOST_BYTES_HELD = 1_500_000_000
@@ -42,6 +42,10 @@ class FrozenRound(Round):
     scored: list[str]
     at_chance: set[str]
 
+    @property
+    def own_scores(self) -> dict[str, PairedScore]:
+        return {name: self.scores[name] for name in self.scored}
+
     def task_scores(self, label_type: str) -> list[TaskScore]:
         return [self.details[name].tasks[label_type] for name in self.scored]
 
@@ -59,7 +63,7 @@ class FrozenStage:
     def select(self, search: Search) -> list[str]:
         self._earlier = [played for played in search.rounds if isinstance(played, FrozenRound)]
         if self._earlier:
-            names = _survivors(self._earlier[-1], self._scorer.options.places)
+            names = _going_on(self._earlier[-1], self._scorer.options.places)
         else:
             names = [name for name in self._scorer.in_order() if name not in search.failures]
         self._scorer.unload_all_but(names)
@@ -96,15 +100,14 @@ class FrozenStage:
         )
 
 
-def _survivors(last: FrozenRound, places: int) -> list[str]:
+def _going_on(last: FrozenRound, places: int) -> list[str]:
     """Those that go on in a race for so many places, best first. None do once it is settled, or the time is up."""
     if last.unfinished:
         return []
     # Scores at chance say nothing yet, however close they are. And a model that never had a rival has won nothing.
     if last.at_chance or len(last.scores) <= places:
         return last.scored
-    rivals = in_doubt({name: last.scores[name] for name in last.scored}, places)
-    return [*last.scored[:places], *rivals] if rivals else []
+    return survivors(last.own_scores, places)
 
 
 class FrozenScorer:

@@ -72,7 +72,7 @@ def test_the_default_gives_more_examples_only_to_the_close_models(selector, clos
     assert [entry.score for entry in ranking[:2]] == pytest.approx([entry.score for entry in full[:2]], abs=1e-3)
     assert [entry.score for entry in ranking] == sorted((entry.score for entry in ranking), reverse=True)
     assert ranking.best.interval[1] > full.best.interval[1] + 1e-3  # It had three looks.
-    assert "stopped once more could not change the pick" in str(ranking)
+    assert "stopped early" in str(ranking)
     assert len(ranking.plot().axes) == 1
     assert len(ranking.plot("size").axes[0].texts) == 5
 
@@ -132,7 +132,7 @@ def test_a_race_in_format_version_3_opens_whole():
 @pytest.mark.parametrize("estimator", ["probe", "logme"])
 def test_a_sample_that_grew_scores_as_one_taken_at_once(task, estimator, tiny_model, tmp_path, monkeypatch):
     monkeypatch.setattr("flair_ranker.search.race._FEWEST_TEXTS", 15)
-    monkeypatch.setattr(frozen, "in_doubt", lambda scores, places: list(scores)[places:])
+    monkeypatch.setattr(frozen, "survivors", lambda scores, places: list(scores))
     monkeypatch.setattr(frozen, "for_several_looks", lambda score, looks: score)
     models = [tiny_model("bert"), tiny.save_model("bert", tmp_path)]
     selector, options = tiny.selector(task, train=90, held_out=0), {"estimator": estimator, **EXACT}

@@ -1,5 +1,6 @@
 """The statistics of a race, on simulated scores whose truth is known."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from flair_ranker.scoring.scores import ModelScore, PairedScore, TaskScore, is_behind, paired_scores
 from flair_ranker.search.frozen import FrozenStage
 from flair_ranker.search.halving import Search
-from flair_ranker.search.stopping import carried, in_doubt
+from flair_ranker.search.stopping import carried, survivors
 from flair_ranker.tasks.groups import BLOCKS
 
 FRACTIONS = [1 / 8, 1 / 4, 1 / 2, 1]
@@ -95,21 +96,32 @@ def test_a_score_is_carried_by_its_share_of_the_leaders_or_by_its_gap(measure, e
     assert scores == pytest.approx(expected)
 
 
-def test_carrying_a_score_does_not_change_whether_it_is_behind():
-    then, now = task(0.2, seed=1), task(0.4, 0.004, seed=2)
-    verdicts = []
-    for score in np.linspace(0.15, 0.2, 20):
-        later = carried(model(task(score)), model(then), model(now)).tasks["task 0"]
-        verdicts.append(is_behind(PairedScore.of(task(score)), PairedScore.of(then)))
-        assert is_behind(PairedScore.of(later), PairedScore.of(now)) == verdicts[-1]
-    assert set(verdicts) == {True, False}
+@pytest.mark.parametrize("measure", [0.5, None], ids=["probe", "other"])
+def test_a_carried_scores_errors_are_what_each_block_moves_it_by(measure):
+    tasks = [task(score, 1e-5, seed, measure) for seed, score in enumerate([0.1, 0.2, 0.4])]
+    result = carried(*map(model, tasks)).tasks["task 0"]
+    for block in range(5):
+        moved = [model(replace(one, score=one.score + one.errors[block])) for one in tasks]
+        assert carried(*moved).tasks["task 0"].score - result.score == pytest.approx(result.errors[block], rel=1e-3)
 
 
-@pytest.mark.parametrize(("error", "doubted"), [(0.001, []), (0.02, ["second"])])
+def test_a_model_that_stops_is_clearly_behind_or_near_the_leader():
+    """Otherwise a weak one would be left as too close to call."""
+    leader = PairedScore.of(task(0.5, 0.015, seed=1))
+    kinds = set()
+    for score in np.linspace(0.4, 0.5, 101):
+        for error in (0.001, 0.02):
+            rival = replace(leader, score=score, errors=leader.errors + task(0, error).errors)
+            if not survivors({"leader": leader, "rival": rival}, 1):
+                kinds.add((is_behind(rival, leader), score > 0.48))
+    assert kinds == {(True, True), (True, False), (False, True)}
+
+
+@pytest.mark.parametrize(("error", "doubted"), [(0.001, []), (0.02, ["first", "second"])])
 def test_what_is_too_small_to_matter_holds_for_several_tasks_too(error, doubted):
     """Their standard scores make any gap between two models look large."""
     models = {
         "first": model(task(0.501, error, 1), task(0.301, error, 2)),
         "second": model(task(0.5, error, 3), task(0.3, error, 4)),
     }
-    assert in_doubt(paired_scores(models, ()), 1) == doubted
+    assert survivors(paired_scores(models, ()), 1) == doubted

@@ -1,7 +1,8 @@
-"""The texts on which a quantised model is checked: held-out ones from its base path, or else built-in ones."""
+"""The texts on which a quantised model is checked: the user's from its base path, or else built-in ones."""
 
 import json
 import random
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,7 +12,8 @@ from flair_ranker.inference.base_head import BaseHead
 from flair_ranker.results.run_files import is_run_file
 from flair_ranker.standalone.lines import in_parts
 
-_TABLES = ("dev.tsv", "test.tsv", "cross_validation.tsv")
+_HELD_OUT = ("dev.tsv", "test.tsv")
+_TRAINED_ON = ("cross_validation.tsv",)
 _FEWEST_TEXTS = 20  # Fewer tell less than the built-in ones.
 _ENOUGH_ROWS = 1000  # With so many, the next table is left alone.
 # A language model wrote these.
@@ -73,12 +75,20 @@ def built_in_texts(head: BaseHead) -> list[CheckText]:
     return list(map(CheckText, [*_SENTENCES, *map(" ".join, pairs[size:])]))
 
 
-def held_out_texts(model_file: Path | None, head: BaseHead) -> list[CheckText]:
-    """A seeded sample of the texts that `fine_tune` scored. There are none for a model outside its base path."""
+def users_texts(model_file: Path | None, head: BaseHead) -> list[CheckText]:
+    """A seeded sample of the texts that `fine_tune` scored. There are none for a model outside its base path.
+
+    Those of the folds come without labels: the model was trained on them, so a score would be too high.
+    """
     if model_file is None or not is_run_file(model_file):
         return []
+    held_out = _sample(model_file, _HELD_OUT, head)
+    return held_out or [CheckText(text) for text, _ in _sample(model_file, _TRAINED_ON, head)]
+
+
+def _sample(model_file: Path, tables: Sequence[str], head: BaseHead) -> list[CheckText]:
     rows: list[dict[str, str]] = []
-    for path in map(model_file.with_name, _TABLES):
+    for path in map(model_file.with_name, tables):
         if len(rows) < _ENOUGH_ROWS and is_run_file(path):
             rows += _rows(path)
     random.Random(0).shuffle(rows)

@@ -10,7 +10,7 @@ from onnx import external_data_helper, helper
 from flair_ranker.errors import RankerValueError, counted, option
 from flair_ranker.inference.base_head import BaseHead
 from flair_ranker.inference.export.agreement import Reference
-from flair_ranker.inference.export.check_texts import built_in_texts, held_out_texts
+from flair_ranker.inference.export.check_texts import built_in_texts, users_texts
 from flair_ranker.inference.export.int8_graph import Layer, Rounding, layers_of, quantized
 from flair_ranker.inference.export.parts import add_settings
 from flair_ranker.log import log
@@ -40,10 +40,10 @@ def quantize_export(folder: Path, head: BaseHead, model_file: Path | None) -> tu
         RankerValueError: The check fails even with three quarters of the layers in float32.
     """
     add_settings(folder, quantized=True)
-    texts = held_out_texts(model_file, head) or built_in_texts(head)
-    log.info(f"Quantising, with a check on {counted(len(texts), 'text')}")
+    texts = users_texts(model_file, head) or built_in_texts(head)
     exported = open_export(folder)
     reference = Reference(head, texts, exported.subword_model)
+    log.info(f"Quantising, with a check on {counted(reference.size, 'text')}")
     # Built-in texts, so that the export holds nothing of the user's.
     fitted = [item.words for text, _ in built_in_texts(head)[:_FITTED_TEXTS] for item in head.read(text)]
     fitted_ids = list(map(exported.subword_model.first_window, fitted))

@@ -13,6 +13,7 @@ from flair_ranker.inference.export.scripts import run_script, script
 from flair_ranker.inference.heads import Head
 from flair_ranker.inference.networks import PlainModel
 from flair_ranker.standalone.labeller import ExportedModel
+from flair_ranker.standalone.onnx_model import GRAPH_FILE
 
 NEEDS: tuple[str, ...] = ("onnx", "onnxruntime")
 REQUIREMENTS = ("numpy>=1.26,<3", "onnxruntime>=1.18,<2", "regex>=2023", "segtok>=1.5.11,<2")
@@ -23,7 +24,7 @@ def write(head: Head, plain: PlainModel, folder: Path) -> ExportedModel:
     """Gives the copy, as its own script loads it."""
     save_tokenizer(plain, folder)
     config_of(head, plain).save_pretrained(folder)
-    _write_graph(plain, folder / "model.onnx")
+    _write_graph(plain, folder / GRAPH_FILE)
     (folder / "predict.py").write_text(script("onnx_script"), encoding="utf-8")
     requirements = [*REQUIREMENTS, f"tokenizers>={tokenizers.__version__},<1"]
     (folder / "requirements.txt").write_text("".join(f"{line}\n" for line in requirements), encoding="utf-8")
