@@ -439,9 +439,9 @@ class Quantization:
 
     Attributes:
         texts: How many texts were compared.
-        held_out: Whether they are held-out texts from the base path. Otherwise they are built-in ones.
+        held_out: Whether they are held-out texts from the base path. Otherwise they are train texts or built-in ones.
         agreement: The share of the labels that are the same.
-        metric: That of the two scores. All three are None on built-in texts, which have no labels.
+        metric: That of the two scores. All three are None unless the texts are held out.
         layers: How many layers could be quantised.
         float32_layers: The names of those that were too sensitive, and stay in float32.
     """
@@ -456,10 +456,10 @@ class Quantization:
     float32_layers: tuple[str, ...]
 
     def __str__(self) -> str:
-        kind = "held-out" if self.held_out else "built-in"
+        kind = "held-out texts" if self.held_out else "texts"
         text = (
             f"It has int8 weights in {self.layers - len(self.float32_layers)} of {self.layers} layers. On "
-            f"{self.texts:,} {kind} texts, {self.agreement:.1%} of its labels are those of the float32 model"
+            f"{self.texts:,} {kind}, {self.agreement:.1%} of its labels are those of the float32 model"
         )
         if self.metric is None:
             return f"{text}."

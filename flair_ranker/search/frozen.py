@@ -18,7 +18,7 @@ from flair_ranker.scoring.model import ModelScorer
 from flair_ranker.scoring.options import RankOptions
 from flair_ranker.scoring.prior import as_causal
 from flair_ranker.scoring.progress import Progress
-from flair_ranker.scoring.scores import ModelScore, TaskScore, is_at_chance, paired_scores
+from flair_ranker.scoring.scores import ModelScore, PairedScore, TaskScore, is_at_chance, paired_scores
 from flair_ranker.search.halving import Round, Search
 from flair_ranker.search.stopping import carried, for_several_looks, survivors
 from flair_ranker.tasks.task_data import TaskSet

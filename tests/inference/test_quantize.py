@@ -109,6 +109,18 @@ def test_a_quantised_export_is_checked_on_the_held_out_texts(predictor, exported
     assert str(check) in (exported.folder / "README.md").read_text()
 
 
+def test_texts_that_the_model_was_trained_on_are_not_called_held_out_and_give_no_score(bert, tmp_path):
+    selector = ModelSelector(tiny.graded_corpus(100))
+    result = selector.fine_tune(tmp_path / "model", bert, folds=2, max_epochs=4, learning_rate=5e-3, use_amp=False)
+    check = result.predictor.export(tmp_path / "out", quantize=True).quantization
+    assert (check.held_out, check.score, check.texts, "held-out" in str(check)) == (False, None, 95, False)
+
+
+def test_the_graph_alone_is_refused_with_the_fix(exported):
+    with pytest.raises(RankerError, match="Give the folder that holds it"):
+        Predictor.load(exported.folder / "model.onnx")
+
+
 def test_a_model_outside_its_base_path_is_checked_on_built_in_texts(predictor, exported, run, tmp_path):
     model = shutil.copy(predictor.path, tmp_path)
     code, out, err = run("export", model, tmp_path / "out", "--to", "onnx", "--quantize", "--json")
