@@ -2,6 +2,7 @@
 
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 from statistics import fmean, pstdev
 
 import numpy as np
@@ -102,12 +103,18 @@ def is_behind(model: PairedScore, leader: PairedScore, rivals: Sequence[PairedSc
     others = [rival.errors - model.errors for rival in rivals if rival.errors is not None]
     directions = [other / norm for other in others if (norm := np.linalg.norm(other))]
     if len(directions) > 1:
-        luck = np.random.default_rng(0).standard_normal((_RESAMPLES, len(gap))) @ np.transpose(directions)
+        luck = _draws(len(gap)) @ np.transpose(directions)
         critical *= max(np.quantile(luck.max(axis=1), ONE_SIDE) / stats.norm.ppf(ONE_SIDE), 1.0)
     # A prior is a tendency. It orders the models, but the data alone must show that one is behind.
     lead = leader.score - model.score - max(model.lowered_by - leader.lowered_by, 0.0)
     # Equal models on different hardware, or in different batches, differ by rounding.
     return bool(lead > critical * np.linalg.norm(gap) + 1e-6 * abs(leader.score))
+
+
+@lru_cache(maxsize=1)
+def _draws(blocks: int) -> np.ndarray:
+    """A weight for each block in each resample. Every comparison gets the same."""
+    return np.random.default_rng(0).standard_normal((_RESAMPLES, blocks))
 
 
 def _quantile(errors: np.ndarray) -> float:
