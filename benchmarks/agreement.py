@@ -218,7 +218,7 @@ def measure_race(data: Path, task: str, models: Sequence[str], seed: int, precis
     return {"order": names(ranking), "examples": [entry.examples for entry in ranking], "work": round(work, 3)}
 
 
-def race(data: Path, precision: str = "float32", seeds: Sequence[int] = RACE_SEEDS) -> None:
+def race(data: Path, precision: str = "float32") -> None:
     """The default call beside a full ranking in float32."""
     print_header("Task", "Work", "Same pick", "Tau", "Regret at 1", "Regret at 3", "Full: tau", "At 1", "At 3")
     means: dict[str, list[list[float]]] = {}
@@ -226,7 +226,7 @@ def race(data: Path, precision: str = "float32", seeds: Sequence[int] = RACE_SEE
         real = mean_scores(study, data)
         for task, full in estimated("probe+prior, layermean", study, data).items():
             rows = []
-            for seed in seeds:
+            for seed in RACE_SEEDS:
                 measure = partial(in_new_process, measure_race, data, task, study.models, seed, precision)
                 run = measured("race", {"task": task, "seed": seed, "precision": precision}, measure)
                 order = order_as_values(run["order"], study.models)
@@ -237,6 +237,14 @@ def race(data: Path, precision: str = "float32", seeds: Sequence[int] = RACE_SEE
                 means.setdefault(group, []).append(row)
     for group, rows in means.items():
         print_row(f"Mean of {group}", *(f"{value:.3f}" for value in np.mean(rows, axis=0)))
+
+
+def rounding(data: Path) -> None:
+    """The races in the lower precisions that "auto" takes on a CPU."""
+    for precision in ("bfloat16", "int8"):
+        print(f"{precision}\n")
+        race(data, precision)
+        print()
 
 
 def measure_samples(task: str, data: Path) -> Row:
@@ -263,4 +271,4 @@ def samples(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    run_parts(__doc__, {"methods": methods, "race": race, "trials": trials, "samples": samples})
+    run_parts(__doc__, {"methods": methods, "race": race, "rounding": rounding, "trials": trials, "samples": samples})

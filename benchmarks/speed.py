@@ -86,7 +86,7 @@ def defaults(data: Path) -> None:
         dataset = all_examples(data, corpus, 1000)
         precisions = warm_up(dataset, models)
         peer = in_new_process(run_peer, dataset, models).seconds
-        for precision, strategy in product(precisions, ("auto", "full")):
+        for precision, strategy in product(dict.fromkeys([*precisions, "int8"]), ("auto", "full")):
             ours = in_new_process(run_ours, dataset, models, precision=precision, strategy=strategy).seconds
             print_row(corpus, precision, f"{peer:.1f}", strategy, f"{ours:.1f}", f"{peer / ours:.1f}")
 
