@@ -73,10 +73,9 @@ def run_peer(dataset: Dataset, models: Sequence[str], **options: Any) -> Measure
     return Measurement(seconds, peak_megabytes(), winner, scores[winner], "float32")
 
 
-def warm_up(dataset: Dataset, models: Sequence[str]) -> list[str]:
-    """Download the models, and return the precisions to time: float32, and the default if that is another."""
-    run = in_new_process(run_ours, dataset.select(range(20)), models)
-    return list(dict.fromkeys(["float32", run.precision]))
+def warm_up(dataset: Dataset, models: Sequence[str]) -> str:
+    """Download the models, and return the default precision."""
+    return in_new_process(run_ours, dataset.select(range(20)), models).precision
 
 
 def defaults(data: Path) -> None:
@@ -84,9 +83,10 @@ def defaults(data: Path) -> None:
     print_header("Corpus", "Precision", f"{PEER}, s", "Strategy", "flair_ranker, s", "Speed-up")
     for corpus in ("wnut17", "banking77"):
         dataset = all_examples(data, corpus, 1000)
-        precisions = warm_up(dataset, models)
+        default = warm_up(dataset, models)
+        precisions = dict.fromkeys(["float32", default, "int8"])
         peer = in_new_process(run_peer, dataset, models).seconds
-        for precision, strategy in product(dict.fromkeys([*precisions, "int8"]), ("auto", "full")):
+        for precision, strategy in product(precisions, ("auto", "full")):
             ours = in_new_process(run_ours, dataset, models, precision=precision, strategy=strategy).seconds
             print_row(corpus, precision, f"{peer:.1f}", strategy, f"{ours:.1f}", f"{peer / ours:.1f}")
 
